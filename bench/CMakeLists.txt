@@ -1,0 +1,2 @@
+add_subdirectory(codec)
+add_subdirectory(perf)

@@ -1,0 +1,155 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "qccl/feedback.hpp"
+#include "qccl/format.hpp"
+#include "qccl/op.hpp"
+#include "qccl/quantized.hpp"
+#include "qccl/request.hpp"
+#include "qccl/stats.hpp"
+#include "qccl/tensor.hpp"
+#include "qccl/transport.hpp"
+
+namespace qccl {
+
+namespace detail {
+class Engine;
+}
+
+/// Settings of a communicator. The sizes must be the same on all ranks.
+struct Config {
+  /// How long a peer may stay silent.
+  std::chrono::milliseconds timeout = std::chrono::minutes(10);
+  /// The most staging memory that the communicator holds on the host; at least 1 MiB.
+  std::size_t staging_bytes = std::size_t{64} << 20;
+  /// The largest message of a pipeline; 0 leaves it to the transport. No result depends on it.
+  std::size_t chunk_bytes = 0;
+};
+
+/// Settings of one call.
+struct Options {
+  Op op = Op::sum;
+  Format format = exact;
+  /// For all_reduce with SUM or AVG of fp32, fp16 or bf16.
+  ErrorFeedback* feedback = nullptr;
+  /// Elements for each rank in the input of reduce_scatter and all_to_all. None means equal parts.
+  std::span<const std::size_t> send_counts;
+  /// Elements from each rank in the output of all_gather and all_to_all. None means equal parts.
+  std::span<const std::size_t> recv_counts;
+  Stream stream = nullptr;
+};
+
+/// A group of ranks. All make the same collective calls in the same order, each from one thread at
+/// a time; docs/api.md has the contract. An `_async` method takes the arguments of its blocking
+/// twin and reports every error through its Request.
+class Communicator {
+ public:
+  explicit Communicator(std::unique_ptr<Transport> transport, const Config& config = {});
+  Communicator(Communicator&&) noexcept;
+  Communicator& operator=(Communicator&&) noexcept;
+  /// Finishes the calls in flight.
+  ~Communicator();
+
+  int rank() const;
+  int size() const;
+
+  /// Every rank gets the reduction of all inputs.
+  void all_reduce(const Tensors& data, const Options& = {});
+  void all_reduce(const Tensors& input, const Tensors& output, const Options& = {});
+  Request all_reduce_async(const Tensors& data, const Options& = {});
+  Request all_reduce_async(const Tensors& input, const Tensors& output, const Options& = {});
+
+  /// `root` gets the reduction of all inputs. Other ranks' outputs are ignored.
+  void reduce(const Tensors& input, const Tensors& output, int root, const Options& = {});
+  Request reduce_async(const Tensors& input, const Tensors& output, int root, const Options& = {});
+
+  /// Rank r gets part r of the reduction. In place, `output` is this rank's part of `input`.
+  void reduce_scatter(const Tensors& input, const Tensors& output, const Options& = {});
+  Request reduce_scatter_async(const Tensors& input, const Tensors& output, const Options& = {});
+
+  /// Every rank gets all inputs in rank order. In place, `input` is this rank's part of `output`.
+  void all_gather(const Tensors& input, const Tensors& output, const Options& = {});
+  Request all_gather_async(const Tensors& input, const Tensors& output, const Options& = {});
+
+  /// Part r of the input goes to rank r. In place, the send and receive counts must be equal.
+  void all_to_all(const Tensors& input, const Tensors& output, const Options& = {});
+  Request all_to_all_async(const Tensors& input, const Tensors& output, const Options& = {});
+
+  /// Every rank, `root` included, gets the input of `root`. Other ranks' inputs are ignored.
+  void broadcast(const Tensors& data, int root, const Options& = {});
+  void broadcast(const Tensors& input, const Tensors& output, int root, const Options& = {});
+  Request broadcast_async(const Tensors& data, int root, const Options& = {});
+  Request broadcast_async(const Tensors& input, const Tensors& output, int root,
+                          const Options& = {});
+
+  /// Always exact, and independent of collectives. A send finishes only once its recv has started.
+  void send(const Tensors& input, int peer, const Options& = {});
+  void recv(const Tensors& output, int peer, const Options& = {});
+  Request send_async(const Tensors& input, int peer, const Options& = {});
+  Request recv_async(const Tensors& output, int peer, const Options& = {});
+
+  /// Returns once every rank has called it.
+  void barrier();
+  Request barrier_async();
+
+  /// Groups the ranks by color, ordered by key and then by rank. A negative color joins no group.
+  std::optional<Communicator> split(int color, int key = 0);
+
+  // Already-quantized tensors (docs/quantized.md). Codes and parameters arrive bit for bit in a
+  // quantized output, and dequantized in a float one.
+
+  /// Every rank's tensor, whatever its shape and parameters.
+  std::vector<QuantizedTensor> all_gather(const QuantizedView& input, const Options& = {});
+
+  /// `outputs` has a view for each tensor of each rank, rank 0's first.
+  void all_gather(const QuantizedViews& inputs, const QuantizedViews& outputs, const Options& = {});
+  Request all_gather_async(const QuantizedViews& inputs, const QuantizedViews& outputs,
+                           const Options& = {});
+
+  /// Dequantized. Ranks may differ in shape and scheme if `recv_counts` is given.
+  void all_gather(const QuantizedView& input, const Tensors& output, const Options& = {});
+  Request all_gather_async(const QuantizedView& input, const Tensors& output, const Options& = {});
+
+  void broadcast(const QuantizedViews& data, int root, const Options& = {});
+  Request broadcast_async(const QuantizedViews& data, int root, const Options& = {});
+
+  /// Dequantized. Other ranks' inputs are ignored.
+  void broadcast(const QuantizedView& input, const Tensors& output, int root, const Options& = {});
+  Request broadcast_async(const QuantizedView& input, const Tensors& output, int root,
+                          const Options& = {});
+
+  /// Any of the three forms of recv below takes a quantized send.
+  void send(const QuantizedViews& inputs, int peer, const Options& = {});
+  Request send_async(const QuantizedViews& inputs, int peer, const Options& = {});
+  void recv(const QuantizedViews& outputs, int peer, const Options& = {});
+  Request recv_async(const QuantizedViews& outputs, int peer, const Options& = {});
+  std::vector<QuantizedTensor> recv_quantized(int peer, const Options& = {});
+  void recv_dequantized(const Tensors& output, int peer, const Options& = {});
+  Request recv_dequantized_async(const Tensors& output, int peer, const Options& = {});
+
+  /// SUM or AVG of the dequantized inputs, which share a shape and scheme.
+  void all_reduce(const QuantizedView& input, const Tensors& output, const Options& = {});
+  Request all_reduce_async(const QuantizedView& input, const Tensors& output, const Options& = {});
+
+  /// As above, requantized with fresh parameters that are equal on all ranks. May be in place.
+  void all_reduce(const QuantizedView& input, const QuantizedView& output, const Options& = {});
+  Request all_reduce_async(const QuantizedView& input, const QuantizedView& output,
+                           const Options& = {});
+
+  /// A counter for each collective and format used since the last reset.
+  std::vector<Counter> stats() const;
+  void reset_stats();
+
+ private:
+  explicit Communicator(std::unique_ptr<detail::Engine> engine);
+
+  std::unique_ptr<detail::Engine> engine_;
+};
+
+}  // namespace qccl

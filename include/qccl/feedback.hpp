@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstddef>
+#include <iosfwd>
+#include <memory>
+#include <vector>
+
+#include "qccl/tensor.hpp"
+
+namespace qccl {
+
+namespace detail {
+class Codec;
+}
+
+/// What quantization has dropped from one tensor's all_reduce, to be added to the next. It is fp32,
+/// in the input's units, and takes its size and device from the first call that uses it.
+class ErrorFeedback {
+ public:
+  ErrorFeedback() = default;
+  ErrorFeedback(ErrorFeedback&&) noexcept;
+  ErrorFeedback& operator=(ErrorFeedback&&) noexcept;
+
+  /// The number of values, 0 before the first use.
+  std::size_t count() const { return count_; }
+
+  /// A copy of the residual. No call may be using it.
+  std::vector<float> values() const;
+
+  /// Writes the versioned form of docs/api.md. Throws ArgumentError if the stream fails.
+  void save(std::ostream& out) const;
+
+  /// Reads what `save` wrote. Throws ArgumentError if that is cut short, damaged or too new.
+  static ErrorFeedback load(std::istream& in);
+
+  /// For qccl's use: the residual in `codec`'s memory, made of `count` zeros if there is none yet.
+  float* bind(const std::shared_ptr<detail::Codec>& codec, std::size_t count, Stream stream);
+
+ private:
+  std::shared_ptr<detail::Codec> codec_;
+  std::shared_ptr<std::byte> memory_;
+  std::size_t count_ = 0;
+};
+
+}  // namespace qccl

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "qccl/quantized.hpp"
+
+namespace qccl {
+
+/// Each tensor's data starts at a multiple of this from the start of a packed buffer.
+inline constexpr std::size_t pack_alignment = 64;
+
+/// The size of the buffer that `pack` writes.
+std::size_t packed_bytes(const QuantizedViews& tensors);
+
+/// Writes quantized and plain tensors, with their shapes and parameters, into one self-describing
+/// buffer (docs/packed.md). Returns the part of `buffer` that it used.
+std::span<std::byte> pack(const QuantizedViews& tensors, std::span<std::byte> buffer);
+
+/// As above, into a new buffer.
+std::vector<std::byte> pack(const QuantizedViews& tensors);
+
+/// The tensors of a packed buffer, as views into it. Throws ArgumentError unless `buffer` is
+/// exactly one valid packed buffer.
+std::vector<QuantizedView> unpack(std::span<const std::byte> buffer);
+
+}  // namespace qccl

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "qccl/tensor.hpp"
+
+namespace qccl {
+
+/// Codes with their parameters, in memory that the caller owns: value = (code - zero point) *
+/// scale.
+///
+/// One scale serves the whole tensor, each index of `axis`, or each `block` consecutive elements in
+/// row-major order. With no scale the view is a plain tensor of any dtype, which lets a list mix
+/// the two kinds.
+struct QuantizedView {
+  /// int8, uint8, int32, int4, uint4, float8_e4m3fn or float8_e5m2.
+  TensorView data;
+  /// Contiguous float16, bfloat16, float32 or float64; positive and finite.
+  TensorView scale;
+  /// Contiguous int8, uint8, int32 or int64, one a scale and within the codes' range. None means 0.
+  TensorView zero_point;
+  /// Negative counts from the last dimension.
+  std::optional<int> axis;
+  std::int64_t block = 0;
+};
+
+/// A quantized tensor, or a list of quantized and plain ones.
+using QuantizedViews = OneOrMany<QuantizedView>;
+
+/// A quantized tensor that owns its memory.
+class QuantizedTensor {
+ public:
+  /// `view` points into `storage`.
+  QuantizedTensor(const QuantizedView& view, std::shared_ptr<std::byte> storage)
+      : view_(view), storage_(std::move(storage)) {}
+  QuantizedTensor(QuantizedTensor&&) = default;
+  QuantizedTensor& operator=(QuantizedTensor&&) = default;
+
+  const QuantizedView& view() const { return view_; }
+  operator const QuantizedView&() const { return view_; }
+
+ private:
+  QuantizedView view_;
+  std::shared_ptr<std::byte> storage_;
+};
+
+/// How to quantize a tensor whose parameters qccl chooses.
+struct Scheme {
+  DType codes = DType::int8;
+  std::optional<int> axis;
+  std::int64_t block = 0;
+  /// No zero points. fp8 codes never have them.
+  bool symmetric = false;
+};
+
+/// Quantizes fp32, fp16 or bf16 values with parameters that cover their range.
+QuantizedTensor quantize(const TensorView& values, const Scheme& scheme = {});
+
+/// Writes the scales and zero points of `output` so that they cover the range of `values`.
+void calibrate(const TensorView& values, const QuantizedView& output);
+
+/// Writes the codes of `output`, using the parameters that it holds. Values beyond their range
+/// saturate; a NaN that the codes cannot hold is an ArgumentError.
+void quantize_into(const TensorView& values, const QuantizedView& output);
+
+/// Writes the values of `input` as fp32, fp16 or bf16.
+void dequantize(const QuantizedView& input, const TensorView& values);
+
+}  // namespace qccl

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+
+namespace qccl {
+
+namespace detail {
+class Job;
+}
+
+/// An asynchronous call. Its tensors and error feedback belong to qccl until it has finished.
+/// Requests may be waited for in any order, and may outlive their communicator.
+class [[nodiscard]] Request {
+ public:
+  /// A finished request.
+  Request() = default;
+  explicit Request(std::shared_ptr<detail::Job> job) : job_(std::move(job)) {}
+  Request(Request&&) noexcept = default;
+  Request& operator=(Request other) noexcept;
+
+  /// Waits. An error that no one has seen by then is written to stderr.
+  ~Request();
+
+  /// Whether the call has finished. Throws its error, if it had one.
+  bool test();
+
+  /// Returns when the call has finished. Throws its error, if it had one.
+  void wait();
+
+ private:
+  std::shared_ptr<detail::Job> job_;
+};
+
+}  // namespace qccl

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+
+#include "qccl/format.hpp"
+#include "qccl/op.hpp"
+
+namespace qccl {
+
+/// Calls that named a format and travelled exact all the same, by the first reason that applies.
+struct ExactCalls {
+  std::uint64_t collective = 0;  ///< send or recv.
+  std::uint64_t dtype = 0;       ///< Not fp32, fp16 or bf16, or no wider than the format.
+  std::uint64_t op = 0;          ///< MIN, MAX or PRODUCT.
+  std::uint64_t size = 0;        ///< Below exact_below_bytes, or only one rank.
+
+  std::uint64_t total() const { return collective + dtype + op + size; }
+};
+
+/// This rank's totals over the successful calls of one collective that named one format.
+struct Counter {
+  Collective collective{};
+  Format format;
+  std::uint64_t calls = 0;
+  /// The size of each call's largest buffer.
+  std::uint64_t logical_bytes = 0;
+  /// What this rank sent, headers included.
+  std::uint64_t wire_bytes = 0;
+  ExactCalls exact;
+};
+
+}  // namespace qccl

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "qccl/device.hpp"
+
+namespace qccl {
+
+using Clock = std::chrono::steady_clock;
+
+/// Channels are numbered below this, which every MPI accepts as a tag in practice.
+inline constexpr int max_channels = 1 << 22;
+
+/// One message. Those from one rank to another on one channel match in the order posted; other
+/// channels never hold them up. None is empty, to the rank itself, or over 1 GiB.
+struct Message {
+  int peer;
+  int channel;
+  /// Only read by a send.
+  std::byte* data;
+  /// For a receive, the capacity: the matching send may be shorter, never longer.
+  std::size_t bytes;
+};
+
+/// Messages that start together. The spans are valid only during Transport::post.
+struct Batch {
+  std::span<const Message> sends;
+  std::span<const Message> receives;
+  Device device = Device::cpu;
+  Stream stream = nullptr;
+};
+
+/// How to wait for a batch.
+struct Wait {
+  Clock::time_point deadline;
+  /// The waiter is a background thread, and should leave the core to the application.
+  bool background = false;
+};
+
+/// A batch under way. qccl destroys one only after it has completed or the transport has been
+/// aborted, and before the transport.
+class Flight {
+ public:
+  virtual ~Flight() = default;
+
+  /// Returns true once every receive has arrived and every send's memory may be reused, and false
+  /// at the deadline. Throws TransportError if a peer or the transport has failed.
+  virtual bool wait(const Wait& how) = 0;
+
+  /// The peers that a wait which returned false was still waiting for.
+  virtual std::vector<int> pending() const = 0;
+};
+
+/// What the executor needs to know of a transport. The same on all ranks, bar `concurrent`.
+struct TransportTraits {
+  /// The message size at which a pipeline runs best.
+  std::size_t chunk_bytes = std::size_t{256} << 10;
+  /// Several threads may use the transport at once, each with channels of its own. If not, qccl
+  /// uses it only inside the application's calls, and polls by waiting with a past deadline.
+  bool concurrent = true;
+  /// Nothing touches a message's memory once `abort` has returned and its Flight is destroyed, so
+  /// messages may point into the caller's tensors. If not, they point only into `allocate`d memory.
+  bool cancellable = true;
+};
+
+/// Moves bytes between ranks, and knows nothing of tensors.
+class Transport {
+ public:
+  virtual ~Transport() = default;
+
+  virtual int rank() const = 0;
+  virtual int size() const = 0;
+  virtual TransportTraits traits() const { return {}; }
+
+  /// Staging memory, aligned to 64 bytes. Override it where messages need special memory.
+  virtual std::shared_ptr<std::byte> allocate(std::size_t bytes);
+
+  /// Starts a batch without waiting for any peer. Throws TransportError.
+  virtual std::unique_ptr<Flight> post(const Batch& batch) = 0;
+
+  /// Fails this rank's current and later waits and, where it can, those of its peers.
+  virtual void abort() noexcept = 0;
+};
+
+/// Transports for `ranks` threads of this process, in rank order.
+std::vector<std::unique_ptr<Transport>> local_transports(int ranks);
+
+}  // namespace qccl

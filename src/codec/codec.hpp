@@ -1,0 +1,111 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "qccl/device.hpp"
+#include "qccl/dtype.hpp"
+#include "qccl/format.hpp"
+#include "qccl/op.hpp"
+#include "tensor/strided.hpp"
+
+namespace qccl::detail {
+
+/// What every codec operation is told besides its operands.
+struct Launch {
+  Stream stream = nullptr;
+  /// The call's output is too large to stay in cache, so stores to it may bypass the cache.
+  bool streaming = false;
+};
+
+/// An input of a fused step: `count` values in the tensor's dtype, or their encoded form.
+struct Term {
+  const std::byte* data = nullptr;
+  bool encoded = false;
+};
+
+/// Sums terms in order in fp32 and divides, then encodes the result, stores it, or both.
+struct FusedStep {
+  std::size_t count = 0;
+  /// At least one, of which at most one is not encoded.
+  std::span<const Term> terms;
+  float divisor = 1;
+  /// Receives encoded_bytes(format, count) bytes.
+  std::byte* encoded = nullptr;
+  /// Receives the result in the tensor's dtype: its decoded form, if the step also encodes. May be
+  /// the memory of the term that is not encoded.
+  std::byte* stored = nullptr;
+  /// Added to the term that is not encoded, then replaced by this step's encoding error times the
+  /// divisor (zero if it does not encode). With no such term it is left alone. Either way, it is
+  /// cleared in each block whose result is not finite.
+  float* residual = nullptr;
+};
+
+/// Contiguous codes and their parameters. Value i belongs to group (phase + i) / run % groups.
+struct Codes {
+  std::byte* data = nullptr;
+  std::byte* scale = nullptr;
+  std::byte* zero_point = nullptr;  ///< Null means zeros.
+  DType dtype = DType::int8;
+  DType scale_dtype = DType::float32;
+  DType zero_point_dtype = DType::int32;
+  std::size_t run = 1;
+  std::size_t groups = 1;
+  std::size_t phase = 0;
+};
+
+/// How far a group's values reach on each side of zero, as the bits of non-negative floats. An
+/// integer maximum merges two of them, and keeps a NaN.
+struct Reach {
+  std::uint32_t below;
+  std::uint32_t above;
+};
+
+/// Where bytes are computed. Operations are ordered on their stream, take pointers of any alignment
+/// into this codec's memory, and give the same bytes on every codec. Any thread may call them.
+class Codec {
+ public:
+  virtual ~Codec() = default;
+
+  /// Uninitialized memory, aligned to at least 64 bytes.
+  virtual std::shared_ptr<std::byte> allocate(std::size_t bytes) = 0;
+  /// Returns once the stream's work is done.
+  virtual void synchronize(Stream stream) = 0;
+
+  /// Either side may also be host memory. They do not overlap.
+  virtual void copy(const std::byte* from, std::byte* to, std::size_t bytes, Launch) = 0;
+  virtual void zero(std::byte* to, std::size_t bytes, Launch) = 0;
+  /// Copies bytes [first, first + bytes) of a view, which may start and end inside an element.
+  virtual void gather(const Strided& from, std::size_t first, std::size_t bytes, std::byte* to,
+                      Launch) = 0;
+  virtual void scatter(const std::byte* from, const Strided& to, std::size_t first,
+                       std::size_t bytes, Launch) = 0;
+
+  /// Runs independent steps in a lossy format on fp32, fp16 or bf16 tensors.
+  virtual void fuse(Format format, DType dtype, std::span<const FusedStep> steps, Launch) = 0;
+
+  /// The exact reduction of `terms`, in order. `to` may be one of them.
+  virtual void reduce(DType dtype, Op op, std::span<const std::byte* const> terms, std::byte* to,
+                      std::size_t count, Launch) = 0;
+
+  /// Sums the terms' values in order in fp32, divides, and writes fp32, fp16 or bf16.
+  virtual void dequantize(std::span<const Codes> terms, float divisor, DType dtype, std::byte* to,
+                          std::size_t count, Launch) = 0;
+  /// Writes the codes of `to` from its parameters, saturating.
+  virtual void quantize(DType dtype, const std::byte* from, const Codes& to, std::size_t count,
+                        Launch) = 0;
+  /// Widens `reach`, which has an entry for each group of `grouping`, to cover the values.
+  virtual void observe(DType dtype, const std::byte* from, const Codes& grouping, Reach* reach,
+                       std::size_t count, Launch) = 0;
+  /// Writes the parameters of `to` that cover `reach`. A non-finite group gets a NaN scale.
+  virtual void calibrate(const Reach* reach, const Codes& to, Launch) = 0;
+  /// Sets `*faults` to 1 if a scale or zero point is invalid, and otherwise leaves it.
+  virtual void inspect(const Codes& codes, std::uint32_t* faults, Launch) = 0;
+};
+
+/// The codec for host memory.
+const std::shared_ptr<Codec>& cpu_codec();
+
+}  // namespace qccl::detail

@@ -1,0 +1,121 @@
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
+#include "qccl/tensor.hpp"
+#include "tensor/strided.hpp"
+
+namespace qccl {
+namespace {
+
+// No memory is this large, and sums of byte offsets below it cannot overflow.
+constexpr std::int64_t max_extent = std::int64_t{1} << 52;
+
+bool product_fits(std::int64_t a, std::int64_t b) {
+  std::int64_t product = 0;
+  return !__builtin_mul_overflow(a, b, &product) && product <= max_extent && product >= -max_extent;
+}
+
+struct DLPackType {
+  int code;
+  DType dtype;
+};
+
+constexpr std::array<DLPackType, 17> dlpack_types{{
+    {0, DType::int4},
+    {0, DType::int8},
+    {0, DType::int16},
+    {0, DType::int32},
+    {0, DType::int64},
+    {1, DType::uint4},
+    {1, DType::uint8},
+    {1, DType::uint16},
+    {1, DType::uint32},
+    {1, DType::uint64},
+    {2, DType::float16},
+    {2, DType::float32},
+    {2, DType::float64},
+    {4, DType::bfloat16},
+    {6, DType::boolean},
+    {10, DType::float8_e4m3fn},
+    {12, DType::float8_e5m2},
+}};
+
+}  // namespace
+
+TensorView::TensorView(const void* data, DType dtype, Dims shape, Dims strides,
+                       Device device) noexcept
+    : TensorView(const_cast<void*>(data), dtype, shape, strides, device) {
+  writable_ = false;
+}
+
+TensorView::TensorView(void* data, DType dtype, Dims shape, Dims strides, Device device) noexcept
+    : data_(data), dtype_(dtype), device_(device) {
+  defect_ = [&]() -> const char* {
+    if (bits_of(dtype) == 0) return "has an unknown dtype";
+    if (shape.size() > max_dims) return "has more than 16 dimensions";
+    if (!strides.empty() && strides.size() != shape.size()) return "needs one stride a dimension";
+    dims_ = static_cast<std::uint8_t>(shape.size());
+    std::int64_t dense = 1;
+    bool empty = false;
+    for (std::size_t d = dims_; d-- > 0;) {
+      shape_[d] = shape[d];
+      strides_[d] = strides.empty() ? dense : strides[d];
+      if (shape[d] < 0) return "has a negative size";
+      empty |= shape[d] == 0;
+      if (shape[d] <= 1) continue;
+      if (!product_fits(dense, shape[d]) || !product_fits(strides_[d], shape[d])) {
+        return "spans more than 2^52 elements";
+      }
+      contiguous_ &= strides_[d] == dense;
+      dense *= shape[d];
+    }
+    contiguous_ |= empty;
+    if (!empty && data == nullptr) return "has elements but a null pointer";
+    count_ = empty ? 0 : static_cast<std::size_t>(dense);
+    return nullptr;
+  }();
+}
+
+void TensorView::adopt_dlpack(int code, int bits, int lanes, int device_type) noexcept {
+  const auto* type = std::find_if(dlpack_types.begin(), dlpack_types.end(), [&](DLPackType known) {
+    return known.code == code && bits_of(known.dtype) == static_cast<std::size_t>(bits);
+  });
+  if (type == dlpack_types.end() || lanes != 1) {
+    defect_ = "has a DLPack dtype that qccl does not take";
+  } else {
+    dtype_ = type->dtype;
+  }
+
+  constexpr int cpu = 1, cuda = 2, cuda_host = 3, cuda_managed = 13;
+  if (device_type == cuda || device_type == cuda_managed) {
+    device_ = Device::cuda;
+  } else if (device_type != cpu && device_type != cuda_host) {
+    defect_ = "is on a DLPack device that is neither a CPU nor a CUDA GPU";
+  }
+}
+
+detail::Strided detail::strided(const TensorView& view) {
+  Strided out{.data = static_cast<std::byte*>(view.data()), .run = view.bytes()};
+  if (view.contiguous()) return out;
+
+  out.run = bytes_of(view.dtype());
+  const auto element = static_cast<std::int64_t>(out.run);
+  for (std::size_t d = view.shape().size(); d-- > 0;) {
+    const std::int64_t size = view.shape()[d];
+    if (size == 1) continue;
+    const std::int64_t stride = view.strides()[d] * element;
+    const int last = out.dims - 1;
+    if (out.dims == 0 && stride == static_cast<std::int64_t>(out.run)) {
+      out.run *= static_cast<std::size_t>(size);
+    } else if (out.dims > 0 && stride == out.strides[last] * out.shape[last]) {
+      out.shape[last] *= size;
+    } else {
+      out.shape[out.dims] = size;
+      out.strides[out.dims++] = stride;
+    }
+  }
+  return out;
+}
+
+}  // namespace qccl
