@@ -1,0 +1,108 @@
+#include "qccl/format.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <charconv>
+
+#include "format/check.hpp"
+#include "format/layout.hpp"
+#include "support/text.hpp"
+
+namespace qccl {
+namespace {
+
+using detail::reject;
+
+struct Description {
+  std::string_view name;
+  double error_bound;
+};
+
+// Covers the rounding of the scale, of its reciprocal and of the two products with them.
+constexpr double slack = 1.001;
+
+constexpr std::array<Description, 8> descriptions{{
+    {"exact", 0},
+    {"bf16", 0x1p-8},
+    {"fp16", 0x1p-11},
+    {"int8", slack / 254},
+    {"qint8", slack / 255},
+    {"fp8", slack / 28},
+    {"int6", slack / 63},
+    {"int4", slack / 15},
+}};
+
+constexpr std::string_view valid_names = "exact, bf16, fp16, int8, qint8, fp8, int6 or int4";
+constexpr std::string_view valid_blocks = "32, 64, 128 or 256";
+
+bool is_valid(int block) {
+  return block >= detail::min_block && block <= detail::max_block &&
+         std::has_single_bit(static_cast<unsigned>(block));
+}
+
+std::string_view trim(std::string_view text) {
+  constexpr std::string_view spaces = " \t\n\v\f\r";
+  text.remove_prefix(std::min(text.find_first_not_of(spaces), text.size()));
+  return text.substr(0, text.find_last_not_of(spaces) + 1);
+}
+
+// Unlike std::tolower, this ignores the locale.
+bool is_spelled(std::string_view text, std::string_view name) {
+  return std::ranges::equal(text, name, {},
+                            [](char c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c; });
+}
+
+Encoding parse_encoding(std::string_view name, std::string_view text) {
+  if (is_spelled(name, "bfp16")) return Encoding::bf16;
+  for (std::size_t i = 0; i < descriptions.size(); ++i) {
+    if (is_spelled(name, descriptions[i].name)) return static_cast<Encoding>(i);
+  }
+  reject("unknown format \"", text, "\": expected ", valid_names,
+         ", with an optional block as in int4:64");
+}
+
+int parse_block(std::string_view digits, std::string_view text) {
+  int block = 0;
+  const char* const end = std::to_address(digits.end());
+  if (std::from_chars(std::to_address(digits.begin()), end, block).ptr != end || !is_valid(block)) {
+    reject("bad block in format \"", text, "\": expected ", valid_blocks);
+  }
+  return block;
+}
+
+}  // namespace
+
+void detail::check(Format format) {
+  if (static_cast<std::size_t>(format.encoding) >= descriptions.size()) {
+    reject("the format's encoding is ", static_cast<int>(format.encoding), ": expected ",
+           valid_names);
+  }
+  if (!is_valid(format.block)) {
+    reject("the format's block is ", format.block, ": expected ", valid_blocks);
+  }
+}
+
+Format parse_format(std::string_view text) {
+  text = trim(text);
+  const std::size_t colon = text.find(':');
+  Format format{parse_encoding(trim(text.substr(0, colon)), text)};
+  if (colon != std::string_view::npos) {
+    format.block = parse_block(trim(text.substr(colon + 1)), text);
+  }
+  return format.encoding == Encoding::exact ? exact : format;
+}
+
+std::string to_string(Format format) {
+  const auto index = static_cast<std::size_t>(format.encoding);
+  const std::string name{index < descriptions.size() ? descriptions[index].name : "unknown"};
+  const bool plain = format.block == Format{}.block || format.encoding == Encoding::exact;
+  return plain ? name : name + ':' + std::to_string(format.block);
+}
+
+double error_bound(Format format) {
+  detail::check(format);
+  return descriptions[static_cast<std::size_t>(format.encoding)].error_bound;
+}
+
+}  // namespace qccl
