@@ -1,0 +1,91 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "qccl/quantized.hpp"
+#include "quantized/layout.hpp"
+
+// The header and table that start a packed buffer (docs/packed.md). A list of layouts has one
+// encoding, so two tables have the same bytes exactly when their layouts are equal.
+namespace qccl::detail {
+
+inline constexpr std::size_t header_bytes = 24;
+
+struct Header {
+  std::size_t tensors = 0;
+  /// The header and the table together.
+  std::size_t table_end = 0;
+  std::size_t total_bytes = 0;
+};
+
+/// Reads and checks the first `header_bytes` of `bytes`. Throws ArgumentError.
+Header parse_header(std::span<const std::byte> bytes);
+
+/// A tensor of a packed buffer, with the offsets of its parts from the start of that buffer.
+struct Entry {
+  Layout layout;
+  std::size_t scale = 0;
+  std::size_t zero_point = 0;
+  std::size_t data = 0;
+};
+
+/// The entry's tensor in the packed buffer at `base`.
+QuantizedView view_of(const Entry& entry, std::byte* base, Device device);
+QuantizedView view_of(const Entry& entry, const std::byte* base, Device device);
+
+/// Where the next tensor's parts go.
+struct Placement {
+  std::size_t parameters = 0;
+  std::size_t data = 0;
+};
+
+/// Walks a table that nobody vouches for, and allocates nothing.
+class TableReader {
+ public:
+  /// Checks the whole header and table, with which `bytes` starts. Throws ArgumentError.
+  explicit TableReader(std::span<const std::byte> bytes);
+
+  const Header& header() const { return header_; }
+  /// Where the last scale or zero point ends, or the table if there is none.
+  std::size_t parameters_end() const { return parameters_end_; }
+  /// Call it header().tensors times.
+  Entry next();
+
+ private:
+  Header header_;
+  std::span<const std::byte> rest_;
+  std::size_t index_ = 0;
+  std::size_t parameters_end_ = 0;
+  Placement placement_;
+};
+
+/// A header and table with their entries. Filling one again reuses its memory.
+class Table {
+ public:
+  /// From valid layouts. Throws ArgumentError if they are too many or too large.
+  void assign(std::span<const Layout> layouts);
+  /// From views, each checked by layout_of as `name`[index], or as `name` if there is only one.
+  void assign(std::span<const QuantizedView> views, std::string_view name);
+  /// From the header and table with which `bytes` starts. Throws ArgumentError if they are invalid.
+  void parse(std::span<const std::byte> bytes);
+
+  /// The header and table, with no padding after them.
+  std::span<const std::byte> bytes() const { return bytes_; }
+  std::span<const Entry> entries() const { return entries_; }
+  /// Where the last scale or zero point ends, or the table if there is none.
+  std::size_t parameters_end() const { return parameters_end_; }
+  std::size_t total_bytes() const { return total_bytes_; }
+
+ private:
+  void encode();
+
+  std::vector<std::byte> bytes_;
+  std::vector<Entry> entries_;
+  std::size_t parameters_end_ = 0;
+  std::size_t total_bytes_ = 0;
+};
+
+}  // namespace qccl::detail
