@@ -3,6 +3,7 @@ project(qccl VERSION 0.1.0 DESCRIPTION "Collectives for quantized tensors" LANGU
 
 option(QCCL_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(QCCL_BUILD_BENCHMARKS "Build qccl-perf and the codec benchmark" ${PROJECT_IS_TOP_LEVEL})
+option(QCCL_INSTALL "Add the install rules" ${PROJECT_IS_TOP_LEVEL})
 
 if(PROJECT_IS_TOP_LEVEL)
   if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -18,9 +19,13 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fno-fast-math;-ffp-contract=off>")
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers>")
 
+include(cmake/Components.cmake)
 include(cmake/Dependencies.cmake)
 
 add_subdirectory(src)
+if(QCCL_INSTALL)
+  include(cmake/Package.cmake)
+endif()
 if(QCCL_BUILD_BENCHMARKS)
   add_subdirectory(bench)
 endif()

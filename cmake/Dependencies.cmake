@@ -1,2 +1,21 @@
 find_package(Threads REQUIRED)
-find_package(hwy CONFIG REQUIRED)
+
+find_package(hwy CONFIG QUIET)
+if(NOT TARGET hwy::hwy)
+  message(STATUS "qccl: Highway is not installed; fetching it")
+  include(FetchContent)
+  foreach(part CONTRIB EXAMPLES TESTS)
+    set(HWY_ENABLE_${part} OFF)
+  endforeach()
+  set(CMAKE_POLICY_DEFAULT_CMP0077 NEW)  # Lets those variables override Highway's options.
+  FetchContent_Declare(highway
+    GIT_REPOSITORY https://github.com/google/highway.git GIT_TAG 1.2.0 GIT_SHALLOW ON)
+  FetchContent_MakeAvailable(highway)
+  if(NOT TARGET hwy::hwy)
+    add_library(hwy::hwy ALIAS hwy)
+  endif()
+endif()
+
+set(MPI_CXX_SKIP_MPICXX ON)
+qccl_optional(MPI MPI COMPONENTS CXX)
+qccl_optional(GLOO Gloo CONFIG)

@@ -1,8 +1,10 @@
 add_library(qccl)
 add_library(qccl::qccl ALIAS qccl)
 target_compile_features(qccl PUBLIC cxx_std_20)
-target_include_directories(qccl PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE .)
+target_include_directories(qccl PRIVATE . PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(qccl PUBLIC Threads::Threads PRIVATE hwy::hwy)
+qccl_install(qccl qccl)
 
 foreach(part tensor format codec quantized pack plan engine communicator transport)
   add_subdirectory(${part})

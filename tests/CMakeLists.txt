@@ -16,6 +16,34 @@ function(qccl_test name)
   add_test(NAME ${name} COMMAND ${name})
 endfunction()
 
+# qccl_mpi_test(NAME RANKS n... COMMAND program [arguments...])
+#
+# Adds the tests NAME.n, each under mpiexec. Another MPI's launcher would start n jobs of one rank,
+# so the program should check its world size against QCCL_TEST_RANKS.
+function(qccl_mpi_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "RANKS;COMMAND")
+  list(POP_FRONT arg_COMMAND program)
+  if(TARGET ${program})
+    set(program $<TARGET_FILE:${program}>)
+  endif()
+  foreach(ranks IN LISTS arg_RANKS)
+    add_test(NAME ${name}.${ranks}
+      COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} ${MPIEXEC_PREFLAGS}
+        ${program} ${MPIEXEC_POSTFLAGS} ${arg_COMMAND})
+    set_tests_properties(${name}.${ranks} PROPERTIES PROCESSORS ${ranks} TIMEOUT 600)
+    set_property(TEST ${name}.${ranks} PROPERTY ENVIRONMENT
+      QCCL_TEST_RANKS=${ranks} ${QCCL_MPI_TEST_ENVIRONMENT})
+  endforeach()
+endfunction()
+
+# Lets Open MPI 4 and 5 run as root and with more ranks than cores, and keeps them on this host.
+set(QCCL_MPI_TEST_ENVIRONMENT
+  OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+  OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
+  OMPI_MCA_hwloc_base_binding_policy=none PRTE_MCA_hwloc_default_binding_policy=none
+  OMPI_MCA_mpi_yield_when_idle=1
+  OMPI_MCA_pml=ob1 OMPI_MCA_btl_tcp_if_include=lo OMPI_MCA_oob_tcp_if_include=lo)
+
 foreach(part codec quantized core transport conformance perf)
   add_subdirectory(${part})
 endforeach()

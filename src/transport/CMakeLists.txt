@@ -1,0 +1,6 @@
+target_sources(qccl PRIVATE local.cpp transport.cpp)
+
+if(QCCL_HAS_MPI)
+  qccl_add_component(mpi mpi.cpp)
+  target_link_libraries(qccl_mpi PUBLIC MPI::MPI_CXX)
+endif()

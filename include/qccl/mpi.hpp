@@ -1,0 +1,18 @@
+#pragma once
+
+#include <mpi.h>
+
+#include <memory>
+
+#include "qccl/transport.hpp"
+
+namespace qccl {
+
+/// A transport over a duplicate of `comm`, all of whose ranks must make this call. It may be
+/// destroyed after MPI_Finalize. Asynchronous calls advance in the background only under
+/// MPI_THREAD_MULTIPLE.
+///
+/// Throws ArgumentError if MPI is not running, or `comm` is null or an intercommunicator.
+std::unique_ptr<Transport> mpi_transport(MPI_Comm comm);
+
+}  // namespace qccl

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "qccl/error.hpp"
+#include "support/text.hpp"
+
+namespace qccl::detail {
+
+/// Throws a TransportError whose message is the arguments.
+template <class... Parts>
+[[noreturn, gnu::cold, gnu::noinline]] void fail_transport(const Parts&... parts) {
+  throw TransportError(concat(parts...));
+}
+
+/// The ranks in order, each once.
+inline std::vector<int> distinct(std::vector<int> ranks) {
+  std::sort(ranks.begin(), ranks.end());
+  ranks.erase(std::unique(ranks.begin(), ranks.end()), ranks.end());
+  return ranks;
+}
+
+}  // namespace qccl::detail
