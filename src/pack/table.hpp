@@ -12,17 +12,17 @@
 // encoding, so two tables have the same bytes exactly when their layouts are equal.
 namespace qccl::detail {
 
-inline constexpr std::size_t header_bytes = 24;
+inline constexpr std::size_t pack_header_bytes = 24;
 
-struct Header {
+struct PackHeader {
   std::size_t tensors = 0;
   /// The header and the table together.
   std::size_t table_end = 0;
   std::size_t total_bytes = 0;
 };
 
-/// Reads and checks the first `header_bytes` of `bytes`. Throws ArgumentError.
-Header parse_header(std::span<const std::byte> bytes);
+/// Reads and checks the first `pack_header_bytes` of `bytes`. Throws ArgumentError.
+PackHeader parse_pack_header(std::span<const std::byte> bytes);
 
 /// A tensor of a packed buffer, with the offsets of its parts from the start of that buffer.
 struct Entry {
@@ -48,14 +48,14 @@ class TableReader {
   /// Checks the whole header and table, with which `bytes` starts. Throws ArgumentError.
   explicit TableReader(std::span<const std::byte> bytes);
 
-  const Header& header() const { return header_; }
+  const PackHeader& header() const { return header_; }
   /// Where the last scale or zero point ends, or the table if there is none.
   std::size_t parameters_end() const { return parameters_end_; }
   /// Call it header().tensors times.
   Entry next();
 
  private:
-  Header header_;
+  PackHeader header_;
   std::span<const std::byte> rest_;
   std::size_t index_ = 0;
   std::size_t parameters_end_ = 0;

@@ -1,0 +1,1 @@
+target_sources(qccl PRIVATE layout.cpp parameters.cpp site.cpp)

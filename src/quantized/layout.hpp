@@ -28,6 +28,11 @@ struct Name {
 
 std::ostream& operator<<(std::ostream& out, const Name& name);
 
+/// "inputs[3]", or plain "inputs" in a list of one.
+inline Name name_in_list(std::string_view list, std::size_t index, std::size_t size) {
+  return size == 1 ? Name(list) : Name(list, index);
+}
+
 /// All that describes a QuantizedView but its addresses, strides and device.
 struct Layout {
   DType dtype = DType::byte;
@@ -83,9 +88,16 @@ void check_layout(const Layout& layout, const Name& name);
 /// no tensor memory.
 Layout layout_of(const QuantizedView& view, const Name& name);
 
+/// The dtype and shape of `data`, with this grouping and no parameters yet.
+Layout layout_of(const TensorView& data, std::optional<int> axis, std::int64_t block,
+                 const Name& name);
+
 /// Throws ArgumentError unless the data and parameters of a well-formed view can be written and
 /// share no memory.
 void check_writable(const QuantizedView& view, const Name& name);
+
+/// Whether `other` shares a byte with the data or the parameters of `view`.
+bool overlap(const QuantizedView& view, const TensorView& other);
 
 /// Throws ArgumentError, naming the index and the value, for the first scale that is not a
 /// positive finite fp32 number or zero point that is outside the range of the codes. The view is
@@ -96,9 +108,15 @@ void check_parameters(const Codes& codes, const Name& name);
 /// The codes of a well-formed quantized view. If its data is strided, point `data` at a contiguous
 /// copy before use.
 Codes codes_of(const QuantizedView& view);
+/// The same, and cheaper where its layout is at hand.
+Codes codes_of(const Layout& layout, const QuantizedView& view);
 
 /// The codes of a quantized layout whose parts are at these addresses.
 Codes codes_of(const Layout& layout, std::byte* data, std::byte* scale, std::byte* zero_point);
+
+/// The contiguous view of a layout whose parts are at these addresses.
+QuantizedView view_of(const Layout& layout, std::byte* data, std::byte* scale,
+                      std::byte* zero_point, Device device, bool writable = true);
 
 /// `codes` from element `first` on. `first` is even if the codes have 4 bits.
 inline Codes advance(Codes codes, std::size_t first) {

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "codec/codec.hpp"
+#include "quantized/layout.hpp"
+#include "support/text.hpp"
+
+namespace qccl::detail {
+
+/// Where a free function runs. It reaches tensors only through here, so one body serves all devices.
+struct Site {
+  Codec& codec;
+  Device device = Device::cpu;
+  Stream stream = nullptr;
+
+  /// For an operation whose call writes `output_bytes` in all.
+  Launch launch(std::size_t output_bytes = 0) const {
+    constexpr std::size_t cache_bytes = std::size_t{16} << 20;
+    return {.stream = stream, .streaming = output_bytes >= cache_bytes};
+  }
+
+  /// The bytes at `data`, where the host can read them: in place, or else copied into `spare`.
+  std::span<const std::byte> fetch(const std::byte* data, std::size_t bytes,
+                                   std::vector<std::byte>& spare) const;
+
+  /// Throws ArgumentError if the view has elements on another device.
+  void check_device(const TensorView& view, const Name& name) const;
+  void check_device(const QuantizedView& view, const Name& name) const;
+
+  /// As the free check_parameters, for parameters in this device's memory.
+  void check_parameters(Codes codes, const Name& name) const;
+};
+
+inline Site host_site() { return {*cpu_codec()}; }
+
+/// Runs the body of a public function, and starts its argument errors with the function's name.
+template <class Body>
+auto in_call(std::string_view function, Body body) {
+  try {
+    return body();
+  } catch (const ArgumentError& error) {
+    reject(function, ": ", error.what());
+  }
+}
+
+}  // namespace qccl::detail
