@@ -99,7 +99,8 @@ void read_layout(std::span<const std::byte>& rest, std::size_t index, Layout& la
     if (layout.block == 0) reject(name, " has a block of 0");
   } else if (entry.grouping != per_tensor) {
     const int axis = entry.grouping - first_axis;
-    if (axis >= entry.dims) reject(name, " has axis ", axis, " but ", int{entry.dims}, " dimensions");
+    if (axis >= entry.dims)
+      reject(name, " has axis ", axis, " but ", int{entry.dims}, " dimensions");
     layout.axis = static_cast<std::uint8_t>(axis);
   }
 
@@ -135,13 +136,15 @@ void place(Entry& entry, Placement& next) {
   entry.data = reserve(next.data, layout.data_bytes(), pack_alignment);
 }
 
-/// Data is placed from 0 while the end of the parameters is unknown. This is where it really starts.
+/// Data is placed from 0 while the end of the parameters is unknown. This is where it really
+/// starts.
 std::size_t data_start(std::size_t tensors, std::size_t parameters_end) {
   return tensors == 0 ? parameters_end : round_up(parameters_end, pack_alignment);
 }
 
 void check_tensor_count(std::size_t tensors) {
-  if (tensors > max_tensors) reject("the list has ", tensors, " tensors: the limit is ", max_tensors);
+  if (tensors > max_tensors)
+    reject("the list has ", tensors, " tensors: the limit is ", max_tensors);
 }
 
 }  // namespace
@@ -185,8 +188,8 @@ QuantizedView view_of(const Entry& entry, const std::byte* base, Device device) 
 
 TableReader::TableReader(std::span<const std::byte> bytes) : header_(parse_pack_header(bytes)) {
   if (bytes.size() < header_.table_end) {
-    reject("the packed buffer is truncated: it has ", bytes.size(), " bytes, and its table ends at ",
-           header_.table_end);
+    reject("the packed buffer is truncated: it has ", bytes.size(),
+           " bytes, and its table ends at ", header_.table_end);
   }
   const auto table = bytes.first(header_.table_end).subspan(pack_header_bytes);
   rest_ = table;

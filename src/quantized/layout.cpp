@@ -150,12 +150,12 @@ QuantizedView view_of(const Layout& layout, std::byte* data, std::byte* scale,
                     : TensorView(static_cast<const void*>(at), dtype, shape, {}, device);
   };
   const std::array groups{static_cast<std::int64_t>(layout.groups())};
-  return {.data = part(data, layout.dtype, layout.shape()),
-          .scale = layout.scale ? part(scale, *layout.scale, groups) : TensorView(),
-          .zero_point =
-              layout.zero_point ? part(zero_point, *layout.zero_point, groups) : TensorView(),
-          .axis = layout.axis,
-          .block = layout.block};
+  return {
+      .data = part(data, layout.dtype, layout.shape()),
+      .scale = layout.scale ? part(scale, *layout.scale, groups) : TensorView(),
+      .zero_point = layout.zero_point ? part(zero_point, *layout.zero_point, groups) : TensorView(),
+      .axis = layout.axis,
+      .block = layout.block};
 }
 
 }  // namespace qccl::detail

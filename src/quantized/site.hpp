@@ -10,11 +10,14 @@
 
 namespace qccl::detail {
 
-/// Where a free function runs. It reaches tensors only through here, so one body serves all devices.
+/// Where a free function runs. It reaches tensors only through here, so one body serves all
+/// devices.
 struct Site {
   Codec& codec;
   Device device = Device::cpu;
   Stream stream = nullptr;
+  /// How many elements of a strided view pass through scratch at a time. Even.
+  std::size_t chunk = std::size_t{1} << 15;
 
   /// For an operation whose call writes `output_bytes` in all.
   Launch launch(std::size_t output_bytes = 0) const {
