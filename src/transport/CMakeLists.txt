@@ -4,3 +4,8 @@ if(QCCL_HAS_MPI)
   qccl_add_component(mpi mpi.cpp)
   target_link_libraries(qccl_mpi PUBLIC MPI::MPI_CXX)
 endif()
+
+if(QCCL_HAS_GLOO)
+  qccl_add_component(gloo gloo/alarm.cpp gloo/context.cpp gloo/sigpipe.cpp gloo/transport.cpp)
+  target_link_libraries(qccl_gloo PUBLIC gloo)
+endif()

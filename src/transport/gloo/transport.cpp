@@ -1,0 +1,193 @@
+#include <gloo/common/error.h>
+
+#include <atomic>
+
+#include "qccl/gloo.hpp"
+#include "transport/common.hpp"
+#include "transport/gloo/alarm.hpp"
+#include "transport/gloo/sigpipe.hpp"
+
+namespace qccl::detail {
+namespace {
+
+// The top byte of a slot names its user, and Gloo's collectives count theirs up from 0.
+constexpr std::uint64_t message_slots = std::uint64_t{0x71} << 56;
+constexpr std::uint64_t sentinel_slot = std::uint64_t{0x72} << 56;
+
+/// Tells whether the connection to a peer is still up. When one breaks, Gloo fails the operations
+/// that have not started but forgets those under way, so this keeps a receive that never starts.
+class Sentinel {
+ public:
+  void post(gloo::Context& context, int peer) {
+    receive_ = {context.createUnboundBuffer(nullptr, 0), peer, false};
+    try {
+      receive_.buffer->recv(peer, sentinel_slot);
+    } catch (const gloo::IoException&) {
+      connected_ = false;  // No error yet: the peer may have left because it has nothing to say.
+    }
+  }
+
+  bool connected() {
+    const std::lock_guard lock(mutex_);
+    if (!connected_) return false;
+    try {
+      receive_.interrupt();
+      receive_.wait();
+    } catch (const gloo::IoException&) {
+      connected_ = false;
+    }
+    return connected_;
+  }
+
+ private:
+  std::mutex mutex_;
+  GlooOperation receive_{};
+  bool connected_ = true;
+};
+
+class GlooTransport final : public Transport {
+ public:
+  explicit GlooTransport(std::shared_ptr<gloo::Context> context)
+      : context_(std::move(context)),
+        first_slot_(message_slots +
+                    static_cast<std::uint64_t>(context_->nextSlot()) * max_channels),
+        sentinels_(static_cast<std::size_t>(context_->size)) {
+    block_sigpipe_in(*context_->getDevice());
+    const SigpipeGuard guard;
+    for (int peer = 0; peer < size(); ++peer) {
+      if (peer != rank()) sentinels_[peer].post(*context_, peer);
+    }
+  }
+
+  int rank() const override { return context_->rank; }
+  int size() const override { return context_->size; }
+
+  std::unique_ptr<Flight> post(const Batch& batch) override;
+
+  void abort() noexcept override {
+    aborted_ = true;
+    alarm_.ring_forever();
+    // A second caller must wait too: it may be about to destroy a buffer with a receive posted.
+    std::call_once(closed_, [&] { context_->closeConnections(); });
+  }
+
+  GlooOperation start(const Message& message, bool sends) {
+    GlooOperation operation{context_->createUnboundBuffer(message.data, message.bytes),
+                            message.peer, sends};
+    const std::uint64_t slot = first_slot_ + static_cast<std::uint64_t>(message.channel);
+    attempt(operation, [&] {
+      sends ? operation.buffer->send(message.peer, slot)
+            : operation.buffer->recv(message.peer, slot);
+    });
+    return operation;
+  }
+
+  /// Returns at `deadline` or earlier, whether or not the operation is done.
+  void await(GlooOperation& operation, Clock::time_point deadline) {
+    attempt(operation, [&] { operation.done = alarm_.wait(operation, deadline); });
+  }
+
+  /// If the operation's connection is gone, it has either finished or never will.
+  void check_connection(GlooOperation& operation) {
+    if (operation.done || sentinels_[operation.peer].connected()) return;
+    // Only a wait that nothing interrupts can tell which, and its timeout is then the failure.
+    attempt(operation, [&] { operation.done = operation.wait({}); }, "the connection was lost");
+  }
+
+  void check_running() const {
+    if (aborted_) fail_transport("the transport has been aborted");
+  }
+
+ private:
+  template <class Step>
+  void attempt(const GlooOperation& operation, Step step, const char* cause = nullptr) {
+    check_running();
+    try {
+      step();
+    } catch (const std::exception& error) {
+      check_running();
+      fail_transport(operation.sends ? "a send to rank " : "a receive from rank ", operation.peer,
+                     " failed: ", cause != nullptr ? cause : error.what());
+    }
+  }
+
+  std::shared_ptr<gloo::Context> context_;
+  std::uint64_t first_slot_;
+  std::vector<Sentinel> sentinels_;
+  std::atomic<bool> aborted_ = false;
+  std::once_flag closed_;
+  Alarm alarm_;
+};
+
+class GlooFlight final : public Flight {
+ public:
+  explicit GlooFlight(GlooTransport& transport) : transport_(transport) {}
+
+  /// A buffer's destructor waits until Gloo's thread has let go of its memory.
+  ~GlooFlight() override {
+    if (unfinished() != operations_.end()) transport_.abort();
+  }
+
+  /// Apart from the constructor, so that a batch which fails halfway is cleaned up.
+  void start(const Batch& batch) {
+    operations_.reserve(batch.receives.size() + batch.sends.size());
+    const SigpipeGuard guard;
+    // A send moves only once the peer has heard of its receive.
+    for (const Message& each : batch.receives) operations_.push_back(transport_.start(each, false));
+    for (const Message& each : batch.sends) operations_.push_back(transport_.start(each, true));
+  }
+
+  bool wait(const Wait& how) override {
+    transport_.check_running();
+    for (GlooOperation& operation : operations_) {
+      while (!operation.done) {
+        transport_.await(operation, how.deadline);
+        if (operation.done) break;
+        transport_.check_running();
+        for (GlooOperation& any : operations_) transport_.check_connection(any);
+        if (Clock::now() >= how.deadline) break;
+      }
+    }
+    return unfinished() == operations_.end();
+  }
+
+  std::vector<int> pending() const override {
+    std::vector<int> peers;
+    for (const GlooOperation& operation : operations_) {
+      if (!operation.done) peers.push_back(operation.peer);
+    }
+    return distinct(std::move(peers));
+  }
+
+ private:
+  std::vector<GlooOperation>::const_iterator unfinished() const {
+    return std::find_if(operations_.begin(), operations_.end(),
+                        [](const GlooOperation& operation) { return !operation.done; });
+  }
+
+  GlooTransport& transport_;
+  std::vector<GlooOperation> operations_;
+};
+
+std::unique_ptr<Flight> GlooTransport::post(const Batch& batch) {
+  auto flight = std::make_unique<GlooFlight>(*this);
+  flight->start(batch);
+  return flight;
+}
+
+}  // namespace
+}  // namespace qccl::detail
+
+std::unique_ptr<qccl::Transport> qccl::gloo_transport(std::shared_ptr<gloo::Context> context) {
+  if (!context) detail::reject("gloo_transport: the context is null");
+  try {
+    context->getDevice();
+  } catch (const gloo::EnforceNotMet&) {
+    detail::reject("gloo_transport: the context is not connected; call connectFullMesh first");
+  }
+  try {
+    return std::make_unique<detail::GlooTransport>(std::move(context));
+  } catch (const std::exception& error) {
+    detail::fail_transport("gloo_transport: ", error.what());
+  }
+}
