@@ -15,14 +15,15 @@ inline constexpr std::size_t pack_alignment = 64;
 std::size_t packed_bytes(const QuantizedViews& tensors);
 
 /// Writes quantized and plain tensors, with their shapes and parameters, into one self-describing
-/// buffer (docs/packed.md). Returns the part of `buffer` that it used.
+/// buffer (docs/packed.md). Returns the part of `buffer` that it used. All are in host memory, and
+/// `buffer` may be at any address.
 std::span<std::byte> pack(const QuantizedViews& tensors, std::span<std::byte> buffer);
 
 /// As above, into a new buffer.
 std::vector<std::byte> pack(const QuantizedViews& tensors);
 
-/// The tensors of a packed buffer, as views into it. Throws ArgumentError unless `buffer` is
-/// exactly one valid packed buffer.
+/// The tensors of a packed buffer, as read-only views into it. Throws ArgumentError unless
+/// `buffer` is exactly one valid packed buffer, and allocates its result only once that is known.
 std::vector<QuantizedView> unpack(std::span<const std::byte> buffer);
 
 }  // namespace qccl

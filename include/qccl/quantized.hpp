@@ -52,21 +52,26 @@ struct Scheme {
   DType codes = DType::int8;
   std::optional<int> axis;
   std::int64_t block = 0;
-  /// No zero points. fp8 codes never have them.
+  /// No zero points, so unsigned codes cannot hold a negative value. fp8 codes never have them.
   bool symmetric = false;
 };
 
-/// Quantizes fp32, fp16 or bf16 values with parameters that cover their range.
+// The functions below take host tensors (docs/quantized.md). `values` is fp32, fp16 or bf16, and
+// has the shape of the codes unless one of the two is flat. An ArgumentError leaves outputs
+// unchanged.
+
+/// Quantizes with float32 scales and int32 zero points, chosen as by `calibrate`.
 QuantizedTensor quantize(const TensorView& values, const Scheme& scheme = {});
 
-/// Writes the scales and zero points of `output` so that they cover the range of `values`.
+/// Writes the scales and zero points of `output` so that they cover zero and the range of `values`.
+/// Values that none can cover, such as a NaN or an Inf, are an ArgumentError.
 void calibrate(const TensorView& values, const QuantizedView& output);
 
 /// Writes the codes of `output`, using the parameters that it holds. Values beyond their range
 /// saturate; a NaN that the codes cannot hold is an ArgumentError.
 void quantize_into(const TensorView& values, const QuantizedView& output);
 
-/// Writes the values of `input` as fp32, fp16 or bf16.
+/// Writes the values of `input`. Those beyond the range of the dtype of `values` saturate.
 void dequantize(const QuantizedView& input, const TensorView& values);
 
 }  // namespace qccl
