@@ -1,0 +1,19 @@
+# One contract, linked with each transport's way to make a world. The Gloo and MPI programs stay
+# apart so that each needs only its own library.
+add_library(transport_contract OBJECT contract.cpp)
+target_link_libraries(transport_contract PUBLIC qccl_test_support)
+
+qccl_test(test_transport_local local.cpp)
+target_link_libraries(test_transport_local PRIVATE transport_contract)
+
+if(TARGET qccl::gloo)
+  qccl_test(test_transport_gloo gloo.cpp)
+  target_link_libraries(test_transport_gloo PRIVATE transport_contract qccl::gloo)
+endif()
+
+if(TARGET qccl::mpi)
+  add_executable(test_transport_mpi mpi.cpp)
+  target_link_libraries(test_transport_mpi PRIVATE transport_contract qccl::mpi)
+  qccl_mpi_test(test_transport_mpi RANKS 3 COMMAND test_transport_mpi)
+  qccl_mpi_test(test_transport_mpi_funneled RANKS 2 COMMAND test_transport_mpi funneled)
+endif()
