@@ -1,6 +1,6 @@
 find_package(Threads REQUIRED)
 
-find_package(hwy CONFIG QUIET)
+find_package(hwy 1.0 CONFIG QUIET)
 if(NOT TARGET hwy::hwy)
   message(STATUS "qccl: Highway is not installed; fetching it")
   include(FetchContent)

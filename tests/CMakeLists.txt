@@ -9,11 +9,29 @@ target_link_libraries(qccl_test_support PUBLIC qccl::qccl Catch2::Catch2)
 add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O1>)
 target_compile_options(qccl_test_support PRIVATE -O1)
 
+# The programs of the tests labelled `sanitize`, which `tools/dev test` also runs under ASan.
+add_custom_target(sanitized_tests)
+set(sanitized_parts quantized transport)
+
+function(qccl_collect_sanitized_tests)
+  get_directory_property(tests TESTS)
+  foreach(test IN LISTS tests)
+    get_test_property(${test} LABELS labels)
+    if("sanitize" IN_LIST labels AND TARGET ${test})
+      add_dependencies(sanitized_tests ${test})
+    endif()
+  endforeach()
+endfunction()
+
 # qccl_test(NAME SOURCES...): a Catch2 program that CTest runs once.
 function(qccl_test name)
   add_executable(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE qccl_test_support)
   add_test(NAME ${name} COMMAND ${name})
+  if(part IN_LIST sanitized_parts)
+    set_property(TEST ${name} APPEND PROPERTY LABELS sanitize)
+  endif()
+  cmake_language(DEFER CALL qccl_collect_sanitized_tests)
 endfunction()
 
 # qccl_mpi_test(NAME RANKS n... COMMAND program [arguments...])
