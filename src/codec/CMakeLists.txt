@@ -1,0 +1,2 @@
+target_sources(qccl PRIVATE arithmetic.cpp cpu_codec.cpp decode.cpp encode.cpp fuse.cpp reduce.cpp
+                            stream.cpp strided.cpp window.cpp)

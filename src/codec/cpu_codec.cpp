@@ -1,0 +1,79 @@
+#include <algorithm>
+
+#include "codec/cpu.hpp"
+#include "codec/stream.hpp"
+#include "quantized/cpu_kernels.hpp"
+#include "support/memory.hpp"
+
+namespace qccl::detail {
+namespace {
+
+class CpuCodec final : public Codec {
+ public:
+  std::shared_ptr<std::byte> allocate(std::size_t bytes) override { return allocate_host(bytes); }
+
+  void synchronize(Stream /*stream*/) override {}
+
+  void copy(const std::byte* from, std::byte* to, std::size_t bytes, Launch launch) override {
+    if (launch.streaming) {
+      stream_copy(from, to, bytes);
+    } else {
+      std::copy_n(from, bytes, to);
+    }
+  }
+
+  void zero(std::byte* to, std::size_t bytes, Launch /*launch*/) override {
+    std::fill_n(to, bytes, std::byte{0});
+  }
+
+  void gather(const Strided& from, std::size_t first, std::size_t bytes, std::byte* to,
+              Launch /*launch*/) override {
+    cpu::gather(from, first, bytes, to);
+  }
+
+  void scatter(const std::byte* from, const Strided& to, std::size_t first, std::size_t bytes,
+               Launch /*launch*/) override {
+    cpu::scatter(from, to, first, bytes);
+  }
+
+  void fuse(Format format, DType dtype, std::span<const FusedStep> steps, Launch launch) override {
+    cpu::fuse(format, dtype, steps, launch);
+  }
+
+  void reduce(DType dtype, Op op, std::span<const std::byte* const> terms, std::byte* to,
+              std::size_t count, Launch /*launch*/) override {
+    cpu::reduce(dtype, op, terms, to, count);
+  }
+
+  void dequantize(std::span<const Codes> terms, float divisor, DType dtype, std::byte* to,
+                  std::size_t count, Launch launch) override {
+    cpu::dequantize(terms, divisor, dtype, to, count, launch);
+  }
+
+  void quantize(DType dtype, const std::byte* from, const Codes& to, std::size_t count,
+                Launch launch) override {
+    cpu::quantize(dtype, from, to, count, launch);
+  }
+
+  void observe(DType dtype, const std::byte* from, const Codes& grouping, Reach* reach,
+               std::size_t count, Launch launch) override {
+    cpu::observe(dtype, from, grouping, reach, count, launch);
+  }
+
+  void calibrate(const Reach* reach, const Codes& to, Launch launch) override {
+    cpu::calibrate(reach, to, launch);
+  }
+
+  void inspect(const Codes& codes, std::uint32_t* faults, Launch launch) override {
+    cpu::inspect(codes, faults, launch);
+  }
+};
+
+}  // namespace
+
+const std::shared_ptr<Codec>& cpu_codec() {
+  static const std::shared_ptr<Codec> codec = std::make_shared<CpuCodec>();
+  return codec;
+}
+
+}  // namespace qccl::detail

@@ -1,0 +1,257 @@
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <bitset>
+#include <cstring>
+#include <limits>
+
+#include "codec/cpu.hpp"
+#include "codec/float_environment.hpp"
+#include "codec/stages.hpp"
+#include "codec/stream.hpp"
+#include "codec/unaligned.hpp"
+#include "codec/window.hpp"
+#include "format/scalar.hpp"
+
+namespace qccl::detail::cpu {
+namespace {
+
+/// A tile of fp32 values.
+struct alignas(cache_line) Floats : std::array<float, max_tile> {
+  std::byte* bytes() { return reinterpret_cast<std::byte*>(data()); }
+};
+
+/// Runs fused steps, a tile at a time. Values that are not finite or are out of the dtype's range
+/// are rare, so the stages only detect them, and the scalar loops here deal with them.
+class Fusion {
+ public:
+  Fusion(Format format, DType dtype, bool streaming)
+      : encoding_(format.encoding),
+        dtype_(dtype),
+        limit_(largest_of(dtype)),
+        streaming_(streaming),
+        encoder_(encoder_for(encoding_)),
+        decoder_(decoder_for(encoding_, dtype)),
+        arithmetic_(arithmetic_for(dtype)),
+        window_(format, dtype) {}
+
+  void run(const FusedStep& step) {
+    step_ = step;
+    const bool has_input = !std::ranges::all_of(step.terms, &Term::encoded);
+    feeds_back_ = has_input && step.residual != nullptr;
+    const bool only_decodes =
+        !has_input && step.terms.size() == 1 && step.divisor == 1 && step.encoded == nullptr;
+    for (window_.open(step); !window_.done(); window_.advance()) {
+      tile_ = window_.tile();
+      spoiled_.reset();
+      if (only_decodes) {
+        store_decoded(window_.encoded_term(step.terms[0]));
+      } else if (step.encoded != nullptr) {
+        encode(sum());
+      } else {
+        keep(sum());
+      }
+      if (step.residual != nullptr) clear_spoiled(window_.residual());
+    }
+    stream_.flush();
+  }
+
+ private:
+  using Source = Planes<const std::byte>;
+
+  /// The step's result, which may be the caller's own memory.
+  const std::byte* sum() {
+    const std::byte* total = values_of(step_.terms[0], sum_);
+    for (const Term& term : step_.terms.subspan(1)) {
+      add(term, total);
+      total = sum_.bytes();
+    }
+    if (step_.divisor == 1) return total;
+    arithmetic_.divide(total, tile_, step_.divisor, sum_.bytes());
+    return sum_.bytes();
+  }
+
+  /// A term in fp32: in `space`, unless it already is.
+  const std::byte* values_of(Term term, Floats& space) {
+    if (term.encoded) return decode(window_.encoded_term(term), space);
+    const std::byte* const input = window_.input(term);
+    if (feeds_back_) {
+      arithmetic_.add_residual(input, tile_, window_.residual(), space.bytes());
+    } else if (dtype_ != DType::float32) {
+      arithmetic_.to_floats(input, tile_, space.bytes());
+    } else {
+      return input;
+    }
+    return space.bytes();
+  }
+
+  /// Sets sum_ to `total` plus a term.
+  void add(Term term, const std::byte* total) {
+    if (term.encoded) {
+      const Source source = window_.encoded_term(term);
+      if (!may_exceed(source)) return decoder_.add(source, tile_, total, sum_.bytes());
+    } else if (!feeds_back_) {
+      return arithmetic_.add(window_.input(term), tile_, total, sum_.bytes());
+    }
+    arithmetic_.add_floats(values_of(term, term_), tile_, total, sum_.bytes());
+  }
+
+  [[nodiscard]] bool may_exceed(const Source& source) const {
+    // bf16 has no headers to test, and only an fp16 tensor or a residual needs its codes tested.
+    const bool harmless =
+        encoding_ == Encoding::bf16 && dtype_ != DType::float16 && step_.residual == nullptr;
+    return !harmless && decoder_.may_exceed(source, tile_, limit_);
+  }
+
+  const std::byte* decode(const Source& source, Floats& to) {
+    decoder_.to_floats(source, tile_, to.bytes());
+    if (may_exceed(source)) [[unlikely]] {
+      for (std::size_t i = 0; i < tile_.size; ++i) {
+        to[i] = scalar::limit_decoded(encoding_, to[i], limit_);
+      }
+    }
+    return to.bytes();
+  }
+
+  /// Ends a step that does not encode.
+  void keep(const std::byte* values) {
+    if (arithmetic_.largest(values, tile_) > scalar::bits(limit_)) values = rescue(values);
+    if (feeds_back_) std::memset(window_.residual(), 0, tile_.size * sizeof(float));
+    store(arithmetic_.to_dtype, values);
+  }
+
+  /// Ends a step that encodes.
+  void encode(const std::byte* values) {
+    const std::int32_t largest = measure(values);
+    if (largest > scalar::bits(limit_)) [[unlikely]] {
+      values = rescue(values);
+      measure(values);
+      if (encoding_ != Encoding::bf16) clear_spoiled(sum_.bytes());
+    }
+    const bool saturates =
+        encoding_ == Encoding::bf16 && largest > scalar::bits(largest_of(DType::bfloat16));
+    const Planes<std::byte> to = window_.encoded_result();
+    encoder_.quantize(saturates ? saturate_to_bfloat(values) : values, tile_, calibrations_, to);
+    std::memcpy(to.headers, calibrations_.headers.data(), tile_.blocks() * header_bytes(encoding_));
+
+    if (feeds_back_) {
+      const std::byte* const decoded = decode(to, term_);
+      arithmetic_.find_residual(values, tile_, decoded, step_.divisor, window_.residual());
+      store(arithmetic_.to_dtype, decoded);
+    } else if (step_.stored != nullptr) {
+      store_decoded(to);
+    }
+  }
+
+  std::int32_t measure(const std::byte* values) {
+    return encoding_ == Encoding::bf16 ? arithmetic_.largest(values, tile_)
+                                       : encoder_.measure(values, tile_, calibrations_);
+  }
+
+  void store_decoded(const Source& source) {
+    if (!may_exceed(source)) return store(decoder_.to_dtype, source);
+    decode(source, term_);
+    find_spoiled(term_);
+    store(arithmetic_.to_dtype, term_.bytes());
+  }
+
+  /// Runs the stage that writes the step's result in the tensor's dtype.
+  template <class Stage, class From>
+  void store(Stage stage, const From& from) {
+    if (step_.stored == nullptr) return;
+    if (!streaming_ || window_.padded()) return stage(from, tile_, window_.stored());
+    stage(from, tile_, stream_.tile());
+    stream_.push(window_.stored(), bytes_of(dtype_, tile_.size));
+  }
+
+  const std::byte* saturate_to_bfloat(const std::byte* values) {
+    for (std::size_t i = 0; i < tile_.size; ++i) {
+      term_[i] = scalar::saturate_finite(read<float>(values, i), largest_of(DType::bfloat16));
+    }
+    return term_.bytes();
+  }
+
+  /// Puts `values` in sum_, with those that are out of range summed again where they cannot
+  /// overflow.
+  [[gnu::noinline]] const std::byte* rescue(const std::byte* values) {
+    const float prescale = prescale_for(step_.terms.size());
+    Floats scaled;
+    Floats tolerance;
+    scaled.fill(0);
+    tolerance.fill(last_half_ulp(dtype_) * prescale);
+    for (const Term& term : step_.terms) {
+      const std::byte* const addend = values_of(term, term_);
+      for (std::size_t i = 0; i < tile_.size; ++i) scaled[i] += read<float>(addend, i) * prescale;
+      if (term.encoded) add_error_bounds(term, largest_error(encoding_) * prescale, tolerance);
+    }
+    // An average of values in range is in range, whatever the rounding says.
+    if (step_.divisor >= static_cast<float>(step_.terms.size())) {
+      tolerance.fill(std::numeric_limits<float>::infinity());
+    }
+    for (std::size_t i = 0; i < tile_.size; ++i) {
+      const auto value = read<float>(values, i);
+      sum_[i] = scalar::magnitude(value) <= limit_
+                    ? value
+                    : scalar::rescue(scaled[i] / step_.divisor, tolerance[i], prescale, limit_);
+    }
+    find_spoiled(sum_);
+    return sum_.bytes();
+  }
+
+  /// `term` is decoded in term_.
+  void add_error_bounds(Term term, float factor, Floats& to) {
+    const std::byte* const headers = window_.encoded_term(term).headers;
+    for (std::size_t i = 0; i < tile_.size; ++i) {
+      to[i] += factor *
+               (encoding_ == Encoding::bf16
+                    ? scalar::magnitude(term_[i])
+                    : scalar::scale_of(encoding_, read<std::int32_t>(headers, i >> tile_.shift)));
+    }
+  }
+
+  void find_spoiled(Floats& values) {
+    for (std::size_t i = 0; i < tile_.blocks(); ++i) {
+      const auto block = std::span(values).subspan(i * tile_.block(), tile_.block());
+      spoiled_[i] = !std::ranges::all_of(block, [](float x) { return scalar::is_finite(x); });
+    }
+  }
+
+  void clear_spoiled(std::byte* values) const {
+    if (spoiled_.none()) return;
+    const std::size_t bytes = tile_.block() * sizeof(float);
+    for (std::size_t i = 0; i < tile_.blocks(); ++i) {
+      if (spoiled_[i]) std::memset(values + i * bytes, 0, bytes);
+    }
+  }
+
+  Encoding encoding_;
+  DType dtype_;
+  float limit_;
+  bool streaming_;
+  Encoder encoder_;
+  Decoder decoder_;
+  Arithmetic arithmetic_;
+
+  FusedStep step_;
+  /// The step adds the residual to its input, and replaces it.
+  bool feeds_back_ = false;
+  Window window_;
+  TileStream stream_;
+
+  Tile tile_{};
+  /// The tile's blocks whose result is not finite.
+  std::bitset<max_tile_blocks> spoiled_;
+  Calibrations calibrations_;
+  Floats sum_;
+  Floats term_;
+};
+
+}  // namespace
+
+void fuse(Format format, DType dtype, std::span<const FusedStep> steps, Launch launch) {
+  const DefaultFloatEnvironment environment;
+  Fusion fusion(format, dtype, launch.streaming);
+  for (const FusedStep& step : steps) fusion.run(step);
+}
+
+}  // namespace qccl::detail::cpu

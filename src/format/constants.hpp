@@ -1,0 +1,72 @@
+#pragma once
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+
+#include "format/layout.hpp"
+#include "qccl/dtype.hpp"
+#include "qccl/format.hpp"
+#include "qccl/op.hpp"
+
+// What the *-inl.hpp files of this directory need. Those files hold qccl's arithmetic, written
+// against a few lane operations. They have no namespace or include guard: scalar.hpp includes them
+// once for plain floats, and codec/lanes-inl.hpp once for each instruction set.
+
+#ifdef __CUDACC__
+#define QCCL_INLINE __host__ __device__ __forceinline__
+#else
+#define QCCL_INLINE [[gnu::always_inline]] inline
+#endif
+
+namespace qccl::detail {
+
+inline constexpr std::int32_t sign_bit = std::numeric_limits<std::int32_t>::min();
+/// Also the mask of a float's exponent.
+inline constexpr std::int32_t infinity_bits = 0x7F800000;
+/// The only NaN that qccl writes, and the header of a block that is not finite.
+inline constexpr std::int32_t nan_bits = 0x7FC00000;
+/// The least scale: the smallest normal float, whose reciprocal is finite.
+inline constexpr std::int32_t least_scale_bits = 0x00800000;
+
+/// The largest finite value of fp32, fp16 or bf16.
+constexpr float largest_of(DType dtype) {
+  if (dtype == DType::float16) return 65504.0F;
+  return dtype == DType::bfloat16 ? 0x1.FEp127F : 0x1.FFFFFEp127F;
+}
+
+/// How far a value may pass largest_of(dtype) before it rounds to infinity.
+constexpr float last_half_ulp(DType dtype) {
+  if (dtype == DType::float16) return 16.0F;
+  return dtype == DType::bfloat16 ? 0x1p119F : 0x1p103F;
+}
+
+/// A power of two by which `terms` finite values can be scaled so that their sum is finite.
+constexpr float prescale_for(std::size_t terms) {
+  float prescale = 0.5F;
+  for (std::size_t room = 1; room < terms; room *= 2) prescale *= 0.5F;
+  return prescale;
+}
+
+/// Whether a block's header holds a zero point.
+constexpr bool is_affine(Encoding encoding) {
+  return encoding == Encoding::qint8 || encoding == Encoding::int6 || encoding == Encoding::int4;
+}
+
+/// The largest magnitude that a code can have, in units of its block's scale.
+constexpr float largest_code(Encoding encoding) {
+  if (is_affine(encoding)) return static_cast<float>((1U << code_bits(encoding)) - 1);
+  if (encoding == Encoding::int8) return 127.0F;
+  return encoding == Encoding::fp8 ? 448.0F : 65504.0F;
+}
+
+/// A little over the most that rounding to a code changes a value, in units of its block's scale.
+/// bf16 has no scale, and its unit is the decoded value.
+constexpr float largest_error(Encoding encoding) {
+  constexpr float margin = 0x1.02p0F;
+  if (encoding == Encoding::bf16) return margin * 0x1p-8F;
+  return margin * (encoding == Encoding::fp16 || encoding == Encoding::fp8 ? 16.0F : 0.5F);
+}
+
+}  // namespace qccl::detail
