@@ -1,0 +1,126 @@
+// Chooses how the ranks start and what connects them, and turns errors into one line.
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <cstdlib>
+
+#include "link.hpp"
+#include "refuse.hpp"
+#include "sweep.hpp"
+
+namespace qccl::perf {
+namespace {
+
+constexpr int default_threads = 2;
+
+bool started_by_mpirun() {
+  return std::ranges::any_of(std::array{"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"},
+                             [](const char* name) {
+                               return std::getenv(name) != nullptr;  // NOLINT(*-mt-unsafe)
+                             });
+}
+
+Link connect_local(World& world, const Settings& /*settings*/) {
+  std::vector<std::unique_ptr<Transport>> transports;
+  if (world.rank() == 0) transports = local_transports(world.size());
+  // The ranks are threads, so they can take their transports out of rank 0's vector.
+  Link link{std::move(world.gather(transports.data())[0][world.rank()])};
+  world.barrier();
+  return link;
+}
+
+std::string default_transport(const Settings& settings) {
+  if (settings.spawn == 0 && (connect_mpi != nullptr || started_by_mpirun())) return "mpi";
+  return settings.spawn != 0 && connect_gloo != nullptr ? "gloo" : "local";
+}
+
+Connect connector(const std::string& transport) {
+  const auto transports = std::to_array<std::pair<std::string_view, Connect>>({
+      {"mpi", connect_mpi},
+      {"gloo", connect_gloo},
+      {"local", connect_local},
+      {"nccl", nullptr},
+      {"shm", nullptr},
+  });
+  std::string built = "auto";
+  for (const auto& [name, connect] : transports) {
+    if (connect == nullptr) continue;
+    if (name == transport) return connect;
+    built += fmt::format(", {}", name);
+  }
+  const bool known = std::ranges::any_of(transports, [&](auto& t) { return t.first == transport; });
+  refuse("{} transport '{}'; this build has {}", known ? "unavailable" : "unknown", transport,
+         built);
+}
+
+void complain(std::string message) {
+  std::ranges::replace(message, '\n', ' ');
+  fmt::print(stderr, "qccl-perf: {}\n", message);
+}
+
+// An ArgumentError is the same on all ranks, so one reports it. Any other leaves peers waiting.
+RankMain guarded(RankMain body) {
+  return [body = std::move(body)](World& world) {
+    int status = EXIT_FAILURE;
+    try {
+      status = body(world);
+    } catch (const ArgumentError& error) {
+      if (world.rank() == 0) complain(error.what());
+    } catch (const std::exception& error) {
+      complain(fmt::format("rank {}: {}", world.rank(), error.what()));
+      world.abort();
+    }
+    // The first rank to exit with a failure gets the others killed, so let them finish printing.
+    std::fflush(stdout);
+    world.barrier();
+    return status;
+  };
+}
+
+// Runs `body`, which measures nothing, on the ranks that are there already.
+int run_as_started(RankMain body) {
+  const RankMain rank_main = guarded(std::move(body));
+  return started_by_mpirun() && run_mpi != nullptr ? run_mpi(false, rank_main)
+                                                   : run_threads(1, rank_main);
+}
+
+int run(Settings settings) {
+  if (!settings.help.empty()) {
+    return run_as_started([&](World& world) {
+      if (world.rank() == 0) fmt::print("{}", settings.help);
+      return EXIT_SUCCESS;
+    });
+  }
+  if (settings.transport == "auto") settings.transport = default_transport(settings);
+  const Connect connect = connector(settings.transport);
+  const RankMain rank_main = guarded([&](World& world) { return sweep(world, connect, settings); });
+
+  const bool threads = settings.transport == "local";
+  if (started_by_mpirun() && (threads || settings.spawn != 0)) {
+    refuse("{} starts its own ranks, so run it without mpirun",
+           threads ? "--transport local" : "--spawn");
+  }
+  if (threads)
+    return run_threads(settings.spawn != 0 ? settings.spawn : default_threads, rank_main);
+  if (settings.spawn != 0) {
+    if (settings.transport == "mpi") refuse("--transport mpi needs mpirun, not --spawn");
+    return run_processes(settings.spawn, rank_main);
+  }
+  if (run_mpi == nullptr) refuse("this build has no MPI, so start the ranks with --spawn N");
+  return run_mpi(settings.overlap, rank_main);
+}
+
+}  // namespace
+}  // namespace qccl::perf
+
+int main(int argc, char** argv) {
+  using namespace qccl::perf;
+  try {
+    return run(parse_settings(argc, argv));
+  } catch (const std::exception& error) {
+    return run_as_started([&](World&) -> int { refuse("{}", error.what()); });
+  }
+}

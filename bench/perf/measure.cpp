@@ -1,0 +1,173 @@
+#include "measure.hpp"
+
+#include <algorithm>
+
+#include "timing.hpp"
+
+namespace qccl::perf {
+namespace {
+
+// One way of calling qccl.
+struct Trial {
+  const Workload* workload;
+  Variant variant;
+  std::function<void()> run;
+  Timed* timed;
+};
+
+// What the counters say of one call on this rank.
+struct Traffic {
+  std::uint64_t wire_bytes = 0;
+  bool compressed = false;
+};
+
+class Measurement {
+ public:
+  Measurement(const Rig& rig, const Case& what, const Dataset& data, Reference& reference)
+      : rig_(rig), case_(what), reference_(reference) {
+    const auto make = [&](const Case& of, std::size_t tensors) {
+      const int rank = rig.world.rank();
+      return of.type.quantized ? make_quantized_workload(of, rank, tensors, data, rig.memory)
+                               : std::make_unique<Workload>(of, rank, tensors, data, rig.memory);
+    };
+    rig.world.together([&] {
+      single_ = make(what, 1);
+      main_ = rig.settings.tensors > 1 ? make(what, rig.settings.tensors) : single_;
+      // Without qccl, quantized tensors move as bytes and add as floats.
+      Case plain = what;
+      plain.type = {.dtype = what.output_dtype()};
+      const bool shares = !what.type.quantized || (rig.baseline && !reduces(what.collective));
+      plain_ = shares ? single_ : make(plain, 1);
+    });
+  }
+
+  std::vector<Result> run() {
+    const Settings& settings = rig_.settings;
+    const bool barrier = case_.collective == Collective::barrier;
+    std::vector<Result> results(barrier ? 1 : settings.formats.size(), Result{.what = case_});
+    double baseline_time = 0;
+    std::vector<Contender> contenders{{baseline(), &baseline_time}};
+
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      const auto [name, format] = barrier ? NamedFormat{"exact", exact} : settings.formats[i];
+      Result& result = results[i];
+      result.format = name;
+      std::vector<Trial> trials = blocking_trials(format, result);
+      survey(trials[0], result);
+      if (settings.overlap) trials.push_back(overlapped(trials[0], result, contenders));
+      for (const Trial& trial : trials) {
+        check(trial);
+        contenders.push_back(
+            {trial.run, &trial.timed->time, [trial] { trial.workload->prepare(trial.variant); }});
+      }
+    }
+
+    time_in_turn(rig_.world, rig_.memory, settings, contenders);
+    for (Result& result : results) result.baseline_time = baseline_time;
+    return results;
+  }
+
+ private:
+  std::function<void()> baseline() const {
+    if (!rig_.baseline) return [this] { plain_->call(rig_.comm, {}); };
+    return [this, call = plain_->plain()] { rig_.baseline(call); };
+  }
+
+  // The first is out of place.
+  std::vector<Trial> blocking_trials(Format format, Result& result) const {
+    std::vector<Trial> trials;
+    const auto add = [&](const Workload* workload, Variant variant, Timed& timed) {
+      trials.push_back(
+          {workload, variant, [=, this] { workload->call(rig_.comm, variant); }, &timed});
+    };
+    add(main_.get(), {format}, result.out_of_place);
+    if (rig_.settings.in_place && case_.has_in_place_form()) {
+      add(main_.get(), {format, true}, result.in_place.emplace());
+    }
+    if (main_ != single_) add(single_.get(), {format}, result.single_tensor.emplace());
+    return trials;
+  }
+
+  // Sizes a computation to match the blocking call, and adds it to `contenders`.
+  Trial overlapped(const Trial& blocking, Result& result,
+                   std::vector<Contender>& contenders) const {
+    Settings brief = rig_.settings;
+    brief.warmups = 0;
+    brief.iterations = 3;
+    double call_time = 0;
+    const Contender call{blocking.run, &call_time};
+    time_in_turn(rig_.world, rig_.memory, brief, {&call, 1});
+
+    Overlap& overlap = result.overlap.emplace();
+    const std::function<void()> compute = computation_lasting(call_time);
+    contenders.push_back({compute, &overlap.compute_time});
+    const auto run = [this, compute, format = blocking.variant.format] {
+      Request request = main_->start(rig_.comm, format);
+      compute();
+      request.wait();
+    };
+    return {main_.get(), blocking.variant, run, &overlap.together};
+  }
+
+  Traffic counted_run(const Trial& trial) const {
+    rig_.comm.reset_stats();
+    trial.run();
+    rig_.memory.synchronize();
+    Traffic traffic;
+    for (const Counter& counter : rig_.comm.stats()) {
+      traffic.wire_bytes += counter.wire_bytes;
+      traffic.compressed |=
+          counter.format.encoding != Encoding::exact && counter.exact.total() < counter.calls;
+    }
+    return traffic;
+  }
+
+  // The first call at this size, made before the baseline's so that its memory shows.
+  void survey(const Trial& trial, Result& result) const {
+    Traffic mine;
+    result.memory_bytes = rig_.footprint.during(rig_.world, [&] { mine = counted_run(trial); });
+    result.compressed = mine.compressed;
+    for (const std::uint64_t bytes : rig_.world.gather(mine.wire_bytes)) {
+      result.wire_bytes = std::max(result.wire_bytes, bytes);
+      result.wire_bytes_of_all += bytes;
+    }
+  }
+
+  void check(const Trial& trial) const {
+    for (int i = 0; i < rig_.settings.checks; ++i) {
+      trial.workload->poison();
+      trial.workload->prepare(trial.variant);
+      const int most = case_.collective == Collective::all_reduce ? 2 : 1;
+      const Loss loss{trial.variant.format, counted_run(trial).compressed ? most : 0};
+      const Verdict verdict = judge(rig_.world.gather(trial.workload->inspect(reference_, loss)));
+      std::optional<Verdict>& worst = trial.timed->verdict;
+      if (!worst || verdict.wrong > worst->wrong) worst = verdict;
+    }
+  }
+
+  const Rig& rig_;
+  Case case_;
+  Reference& reference_;
+  // These may be one and the same.
+  std::shared_ptr<const Workload> main_;
+  std::shared_ptr<const Workload> single_;
+  std::shared_ptr<const Workload> plain_;
+};
+
+}  // namespace
+
+std::vector<Result> measure(const Rig& rig, const Case& what, const Dataset& data,
+                            Reference& reference) {
+  return Measurement(rig, what, data, reference).run();
+}
+
+Verdict judge(std::span<const Inspection> by_rank) {
+  Tally total;
+  for (const Inspection& inspection : by_rank) {
+    total += inspection.tally;
+    if (inspection.hash != by_rank[0].hash) ++total.wrong;
+  }
+  return {total.wrong, total.relative_error()};
+}
+
+}  // namespace qccl::perf

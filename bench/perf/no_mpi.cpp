@@ -1,0 +1,8 @@
+#include "link.hpp"
+
+namespace qccl::perf {
+
+int (*const run_mpi)(bool, const RankMain&) = nullptr;
+const Connect connect_mpi = nullptr;
+
+}  // namespace qccl::perf

@@ -1,0 +1,159 @@
+#include "settings.hpp"
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <chrono>
+
+#include "names.hpp"
+#include "refuse.hpp"
+
+namespace qccl::perf {
+namespace {
+
+constexpr int max_count = 1'000'000;
+constexpr int max_spawn = 256;
+constexpr std::size_t max_sizes = 100'000;
+
+// Flags whose values are not yet in the form that Settings holds.
+struct Flags {
+  std::string collectives = "all_reduce";
+  std::string types = "float";
+  std::string ops = "sum";
+  std::string formats = "exact";
+  std::string min_bytes;
+  std::string max_bytes;
+  std::string step_bytes = "1M";
+  std::string chunk = "0";
+  int step_factor = 1;
+  int across = static_cast<int>(Across::slowest);
+  int timeout = 0;
+  int in_place = 1;
+  int tensors = 1;
+  int gpus = 1;
+  int threads = 1;
+  int blocking = 0;
+  int graph_launches = 0;
+};
+
+void declare(CLI::App& app, Flags& flags, Settings& settings) {
+  const auto text = [&](const char* name, std::string& value, const char* help) {
+    app.add_option(name, value, help)->capture_default_str();
+  };
+  const auto number = [&](const char* name, int& value, int least, int most, const char* help) {
+    app.add_option(name, value, help)
+        ->capture_default_str()
+        ->check(CLI::Range(least, most).description(""));
+  };
+  app.option_defaults()->take_last();
+
+  text("collective", flags.collectives,
+       "all_reduce, all_gather, broadcast, reduce_scatter, all_to_all, reduce, sendrecv, barrier");
+  text("-b,--minbytes", flags.min_bytes, "First size (32M); K, M and G are binary");
+  text("-e,--maxbytes", flags.max_bytes, "Last size (32M)");
+  text("-i,--stepbytes", flags.step_bytes, "Added to each size to give the next");
+  number("-f,--stepfactor", flags.step_factor, 1, max_count, "If over 1, multiplies each size");
+  number("-n,--iters", settings.iterations, 1, max_count, "Timed rounds");
+  number("-w,--warmup_iters", settings.warmups, 0, max_count, "Untimed rounds before them");
+  number("-m,--agg_iters", settings.calls_per_timing, 1, max_count, "Calls in one timing");
+  number("-c,--check", settings.checks, 0, max_count, "Checked calls");
+  text("-o,--op", flags.ops, "sum, prod, max, min, avg");
+  text("-d,--datatype", flags.types,
+       "float, half, bfloat16, double, [u]int8, [u]int32, [u]int64; qint8 is quantized input");
+  number("-r,--root", settings.root, 0, max_count, "Root of broadcast and reduce");
+  number("-a,--average", flags.across, 0, 3, "A call's time: 0 rank 0's, 1 mean, 2 least, 3 most");
+  number("-g,--ngpus", flags.gpus, 1, max_count, "Must be 1");
+  number("-t,--nthreads", flags.threads, 1, max_count, "Must be 1");
+  number("-z,--blocking", flags.blocking, 0, 2, "No effect: every call is waited for");
+  number("-G,--cudagraph", flags.graph_launches, 0, max_count, "Must be 0");
+  number("-T,--timeout", flags.timeout, 0, max_count, "Seconds a peer may stay silent; 0 is 600");
+  text("-J,--output_file", settings.json, "Write the results to this JSON file");
+
+  text("--format", flags.formats, "exact, bf16, fp16, int8, qint8, fp8, int6, int4, or NAME:BLOCK");
+  text("--transport", settings.transport, "auto, mpi, gloo, local");
+  text("--device", settings.device, "cpu");
+  number("--spawn", settings.spawn, 1, max_spawn, "Start this many ranks here, without mpirun");
+  text("--input", settings.input, "A .npy file of floats: row r, repeated, is rank r's data");
+  number("--tensors", flags.tensors, 1, max_count, "Pass a list of this many tensors");
+  text("--chunk", flags.chunk, "Largest message of a pipeline; 0 leaves it to the transport");
+  number("--in-place", flags.in_place, 0, 1, "0 skips the in-place calls");
+  app.add_flag("--overlap", settings.overlap, "Measure how much of all_reduce computation hides");
+  app.footer("The collective, -o, -d and --format each take a list with commas, or 'all'.");
+}
+
+std::vector<std::size_t> sizes_of(const Flags& flags) {
+  // An end that is not given yields to the one that is.
+  std::size_t first = std::size_t{32} << 20;
+  std::size_t last = first;
+  if (!flags.min_bytes.empty()) first = parse_bytes("--minbytes", flags.min_bytes);
+  if (!flags.max_bytes.empty()) last = parse_bytes("--maxbytes", flags.max_bytes);
+  if (flags.min_bytes.empty()) first = std::min(first, last);
+  if (flags.max_bytes.empty()) last = std::max(first, last);
+  if (first > last) refuse("--minbytes {} is over --maxbytes {}", flags.min_bytes, flags.max_bytes);
+
+  const std::size_t step = parse_bytes("--stepbytes", flags.step_bytes);
+  const auto factor = static_cast<std::size_t>(flags.step_factor);
+  std::vector<std::size_t> sizes;
+  for (std::size_t size = first; size <= last;) {
+    if (sizes.size() == max_sizes) refuse("over {} sizes; use a larger -i, or -f", max_sizes);
+    sizes.push_back(size);
+    size = std::max(size + 1, factor > 1 ? size * factor : size + step);
+  }
+  return sizes;
+}
+
+void check_combinations(const Flags& flags, const Settings& settings) {
+  if (flags.gpus != 1 || flags.threads != 1) {
+    refuse("-g and -t must be 1; set the number of ranks with mpirun -n or --spawn");
+  }
+  if (flags.graph_launches != 0) refuse("-G needs CUDA, which this build does not have");
+  const bool quantized = std::ranges::any_of(settings.types, &Type::quantized);
+  for (const Collective collective : settings.collectives) {
+    const bool all_reduce = collective == Collective::all_reduce;
+    if (settings.overlap && !all_reduce) {
+      refuse("--overlap measures all_reduce, not {}", name_of(collective));
+    }
+    if (!quantized) continue;
+    if (collective == Collective::reduce || collective == Collective::reduce_scatter ||
+        collective == Collective::all_to_all) {
+      refuse("-d qint8 is for all_gather, broadcast, sendrecv and all_reduce, not {}",
+             name_of(collective));
+    }
+    if (all_reduce && settings.tensors > 1) {
+      refuse("all_reduce takes one quantized tensor, so -d qint8 does not go with --tensors");
+    }
+  }
+}
+
+}  // namespace
+
+Settings parse_settings(int argc, const char* const* argv) {
+  CLI::App app{"Times qccl's collectives beside the plain ones, and checks them.", "qccl-perf"};
+  Flags flags;
+  Settings settings;
+  declare(app, flags, settings);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::CallForHelp&) {
+    settings.help = app.help();
+    return settings;
+  } catch (const CLI::ParseError& error) {
+    refuse("{} (see --help)", error.what());
+  }
+
+  settings.collectives = parse_collectives(flags.collectives);
+  settings.types = parse_types(flags.types);
+  settings.ops = parse_ops(flags.ops);
+  settings.formats = parse_formats(flags.formats);
+  settings.sizes = sizes_of(flags);
+  settings.across = static_cast<Across>(flags.across);
+  settings.in_place = flags.in_place != 0;
+  settings.tensors = static_cast<std::size_t>(flags.tensors);
+  settings.transport = CLI::detail::to_lower(settings.transport);
+  settings.device = CLI::detail::to_lower(settings.device);
+  settings.config.chunk_bytes = parse_bytes("--chunk", flags.chunk);
+  if (flags.timeout > 0) settings.config.timeout = std::chrono::seconds(flags.timeout);
+  check_combinations(flags, settings);
+  return settings;
+}
+
+}  // namespace qccl::perf

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "qccl/communicator.hpp"
+
+namespace qccl::perf {
+
+/// An element type under nccl-tests' name for it.
+struct Type {
+  std::string_view name;
+  DType dtype;
+  /// The elements are codes with a scale and a zero point.
+  bool quantized = false;
+};
+
+/// A format with the text that named it.
+struct NamedFormat {
+  std::string name;
+  Format format;
+};
+
+/// How the ranks' times for one call become one time. The numbers are those of nccl-tests' -a.
+enum class Across : std::uint8_t { first, mean, fastest, slowest };
+
+/// The command line.
+struct Settings {
+  /// Collective::send stands for sendrecv.
+  std::vector<Collective> collectives;
+  std::vector<Type> types;
+  std::vector<Op> ops;
+  std::vector<NamedFormat> formats;
+  std::vector<std::size_t> sizes;
+  int root = 0;
+
+  int iterations = 20;
+  int warmups = 1;
+  int calls_per_timing = 1;
+  int checks = 1;
+  Across across = Across::slowest;
+  bool in_place = true;
+  bool overlap = false;
+  std::size_t tensors = 1;
+
+  std::string transport = "auto";
+  std::string device = "cpu";
+  /// 0 if the ranks are started by mpirun.
+  int spawn = 0;
+  Config config;
+
+  std::string input;
+  std::string json;
+  /// If not empty, the text to print instead of running.
+  std::string help;
+};
+
+/// Throws ArgumentError, with a message of one line.
+Settings parse_settings(int argc, const char* const* argv);
+
+}  // namespace qccl::perf

@@ -1,0 +1,87 @@
+#include "sweep.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <optional>
+
+#include "measure.hpp"
+#include "npy.hpp"
+#include "refuse.hpp"
+#include "report.hpp"
+
+namespace qccl::perf {
+namespace {
+
+// Each combination of collective, type and op, without a size yet.
+std::vector<Case> series_of(const Settings& settings, int ranks) {
+  if (settings.root >= ranks)
+    refuse("--root {} is not a rank from 0 to {}", settings.root, ranks - 1);
+  std::vector<Case> series;
+  for (const Collective collective : settings.collectives) {
+    if (collective == Collective::barrier) {
+      series.push_back({collective, {"none", DType::float32}, Op::sum, settings.root, ranks});
+      continue;
+    }
+    if (collective == Collective::send && ranks == 1) refuse("sendrecv needs at least 2 ranks");
+    for (const Type& type : settings.types) {
+      for (const Op op : reduces(collective) ? settings.ops : std::vector{Op::sum}) {
+        series.push_back({collective, type, op, settings.root, ranks});
+      }
+    }
+  }
+  return series;
+}
+
+void run_series(const Rig& rig, Case what, const Dataset& data, std::vector<Result>& results) {
+  const bool dequantizes = what.type.quantized && reduces(what.collective);
+  Reference reference(dequantizes ? data.dequantized() : data.rows, what.output_dtype(), what.op);
+  const bool barrier = what.collective == Collective::barrier;
+  for (const std::size_t size : barrier ? std::vector<std::size_t>{0} : rig.settings.sizes) {
+    what.count = size / bytes_of(what.type.dtype) / what.parts();
+    for (const Result& result : measure(rig, what, data, reference)) {
+      if (rig.world.rank() == 0) {
+        const bool first = results.empty() || results.back().what.collective != what.collective;
+        if (first) print_columns(rig.settings, what.collective);
+        print_row(result);
+      }
+      results.push_back(result);
+    }
+  }
+}
+
+}  // namespace
+
+int sweep(World& world, Connect connect, const Settings& settings) {
+  const bool reporter = world.rank() == 0;
+  const std::vector<Case> series = series_of(settings, world.size());
+  std::unique_ptr<Memory> memory;
+  std::size_t input_rows = 0;
+  world.together([&] {
+    memory = make_memory(settings.device);
+    if (!settings.input.empty()) input_rows = NpyFile(settings.input).rows();
+    if (reporter && !settings.json.empty()) check_writable(settings.json);
+  });
+
+  Link link = connect(world, settings);
+  Footprint footprint;
+  std::optional<Communicator> comm;
+  footprint.during(world, [&] { comm.emplace(std::move(link.transport), settings.config); });
+  const Rig rig{settings, world, *memory, *comm, link.baseline, footprint};
+  const Run run{settings, world.size(), link.baseline_name, input_rows};
+
+  if (reporter) print_heading(run);
+  std::vector<Result> results;
+  for (const Case& what : series) {
+    Dataset data;
+    world.together([&] { data = make_dataset(settings, what.type, what.op, world.size()); });
+    run_series(rig, what, data, results);
+  }
+  world.together([&] {
+    if (!reporter) return;
+    print_footer(results);
+    if (!settings.json.empty()) write_json(run, results);
+  });
+  return std::ranges::any_of(results, &Result::wrong) ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+}  // namespace qccl::perf

@@ -1,0 +1,102 @@
+#include <fmt/core.h>
+
+#include <cstdio>
+
+#include "names.hpp"
+#include "report.hpp"
+
+namespace qccl::perf {
+namespace {
+
+// The columns of nccl-tests, and then ours.
+constexpr auto case_columns = "{:>12} {:>12} {:>9} {:>6} {:>5}";
+constexpr auto call_columns = " {:>10} {:>7} {:>7} {:>6}";
+constexpr auto our_columns = " {:>9} {:>10} {:>7} {:>11} {:>7} {:>9} {:>7}";
+constexpr auto extra_columns = " {:>10} {:>7}";
+
+std::string fixed(double value, int decimals) { return fmt::format("{:.{}f}", value, decimals); }
+
+std::string microseconds(double time) { return fixed(time, time < 100 ? 2 : 1); }
+
+void print_call(const Result& result, const std::optional<Timed>& call) {
+  if (!call) return fmt::print(call_columns, "N/A", "N/A", "N/A", "N/A");
+  fmt::print(call_columns, microseconds(call->time), fixed(result.algorithm_bandwidth(*call), 2),
+             fixed(result.bus_bandwidth(*call), 2),
+             call->verdict ? std::to_string(call->verdict->wrong) : "N/A");
+}
+
+}  // namespace
+
+void print_heading(const Run& run) {
+  const Settings& settings = run.settings;
+  fmt::print(
+      "# qccl-perf: ranks {}, transport {}, device {}, baseline {}, warm-ups {}, rounds {}\n",
+      run.ranks, settings.transport, settings.device, run.baseline, settings.warmups,
+      settings.iterations);
+  if (settings.tensors > 1) fmt::print("# Lists of {} tensors\n", settings.tensors);
+  if (run.input_rows != 0 && run.input_rows != static_cast<std::size_t>(run.ranks)) {
+    fmt::print("# The input has {0} row(s): rank r takes row r mod {0}\n", run.input_rows);
+  }
+}
+
+void print_columns(const Settings& settings, Collective collective) {
+  fmt::print("#\n# {:<48}{:^34}{:^34}\n# ", name_of(collective), "out-of-place", "in-place");
+  fmt::print(case_columns, "size", "count", "type", "redop", "root");
+  for (int i = 0; i < 2; ++i) fmt::print(call_columns, "time", "algbw", "busbw", "#wrong");
+  fmt::print(our_columns, "format", "baseline", "speedup", "wire", "bits", "rel_error", "memory");
+  if (settings.tensors > 1) fmt::print(extra_columns, "single", "ratio");
+  if (settings.overlap) fmt::print(extra_columns, "compute", "hidden");
+
+  fmt::print("\n# ");
+  fmt::print(case_columns, "(B)", "(elements)", "", "", "");
+  for (int i = 0; i < 2; ++i) fmt::print(call_columns, "(us)", "(GB/s)", "(GB/s)", "");
+  fmt::print(our_columns, "", "(us)", "", "(B)", "(value)", "", "(MiB)");
+  if (settings.tensors > 1) fmt::print(extra_columns, "(us)", "");
+  if (settings.overlap) fmt::print(extra_columns, "(us)", "(%)");
+  fmt::print("\n");
+}
+
+void print_row(const Result& result) {
+  const Case& what = result.what;
+  fmt::print("  ");
+  fmt::print(case_columns, what.bytes(), what.count, what.type.name,
+             reduces(what.collective) ? name_of(what.op) : "none", what.rooted() ? what.root : -1);
+  print_call(result, result.out_of_place);
+  print_call(result, result.in_place);
+
+  const std::optional<double> bits = result.bits_per_value();
+  const std::optional<Verdict>& verdict = result.out_of_place.verdict;
+  fmt::print(our_columns, result.format, microseconds(result.baseline_time),
+             fixed(result.speedup(), 2), result.wire_bytes, bits ? fixed(*bits, 2) : "N/A",
+             verdict ? fmt::format("{:.2e}", verdict->relative_error) : "N/A",
+             fixed(static_cast<double>(result.memory_bytes) / (1 << 20), 1));
+  if (const auto& single = result.single_tensor) {
+    fmt::print(extra_columns, microseconds(single->time),
+               fixed(result.out_of_place.time / single->time, 2));
+  }
+  if (const auto& overlap = result.overlap) {
+    fmt::print(extra_columns, microseconds(overlap->compute_time), fixed(100 * result.hidden(), 1));
+  }
+  fmt::print("\n");
+  std::fflush(stdout);
+}
+
+void print_footer(std::span<const Result> results) {
+  std::uint64_t wrong = 0;
+  double bandwidth = 0;
+  int calls = 0;
+  for (const Result& result : results) {
+    wrong += result.wrong();
+    for (const std::optional<Timed>& call : {std::optional(result.out_of_place), result.in_place}) {
+      if (!call) continue;
+      bandwidth += result.bus_bandwidth(*call);
+      ++calls;
+    }
+  }
+  if (results[0].out_of_place.verdict) {
+    fmt::print("# Out of bounds values : {} {}\n", wrong, wrong == 0 ? "OK" : "FAILED");
+  }
+  fmt::print("# Avg bus bandwidth    : {:g}\n", bandwidth / calls);
+}
+
+}  // namespace qccl::perf

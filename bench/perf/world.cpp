@@ -1,0 +1,25 @@
+#include "world.hpp"
+
+#include <new>
+
+#include "refuse.hpp"
+
+namespace qccl::perf {
+
+void World::together(const std::function<void()>& step) {
+  std::string failure;
+  try {
+    step();
+  } catch (const std::bad_alloc&) {
+    failure = "out of memory";
+  } catch (const std::exception& error) {
+    failure = error.what();
+  }
+  const std::vector<std::string> failures = exchange(failure.substr(0, max_message));
+  if (!failures[0].empty()) refuse("{}", failures[0]);
+  for (std::size_t rank = 1; rank < failures.size(); ++rank) {
+    if (!failures[rank].empty()) refuse("rank {}: {}", rank, failures[rank]);
+  }
+}
+
+}  // namespace qccl::perf
