@@ -4,9 +4,9 @@ find_package(nlohmann_json CONFIG REQUIRED)
 
 # Everything that needs no vendor's transport, as a library so that tests can link it.
 add_library(qccl_perf STATIC
-  buffer.cpp dataset.cpp elements.cpp footprint.cpp json.cpp measure.cpp memory.cpp names.cpp
-  npy.cpp quantized_workload.cpp reference.cpp settings.cpp spawn.cpp sweep.cpp table.cpp
-  timing.cpp workload.cpp world.cpp)
+  buffer.cpp dataset.cpp elements.cpp footprint.cpp json.cpp local.cpp measure.cpp memory.cpp
+  names.cpp npy.cpp quantized_workload.cpp reference.cpp settings.cpp spawn.cpp sweep.cpp
+  table.cpp timing.cpp workload.cpp world.cpp)
 target_include_directories(qccl_perf INTERFACE .. PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(qccl_perf
   PUBLIC qccl::qccl fmt::fmt
@@ -15,7 +15,7 @@ target_link_libraries(qccl_perf
 # These run once, and are slow to optimize.
 set_source_files_properties(json.cpp settings.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
-add_executable(qccl-perf main.cpp)
+add_executable(qccl-perf EXCLUDE_FROM_ALL main.cpp)
 target_link_libraries(qccl-perf PRIVATE qccl_perf)
 foreach(transport mpi gloo)
   if(TARGET qccl::${transport})

@@ -35,6 +35,9 @@ struct Link {
 /// Called on all ranks together.
 using Connect = Link (*)(World& world, const Settings& settings);
 
+/// For ranks that are threads.
+Link connect_local(World& world, const Settings& settings);
+
 // Each is null in a build without that transport.
 extern const Connect connect_mpi;
 extern const Connect connect_gloo;

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstdio>
 #include <cstdlib>
+#include <map>
 
 #include "link.hpp"
 #include "refuse.hpp"
@@ -23,37 +24,33 @@ bool started_by_mpirun() {
                              });
 }
 
-Link connect_local(World& world, const Settings& /*settings*/) {
-  std::vector<std::unique_ptr<Transport>> transports;
-  if (world.rank() == 0) transports = local_transports(world.size());
-  // The ranks are threads, so they can take their transports out of rank 0's vector.
-  Link link{std::move(world.gather(transports.data())[0][world.rank()])};
-  world.barrier();
-  return link;
-}
-
 std::string default_transport(const Settings& settings) {
   if (settings.spawn == 0 && (connect_mpi != nullptr || started_by_mpirun())) return "mpi";
   return settings.spawn != 0 && connect_gloo != nullptr ? "gloo" : "local";
 }
 
-Connect connector(const std::string& transport) {
-  const auto transports = std::to_array<std::pair<std::string_view, Connect>>({
-      {"mpi", connect_mpi},
-      {"gloo", connect_gloo},
-      {"local", connect_local},
-      {"nccl", nullptr},
-      {"shm", nullptr},
-  });
-  std::string built = "auto";
-  for (const auto& [name, connect] : transports) {
-    if (connect == nullptr) continue;
-    if (name == transport) return connect;
-    built += fmt::format(", {}", name);
+// Null where this build lacks the transport.
+std::map<std::string, Connect> transports() {
+  return {{"mpi", connect_mpi},
+          {"gloo", connect_gloo},
+          {"local", connect_local},
+          {"nccl", nullptr},
+          {"shm", nullptr}};
+}
+
+std::string built_transports(std::string_view separator) {
+  std::string names = "auto";
+  for (const auto& [name, connect] : transports()) {
+    if (connect != nullptr) names.append(separator).append(name);
   }
-  const bool known = std::ranges::any_of(transports, [&](auto& t) { return t.first == transport; });
-  refuse("{} transport '{}'; this build has {}", known ? "unavailable" : "unknown", transport,
-         built);
+  return names;
+}
+
+Connect connector(const std::string& name) {
+  const bool known = transports().contains(name);
+  if (known && transports().at(name) != nullptr) return transports().at(name);
+  refuse("{} transport '{}'; this build has {}", known ? "unavailable" : "unknown", name,
+         built_transports(", "));
 }
 
 void complain(std::string message) {
@@ -88,6 +85,7 @@ int run_as_started(RankMain body) {
 }
 
 int run(Settings settings) {
+  if (settings.list_transports) settings.help = built_transports("\n") + "\n";
   if (!settings.help.empty()) {
     return run_as_started([&](World& world) {
       if (world.rank() == 0) fmt::print("{}", settings.help);

@@ -77,6 +77,7 @@ void declare(CLI::App& app, Flags& flags, Settings& settings) {
   text("--chunk", flags.chunk, "Largest message of a pipeline; 0 leaves it to the transport");
   number("--in-place", flags.in_place, 0, 1, "0 skips the in-place calls");
   app.add_flag("--overlap", settings.overlap, "Measure how much of all_reduce computation hides");
+  app.add_flag("--list-transports", settings.list_transports, "Print those in this build");
   app.footer("The collective, -o, -d and --format each take a list with commas, or 'all'.");
 }
 

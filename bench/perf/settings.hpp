@@ -56,6 +56,7 @@ struct Settings {
   std::string json;
   /// If not empty, the text to print instead of running.
   std::string help;
+  bool list_transports = false;
 };
 
 /// Throws ArgumentError, with a message of one line.
