@@ -1,1 +1,2 @@
-target_sources(qccl PRIVATE layout.cpp parameters.cpp quantize.cpp site.cpp)
+target_sources(qccl PRIVATE cpu_kernels.cpp layout.cpp observe.cpp parameters.cpp quantize.cpp
+                            site.cpp stages.cpp)

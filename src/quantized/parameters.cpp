@@ -1,22 +1,14 @@
-#include <cmath>
-#include <cstring>
 #include <optional>
-#include <type_traits>
 
+#include "codec/float_environment.hpp"
 #include "quantized/cpu_kernels.hpp"
+#include "quantized/element.hpp"
 #include "quantized/layout.hpp"
 #include "quantized/ranges.hpp"
 #include "support/text.hpp"
 
 namespace qccl::detail {
 namespace {
-
-template <class T>
-T read_at(const std::byte* values, std::size_t index) {
-  T value;
-  std::memcpy(&value, values + index * sizeof(T), sizeof(T));
-  return value;
-}
 
 template <class Bits>
 std::optional<std::size_t> first_outside(const std::byte* values, std::size_t count,
@@ -25,7 +17,7 @@ std::optional<std::size_t> first_outside(const std::byte* values, std::size_t co
   const auto lowest = static_cast<Bits>(range.lowest);
   const auto width = static_cast<Bits>(range.highest - range.lowest);
   const auto outside = [&](std::size_t i) {
-    return static_cast<Bits>(read_at<Bits>(values, i) - lowest) > width;
+    return static_cast<Bits>(read<Bits>(values, i) - lowest) > width;
   };
   Bits any = 0;  // A loop with no early exit vectorizes.
   for (std::size_t i = 0; i < count; ++i) any |= static_cast<Bits>(outside(i));
@@ -63,14 +55,17 @@ std::optional<std::size_t> first_bad_zero_point(const Codes& codes) {
 
 void check_parameters(const Codes& codes, const Name& name) {
   if (const auto index = first_bad_scale(codes)) {
-    reject(name, ".scale[", *index, "] is ", read_at<float>(codes.scale, *index),
+    const double shown = codes.scale_dtype == DType::float64
+                             ? read<double>(codes.scale, *index)
+                             : scalar::float_at(codes.scale_dtype, codes.scale, *index);
+    reject(name, ".scale[", *index, "] is ", shown,
            ": expected a positive, finite number in the range of float32");
   }
   if (const auto index = first_bad_zero_point(codes)) {
     const IntegerRange range = code_range(codes.dtype);
-    reject(name, ".zero_point[", *index, "] is ", read_at<int>(codes.zero_point, *index),
-           ": expected ", range.lowest, " to ", range.highest, " for ", to_string(codes.dtype),
-           " codes");
+    reject(name, ".zero_point[", *index, "] is ",
+           scalar::integer_at(codes.zero_point_dtype, codes.zero_point, *index), ": expected ",
+           range.lowest, " to ", range.highest, " for ", to_string(codes.dtype), " codes");
   }
 }
 
@@ -85,6 +80,19 @@ void check_parameters(const QuantizedView& view, const Name& name) {
                          .zero_point_dtype = view.zero_point.dtype(),
                          .groups = view.scale.count()},
                    name);
+}
+
+void cpu::calibrate(const Reach* reach, const Codes& to, Launch /*launch*/) {
+  const DefaultFloatEnvironment environment;
+  const Codes codes = to;  // The stores cannot alias a copy.
+  const scalar::Coverage coverage(codes);
+  for (std::size_t group = 0; group < codes.groups; ++group) {
+    const auto [scale, zero_point] = scalar::calibrate_one(reach[group], coverage);
+    scalar::write_float(codes.scale_dtype, codes.scale, group, scale);
+    if (coverage.affine) {
+      scalar::write_integer(codes.zero_point_dtype, codes.zero_point, group, zero_point);
+    }
+  }
 }
 
 void cpu::inspect(const Codes& codes, std::uint32_t* faults, Launch /*launch*/) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "format/constants.hpp"
 #include "quantized/ranges.hpp"
 #include "support/text.hpp"
 #include "tensor/check.hpp"
@@ -10,8 +11,6 @@
 namespace qccl {
 namespace detail {
 namespace {
-
-constexpr std::uint32_t infinity_bits = 0x7f80'0000;
 
 /// Elements [first, first + count) of a tensor.
 struct Piece {
@@ -28,9 +27,9 @@ void for_each_piece(std::size_t count, std::size_t step, Body body) {
 
 /// Gives a kernel contiguous pieces of a view: its own memory, or a chunk of scratch if it is
 /// strided.
-class Window {
+class Pieces {
  public:
-  Window(const Site& site, const TensorView& view)
+  Pieces(const Site& site, const TensorView& view)
       : site_(site),
         view_(strided(view)),
         dtype_(view.dtype()),
@@ -108,14 +107,14 @@ Codes piece_of(Codes codes, Piece piece, std::byte* data) {
   return codes;
 }
 
-void observe(const Site& site, const Window& values, const Codes& grouping, Reach* reach) {
+void observe(const Site& site, const Pieces& values, const Codes& grouping, Reach* reach) {
   for_each_piece(values.count(), values.step(), [&](Piece piece) {
     site.codec.observe(values.dtype(), values.read(piece), piece_of(grouping, piece, nullptr),
                        reach, piece.count, site.launch());
   });
 }
 
-void write_codes(const Site& site, const Window& values, const Codes& codes, const Window& data) {
+void write_codes(const Site& site, const Pieces& values, const Codes& codes, const Pieces& data) {
   for_each_piece(values.count(), std::min(values.step(), data.step()), [&](Piece piece) {
     data.write(piece, [&](std::byte* to, Launch launch) {
       site.codec.quantize(values.dtype(), values.read(piece), piece_of(codes, piece, to),
@@ -125,14 +124,14 @@ void write_codes(const Site& site, const Window& values, const Codes& codes, con
 }
 
 /// The reach of a whole tensor, whose bits exceed infinity's if it holds a NaN.
-Reach reach_of(const Site& site, const Window& values) {
+Reach reach_of(const Site& site, const Pieces& values) {
   const Tally<Reach> reach(site, 1);
   observe(site, values, {.run = std::max<std::size_t>(values.count(), 1)}, reach.get());
   return reach.front();
 }
 
 /// Writes parameters that cover the values, or throws and says why none do.
-void cover(const Site& site, const Window& values, const Layout& layout, const Codes& codes) {
+void cover(const Site& site, const Pieces& values, const Layout& layout, const Codes& codes) {
   const Tally<Reach> reaches(site, codes.groups);
   observe(site, values, codes, reaches.get());
   site.codec.calibrate(reaches.get(), codes, site.launch());
@@ -194,9 +193,9 @@ QuantizedTensor quantize(const Site& site, const TensorView& values, const Schem
   const QuantizedView output = view_of(layout, base, base + scale, base + zero_point, site.device);
   const Codes codes = codes_of(layout, output);
 
-  const Window from(site, values);
+  const Pieces from(site, values);
   cover(site, from, layout, codes);
-  const Window data(site, output.data);
+  const Pieces data(site, output.data);
   write_codes(site, from, codes, data);
   site.codec.synchronize(site.stream);
   return {output, std::move(storage)};
@@ -213,7 +212,7 @@ void calibrate(const Site& site, const TensorView& values, const QuantizedView& 
   const auto scratch = site.codec.allocate(layout.scale_bytes() + layout.zero_point_bytes());
   const Codes trial =
       codes_of(layout, nullptr, scratch.get(), scratch.get() + layout.scale_bytes());
-  const Window from(site, values);
+  const Pieces from(site, values);
   cover(site, from, layout, trial);
 
   const auto publish = [&](const std::byte* parameters, const TensorView& to) {
@@ -235,14 +234,14 @@ void quantize_into(const Site& site, const TensorView& values, const QuantizedVi
   const Codes codes = codes_of(layout, output);
   site.check_parameters(codes, "output");
 
-  const Window from(site, values);
+  const Pieces from(site, values);
   if (!is_fp8(layout.dtype)) {
     const Reach reach = reach_of(site, from);
     if (std::max(reach.below, reach.above) > infinity_bits) {
       reject("values holds a NaN, which ", to_string(layout.dtype), " codes cannot hold");
     }
   }
-  const Window data(site, output.data);
+  const Pieces data(site, output.data);
   write_codes(site, from, codes, data);
   site.codec.synchronize(site.stream);
 }
@@ -254,8 +253,8 @@ void dequantize(const Site& site, const QuantizedView& input, const TensorView& 
   const Codes codes = codes_of(layout, input);
   site.check_parameters(codes, "input");
 
-  const Window data(site, input.data);
-  const Window output(site, values);
+  const Pieces data(site, input.data);
+  const Pieces output(site, values);
   for_each_piece(values.count(), std::min(data.step(), output.step()), [&](Piece piece) {
     const Codes term = piece_of(codes, piece, data.read(piece));
     output.write(piece, [&](std::byte* to, Launch launch) {

@@ -1,0 +1,2 @@
+qccl_test(quantized_test allocations.cpp kernels_test.cpp oracle.cpp pack_test.cpp quantize_test.cpp)
+target_link_libraries(quantized_test PRIVATE hwy::hwy)

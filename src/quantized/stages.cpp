@@ -1,0 +1,207 @@
+#include "quantized/stages.hpp"
+
+#include "codec/targets.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "quantized/stages.cpp"
+#include <hwy/foreach_target.h>
+
+#include <algorithm>
+
+#include "codec/packing-inl.hpp"
+#include "codec/visit.hpp"
+#include "quantized/element.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace qccl::detail::HWY_NAMESPACE {
+namespace {
+
+#include "quantized/codes-inl.hpp"
+
+constexpr DType fp32 = DType::float32;
+
+template <DType dtype>
+void load_scales(const std::byte* from, std::size_t count, float* to) {
+  std::size_t i = 0;
+  if constexpr (dtype != DType::float64) {
+    for (; i + lanes <= count; i += lanes)
+      store_vector(load<dtype>(from + bytes_of(dtype, i)), to + i);
+  }
+  for (; i < count; ++i) to[i] = scalar::float_at(dtype, from, i);
+}
+
+template <DType dtype>
+void load_zero_points(const std::byte* from, std::size_t count, std::int32_t* to) {
+  for (std::size_t i = 0; i < count; ++i) {
+    to[i] = static_cast<std::int32_t>(scalar::integer_at(dtype, from, i));
+  }
+}
+
+void load_parameters(const Codes& codes, std::size_t first, std::size_t count, float* scales,
+                     std::int32_t* zero_points) {
+  visit_among<fp32, DType::float16, DType::bfloat16, DType::float64>(
+      codes.scale_dtype, []<class D>(D) { return load_scales<D::value>; })(
+      codes.scale + bytes_of(codes.scale_dtype, first), count, scales);
+  if (codes.zero_point == nullptr) {
+    std::fill_n(zero_points, count, 0);
+    return;
+  }
+  visit_among<DType::int32, DType::int64, DType::int8, DType::uint8>(
+      codes.zero_point_dtype, []<class D>(D) { return load_zero_points<D::value>; })(
+      codes.zero_point + bytes_of(codes.zero_point_dtype, first), count, zero_points);
+}
+
+bool invert(float* scales, std::size_t count) {
+  std::int32_t overflowed = 0;
+  for (std::size_t i = 0; i < count; ++i) {
+    scales[i] = 1 / scales[i];
+    overflowed |= static_cast<std::int32_t>(scalar::bits(scales[i]) == infinity_bits);
+  }
+  return overflowed == 0;
+}
+
+void spread(const void* from, std::size_t lead, std::size_t repeat, std::size_t count, void* to) {
+  for (std::size_t entry = 0, start = 0, end = lead; start < count; start = end, end += repeat) {
+    const Int value = splat(read<std::int32_t>(static_cast<const std::byte*>(from), entry++));
+    for (std::size_t i = start; i < std::min(end, count); i += lanes) {
+      store_vector(value, static_cast<std::int32_t*>(to) + i);
+    }
+  }
+}
+
+struct LaneParameters {
+  Float factor;
+  Int zero_point;
+};
+
+/// The parameters of a quad's k-th vector.
+template <bool per_lane>
+QCCL_INLINE LaneParameters parameters_at(TileParameters tile, std::size_t first, std::size_t k) {
+  if constexpr (per_lane) {
+    const std::size_t i = first + k * lanes;
+    return {load<fp32>(tile.factors + i), load_vector(IntTag{}, tile.zero_points + i)};
+  } else {
+    const std::size_t i = block_of({0, tile.shift}, first, k);
+    return {splat(tile.factors[i]), splat(tile.zero_points[i])};
+  }
+}
+
+/// The lossy format that lays its codes out as a tensor of this dtype does.
+constexpr Encoding stored_like(DType dtype) {
+  if (bits_of(dtype) == 4) return Encoding::int4;
+  return dtype == DType::int8 ? Encoding::int8 : Encoding::qint8;
+}
+
+template <DType dtype>
+QCCL_INLINE Float load_fp8(const std::byte* from) {
+  if constexpr (dtype == DType::float8_e4m3fn) {
+    const Float x = load_e4m3_over_256(from) * splat(256.0F);
+    return select(magnitude(x) > splat(448.0F), from_bits(splat(nan_bits)), x);
+  } else {
+    const auto codes = load_vector(hn::Rebind<std::uint8_t, FloatTag>{}, from);
+    return widen_halves(
+        hn::ShiftLeft<8>(hn::PromoteTo(hn::Rebind<std::uint16_t, FloatTag>{}, codes)));
+  }
+}
+
+template <DType dtype, bool per_lane>
+QCCL_INLINE Quad load_values(const std::byte* from, TileParameters tile, std::size_t first) {
+  [[maybe_unused]] QuadCodes codes;
+  if constexpr (dtype != DType::int32 && !is_fp8(dtype)) {
+    codes = load_codes<stored_like(dtype)>({from}, first);
+  }
+  Quad values;
+  for (std::size_t k = 0; k < 4; ++k) {
+    const auto [scale, zero_point] = parameters_at<per_lane>(tile, first, k);
+    [[maybe_unused]] const std::byte* at = from + bytes_of(dtype, first + k * lanes);
+    if constexpr (is_fp8(dtype)) {
+      values[k] = load_fp8<dtype>(at) * scale;
+    } else {
+      if constexpr (dtype == DType::int32) codes[k] = load_vector(IntTag{}, at);
+      if constexpr (dtype == DType::int4) codes[k] = signed_nibble(codes[k]);
+      values[k] = centered<dtype>(codes[k], zero_point) * scale;
+    }
+  }
+  return values;
+}
+
+template <DType dtype, bool per_lane>
+std::int32_t dequantize_quads(const std::byte* codes, TileParameters tile, std::size_t size,
+                              const std::byte* addend, std::byte* to) {
+  Int largest = splat(0);
+  for (std::size_t first = 0; first < size; first += quad_size) {
+    Quad x = load_values<dtype, per_lane>(codes, tile, first);
+    if (addend != nullptr) {
+      const Quad sum = load_quad<fp32>(addend, first);
+      for (std::size_t k = 0; k < 4; ++k) x[k] += sum[k];
+    }
+    largest = max(largest, max(max(magnitude_bits(x[0]), magnitude_bits(x[1])),
+                               max(magnitude_bits(x[2]), magnitude_bits(x[3]))));
+    store_quad<fp32>(x, to, first);
+  }
+  return max_of_lanes(largest);
+}
+
+template <DType dtype>
+std::int32_t dequantize_tile(const std::byte* codes, const TileParameters& tile, std::size_t size,
+                             const std::byte* addend, std::byte* to) {
+  return tile.shift == 0 ? dequantize_quads<dtype, true>(codes, tile, size, addend, to)
+                         : dequantize_quads<dtype, false>(codes, tile, size, addend, to);
+}
+
+template <DType dtype, bool per_lane>
+void quantize_quads(const std::byte* values, TileParameters tile, std::size_t size, std::byte* to) {
+  for (std::size_t first = 0; first < size; first += quad_size) {
+    const Quad x = load_quad<fp32>(values, first);
+    QuadCodes codes;
+    for (std::size_t k = 0; k < 4; ++k) {
+      const auto [inverse, zero_point] = parameters_at<per_lane>(tile, first, k);
+      codes[k] = narrow_code<dtype>(x[k] * inverse, zero_point);
+      if constexpr (dtype == DType::int4) codes[k] = codes[k] & splat(0xF);
+    }
+    store_codes<stored_like(dtype)>(codes, {to}, first);
+  }
+}
+
+template <DType dtype>
+void quantize_tile(const std::byte* values, const TileParameters& tile, std::size_t size,
+                   std::byte* codes) {
+  return tile.shift == 0 ? quantize_quads<dtype, true>(values, tile, size, codes)
+                         : quantize_quads<dtype, false>(values, tile, size, codes);
+}
+
+}  // namespace
+
+ParameterStages make_parameter_stages() { return {load_parameters, invert, spread}; }
+
+DequantizeStage make_dequantize_stage(DType codes) {
+  if (codes == DType::int32) return dequantize_tile<DType::int32>;
+  return visit_narrow_codes(codes, []<class D>(D) { return dequantize_tile<D::value>; });
+}
+
+QuantizeStage make_quantize_stage(DType codes) {
+  return visit_narrow_codes(codes, []<class D>(D) { return quantize_tile<D::value>; });
+}
+
+}  // namespace qccl::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace qccl::detail {
+
+HWY_EXPORT(make_parameter_stages);
+HWY_EXPORT(make_dequantize_stage);
+HWY_EXPORT(make_quantize_stage);
+
+ParameterStages parameter_stages() { return HWY_DYNAMIC_DISPATCH(make_parameter_stages)(); }
+
+DequantizeStage dequantize_stage(DType codes) {
+  return HWY_DYNAMIC_DISPATCH(make_dequantize_stage)(codes);
+}
+
+QuantizeStage quantize_stage(DType codes) {
+  return HWY_DYNAMIC_DISPATCH(make_quantize_stage)(codes);
+}
+
+}  // namespace qccl::detail
+#endif

@@ -1,0 +1,261 @@
+#include "oracle.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <numeric>
+#include <sstream>
+
+namespace oracle {
+namespace {
+
+struct FloatFormat {
+  int exponent_bits = 0, fraction_bits = 0;
+
+  int bias() const { return (1 << (exponent_bits - 1)) - 1; }
+  std::uint64_t unit() const { return std::uint64_t{1} << fraction_bits; }
+  std::uint64_t sign() const { return unit() << exponent_bits; }
+  std::uint64_t infinity() const { return sign() - unit(); }
+};
+
+FloatFormat format_of(DType dtype) {
+  if (dtype == DType::float8_e4m3fn) return {4, 3};
+  if (dtype == DType::float8_e5m2) return {5, 2};
+  if (dtype == DType::float16) return {5, 10};
+  if (dtype == DType::bfloat16) return {8, 7};
+  if (dtype == DType::float32) return {8, 23};
+  if (dtype == DType::float64) return {11, 52};
+  return {};
+}
+
+bool is_signed(DType dtype) { return to_string(dtype).starts_with("int"); }
+int width(DType dtype) { return static_cast<int>(bits_of(dtype)); }
+
+double decode(DType dtype, std::uint64_t bits) {
+  if (!is_float(dtype)) {
+    const int spare = 64 - width(dtype);
+    return is_signed(dtype) ? static_cast<double>(static_cast<std::int64_t>(bits << spare) >> spare)
+                            : static_cast<double>(bits);
+  }
+  const FloatFormat f = format_of(dtype);
+  const std::uint64_t magnitude = bits % f.sign();
+  const auto exponent = static_cast<int>(magnitude / f.unit());
+  double value = std::ldexp(static_cast<double>(bits % f.unit() + (exponent > 0 ? f.unit() : 0)),
+                            std::max(exponent, 1) - f.bias() - f.fraction_bits);
+  if (dtype == DType::float8_e4m3fn) {
+    if (magnitude == 0x7f) value = NAN;
+  } else if (magnitude >= f.infinity()) {
+    value = magnitude == f.infinity() ? INFINITY : NAN;
+  }
+  return bits >= f.sign() ? -value : value;
+}
+
+int exponent_of(FloatFormat f, double value) { return std::max(std::ilogb(value), 1 - f.bias()); }
+
+std::uint64_t encode(DType dtype, double value) {
+  if (!is_float(dtype)) return static_cast<std::uint64_t>(static_cast<std::int64_t>(value));
+  const FloatFormat f = format_of(dtype);
+  if (std::isnan(value)) return dtype == DType::float8_e4m3fn ? 0x7f : f.infinity() + f.unit() / 2;
+  const std::uint64_t sign = std::signbit(value) ? f.sign() : 0;
+  value = std::abs(round_to(dtype, value));
+  if (std::isinf(value)) return sign + f.infinity();
+  const int exponent = exponent_of(f, value);
+  return sign + static_cast<std::uint64_t>(exponent + f.bias() - 1) * f.unit() +
+         static_cast<std::uint64_t>(std::ldexp(value, f.fraction_bits - exponent));
+}
+
+std::int64_t product(const Shape& shape) {
+  return std::accumulate(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies());
+}
+
+template <class T>
+T pick(const std::vector<T>& options, Random& random) {
+  return options[random() % options.size()];
+}
+
+}  // namespace
+
+bool is_float(DType dtype) { return format_of(dtype).exponent_bits != 0; }
+
+double highest(DType dtype) {
+  if (dtype == DType::float8_e4m3fn) return 448;
+  if (is_float(dtype)) return decode(dtype, format_of(dtype).infinity() - 1);
+  return std::ldexp(1, width(dtype) - (is_signed(dtype) ? 1 : 0)) - 1;
+}
+
+double lowest(DType dtype) {
+  if (is_float(dtype)) return -highest(dtype);
+  return is_signed(dtype) ? -highest(dtype) - 1 : 0;
+}
+
+double round_to(DType dtype, double value) {
+  if (!std::isfinite(value)) return value;
+  const FloatFormat f = format_of(dtype);
+  const int step = exponent_of(f, value) - f.fraction_bits;
+  value = std::ldexp(std::nearbyint(std::ldexp(value, -step)), step);
+  return std::abs(value) > highest(dtype) ? std::copysign(INFINITY, value) : value;
+}
+
+Array::Array(DType dtype, Shape shape)
+    : dtype_(dtype),
+      shape_(std::move(shape)),
+      count_(static_cast<std::size_t>(product(shape_))),
+      memory_(1 + (count_ * bits_of(dtype) + 7) / 8) {}
+
+Array::Array(DType dtype, const Shape& shape, const std::vector<double>& values)
+    : Array(dtype, shape) {
+  for (std::size_t i = 0; i < count_; ++i) set(i, values.at(i));
+}
+
+double Array::get(std::size_t index) const {
+  const std::size_t bit = index * bits_of(dtype_);
+  std::uint64_t bits = 0;
+  std::memcpy(&bits, &memory_[1 + bit / 8], (bits_of(dtype_) + 7) / 8);
+  return decode(dtype_, width(dtype_) == 4 ? (bits >> bit % 8) % 16 : bits);
+}
+
+void Array::set(std::size_t index, double value) {
+  const std::size_t bit = index * bits_of(dtype_);
+  std::byte& first = memory_[1 + bit / 8];
+  const std::uint64_t bits = encode(dtype_, value);
+  if (width(dtype_) == 4) {
+    first = (first & (std::byte{0xf0} >> bit % 8)) | (static_cast<std::byte>(bits % 16) << bit % 8);
+  } else {
+    std::memcpy(&first, &bits, bits_of(dtype_) / 8);
+  }
+}
+
+Array copy_of(const qccl::TensorView& view) {
+  Array copy(view.dtype(), Shape(view.shape().begin(), view.shape().end()));
+  const auto* from = static_cast<const std::byte*>(view.data());
+  if (view.contiguous()) {
+    std::copy_n(from, view.bytes(), copy.data());
+    return copy;
+  }
+  const std::int64_t size = width(view.dtype()) / 8;
+  for (std::int64_t i = 0; i < product(copy.shape()); ++i) {
+    std::int64_t offset = 0, rest = i;
+    for (std::size_t d = view.shape().size(); d-- > 0; rest /= view.shape()[d]) {
+      offset += rest % view.shape()[d] * view.strides()[d];
+    }
+    std::copy_n(from + offset * size, size, copy.data() + i * size);
+  }
+  return copy;
+}
+
+std::string difference(const Array& actual, const Array& expected) {
+  if (actual == expected) return "";
+  if (actual.dtype() != expected.dtype() || actual.shape() != expected.shape()) {
+    return "the dtypes or shapes differ";
+  }
+  for (std::size_t i = 0; i < actual.count(); ++i) {
+    const double a = actual.get(i), b = expected.get(i);
+    if (a == b || (std::isnan(a) && std::isnan(b))) continue;
+    std::ostringstream text;
+    text.precision(10);
+    text << "element " << i << " is " << a << ", not " << b;
+    return text.str();
+  }
+  return "the bits of a zero, a NaN or an unused nibble differ";
+}
+
+std::size_t Grouping::group_of(std::size_t element) const {
+  auto rest = static_cast<std::int64_t>(element);
+  if (!axis) return block != 0 ? rest / block : 0;
+  const std::size_t kept = (*axis + shape.size()) % shape.size();
+  for (std::size_t d = kept + 1; d < shape.size(); ++d) rest /= shape[d];
+  return rest % shape[kept];
+}
+
+std::int64_t Grouping::groups() const {
+  if (axis) return shape[(*axis + shape.size()) % shape.size()];
+  return block != 0 ? (product(shape) + block - 1) / block : 1;
+}
+
+const std::vector<Grouping> groupings{
+    {{}},
+    {{0}},
+    {{1}},
+    {{2501}},
+    {{3, 0}, 0},
+    {{3, 0}, 1},
+    {{0}, {}, 32},
+    {{3, 1301}, 0},
+    {{67, 33}, 0},
+    {{3, 1301}, -1},
+    {{700, 3}, 1},
+    {{9, 301}, 1},
+    {{40, 5, 7}, 1},
+    {{3, 70, 9}, 1},
+    {{4, 3, 200}, -2},
+    {{2077}, {}, 32},
+    {{8, 256}, {}, 128},
+    {{1999}, {}, 3},
+    {{777}, {}, 1},
+    {{50}, {}, INT32_MAX},
+};
+
+qccl::QuantizedView Quantized::view() {
+  return {data.view(), scale.view(), zero_point.view(), grouping.axis, grouping.block};
+}
+
+float Quantized::scale_at(std::size_t element) const {
+  return static_cast<float>(scale.get(grouping.group_of(element)));
+}
+
+double Quantized::zero_point_at(std::size_t element) const {
+  return zero_point.count() == 0 ? 0 : zero_point.get(grouping.group_of(element));
+}
+
+float Quantized::value(std::size_t element) const {
+  return static_cast<float>(data.get(element) - zero_point_at(element)) * scale_at(element);
+}
+
+double Quantized::code_for(float value, std::size_t element) const {
+  const DType codes = data.dtype();
+  const double scaled = value * (1 / scale_at(element));
+  if (is_float(codes)) return round_to(codes, std::clamp(scaled, lowest(codes), highest(codes)));
+  return std::clamp(std::nearbyint(scaled) + zero_point_at(element), lowest(codes), highest(codes));
+}
+
+Quantized random_quantized(DType codes, const Grouping& grouping, Random& random) {
+  Quantized tensor{grouping, Array(codes, grouping.shape)};
+  for (std::size_t i = 0; i < tensor.data.count(); ++i) {
+    tensor.data.set(i, decode(codes, random() >> (64 - width(codes))));
+  }
+  tensor.scale =
+      Array(pick<DType>({DType::float16, DType::bfloat16, DType::float32, DType::float64}, random),
+            {grouping.groups()});
+  for (std::size_t g = 0; g < tensor.scale.count(); ++g) {
+    tensor.scale.set(g, std::exp2(std::uniform_real_distribution(-3.0, 3.0)(random)));
+  }
+  if (is_float(codes) || random() % 5 == 0) return tensor;
+
+  const auto stored = pick<DType>({DType::int8, DType::uint8, DType::int32, DType::int64}, random);
+  std::uniform_int_distribution zero_point(
+      static_cast<std::int64_t>(std::max(lowest(codes), lowest(stored))),
+      static_cast<std::int64_t>(std::min(highest(codes), highest(stored))));
+  tensor.zero_point = Array(stored, {grouping.groups()});
+  for (std::size_t g = 0; g < tensor.scale.count(); ++g) {
+    tensor.zero_point.set(g, static_cast<double>(zero_point(random)));
+  }
+  return tensor;
+}
+
+Array random_values(DType dtype, const Shape& shape, double deviation, Random& random) {
+  Array values(dtype, shape);
+  std::normal_distribution normal(0.0, deviation);
+  for (std::size_t i = 0; i < values.count(); ++i) values.set(i, normal(random));
+  return values;
+}
+
+std::string describe(const Quantized& tensor) {
+  std::ostringstream text;
+  text << to_string(tensor.data.dtype()) << " of";
+  for (const std::int64_t size : tensor.grouping.shape) text << ' ' << size;
+  text << ", axis " << tensor.grouping.axis.value_or(99) << ", block " << tensor.grouping.block
+       << ", " << to_string(tensor.scale.dtype()) << ", " << to_string(tensor.zero_point.dtype());
+  return text.str();
+}
+
+}  // namespace oracle
