@@ -129,7 +129,7 @@ class Communicator {
   Request send_async(const QuantizedViews& inputs, int peer, const Options& = {});
   void recv(const QuantizedViews& outputs, int peer, const Options& = {});
   Request recv_async(const QuantizedViews& outputs, int peer, const Options& = {});
-  std::vector<QuantizedTensor> recv_quantized(int peer, const Options& = {});
+  std::vector<QuantizedTensor> recv_quantized(int peer, const Options& = {}, Device = Device::cpu);
   void recv_dequantized(const Tensors& output, int peer, const Options& = {});
   Request recv_dequantized_async(const Tensors& output, int peer, const Options& = {});
 

@@ -40,6 +40,8 @@ class ErrorFeedback {
   std::shared_ptr<detail::Codec> codec_;
   std::shared_ptr<std::byte> memory_;
   std::size_t count_ = 0;
+  /// Of the last call.
+  Stream stream_ = nullptr;
 };
 
 }  // namespace qccl

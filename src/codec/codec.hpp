@@ -20,6 +20,12 @@ struct Launch {
   bool streaming = false;
 };
 
+/// For writing part of an output of `bytes` in all.
+constexpr Launch output_launch(Stream stream, std::size_t bytes) {
+  constexpr std::size_t outgrows_cache = std::size_t{16} << 20;
+  return {stream, bytes >= outgrows_cache};
+}
+
 /// An input of a fused step: `count` values in the tensor's dtype, or their encoded form.
 struct Term {
   const std::byte* data = nullptr;

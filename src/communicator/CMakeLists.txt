@@ -1,0 +1,10 @@
+target_sources(qccl PRIVATE
+  arguments.cpp
+  communicator.cpp
+  control.cpp
+  feedback.cpp
+  plain.cpp
+  quantized_arguments.cpp
+  quantized_move.cpp
+  quantized_reduce.cpp
+  request.cpp)

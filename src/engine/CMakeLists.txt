@@ -1,0 +1,12 @@
+target_sources(qccl PRIVATE
+  agreement.cpp
+  buffer.cpp
+  counters.cpp
+  descriptor.cpp
+  engine.cpp
+  executor.cpp
+  fabric.cpp
+  lane.cpp
+  plain_payload.cpp
+  quantized_payload.cpp
+  queue.cpp)

@@ -1,1 +1,1 @@
-target_sources(qccl PRIVATE check.cpp names.cpp view.cpp)
+target_sources(qccl PRIVATE aliasing.cpp check.cpp names.cpp view.cpp)

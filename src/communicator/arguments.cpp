@@ -1,0 +1,110 @@
+#include "communicator/arguments.hpp"
+
+#include "format/check.hpp"
+#include "support/text.hpp"
+#include "tensor/check.hpp"
+
+namespace qccl::detail {
+
+Flat::Flat(std::span<const TensorView> views, bool output) : views(views), output(output) {
+  const std::string_view name = output ? "the output" : "the input";
+  if (views.size() > max_tensors) {
+    reject(name, " is a list of ", views.size(), " tensors, above the limit of ", max_tensors);
+  }
+  for (const TensorView& view : views) {
+    output ? check_writable(view, name) : check_readable(view, name);
+    if (view.count() == 0 && view.dtype() == DType::byte) continue;
+    if (bits_of(view.dtype()) < 8) {
+      reject(name, " is ", to_string(view.dtype()), ", which travels only as a QuantizedView");
+    }
+    if (dtype && *dtype != view.dtype()) {
+      reject(name, " is a list that mixes the dtypes ", to_string(*dtype), " and ",
+             to_string(view.dtype()));
+    }
+    dtype = view.dtype();
+    if (view.count() == 0 && device) continue;
+    if (count > 0 && device != view.device())
+      reject(name, " is a list that mixes CPU and GPU tensors");
+    device = view.device();
+    count += view.count();
+    if (count >> 56 != 0) reject(name, " has more than 2^56 elements");
+  }
+}
+
+void Flat::add_to(Aliasing& aliasing, std::size_t position) const {
+  for (const TensorView& view : views) {
+    output ? aliasing.add_output(view, position) : aliasing.add_input(view, position);
+    position += view.bytes();
+  }
+}
+
+void describe(const Lane& lane, const Call& call, Descriptor& descriptor) {
+  const Options& options = call.options;
+  const Collective collective = call.collective;
+  const bool reduces = collective == Collective::all_reduce || collective == Collective::reduce ||
+                       collective == Collective::reduce_scatter;
+  descriptor.collective = call.point_to_point() ? Collective::send : collective;
+  descriptor.form = call.form;
+  descriptor.root = root_of(call);
+  descriptor.op = reduces ? options.op : Op::sum;
+  descriptor.feedback = options.feedback != nullptr ? 1 : 0;
+  descriptor.uneven = options.send_counts.empty() && options.recv_counts.empty() ? 0 : 1;
+
+  check(options.format);
+  const bool named = options.format.encoding != Encoding::exact && !call.point_to_point();
+  const Format format = named ? options.format : exact;
+  descriptor.encoding = format.encoding;
+  descriptor.block = static_cast<std::uint16_t>(format.block);
+
+  if (descriptor.op > Op::product) reject("the op is none of qccl::Op");
+  if (descriptor.root < 0 || descriptor.root >= lane.ranks().size) {
+    reject("the root is ", call.root, ", but must be a rank below ", lane.ranks().size);
+  }
+  const bool all_to_all = collective == Collective::all_to_all;
+  if (!options.send_counts.empty() && !all_to_all && collective != Collective::reduce_scatter) {
+    reject("send_counts applies only to reduce_scatter and all_to_all");
+  }
+  if (!options.recv_counts.empty() && !all_to_all && collective != Collective::all_gather) {
+    reject("recv_counts applies only to all_gather and all_to_all");
+  }
+  if (options.feedback != nullptr &&
+      (collective != Collective::all_reduce || call.form != Form::plain)) {
+    reject("error feedback applies only to all_reduce of plain tensors");
+  }
+}
+
+std::vector<Range> parts_of(std::span<const std::size_t> counts, std::string_view option,
+                            std::size_t total, std::string_view tensor, int ranks) {
+  const auto size = static_cast<std::size_t>(ranks);
+  if (counts.empty() && total % size != 0) {
+    reject(tensor, " has a count of ", total, ", which does not divide among ", ranks,
+           " ranks; give ", option);
+  }
+  if (!counts.empty() && counts.size() != size) {
+    reject(option, " has ", counts.size(), " entries for ", ranks, " ranks");
+  }
+  std::vector<Range> parts(size);
+  std::size_t offset = 0;
+  for (std::size_t rank = 0; rank < size; ++rank) {
+    parts[rank] = {offset, counts.empty() ? total / size : counts[rank]};
+    if (parts[rank].count > total - offset) {
+      reject(option, " adds up to more than the ", total, " elements of ", tensor);
+    }
+    offset += parts[rank].count;
+  }
+  check_count(tensor, total, offset);
+  return parts;
+}
+
+Route exact_route(const Lane& lane, Collective collective, std::size_t bytes) {
+  // With one peer, sharding would only add a hop, unless it also halves the arithmetic.
+  const int direct_up_to = collective == Collective::all_reduce ? 1 : 2;
+  const bool direct = lane.ranks().size <= direct_up_to || bytes <= lane.limits().inline_bytes;
+  return direct ? Route::direct : Route::sharded;
+}
+
+void check_count(std::string_view tensor, std::size_t count, std::size_t expected) {
+  if (count != expected) reject(tensor, " has a count of ", count, ", but should have ", expected);
+}
+
+}  // namespace qccl::detail

@@ -1,0 +1,266 @@
+#include "qccl/communicator.hpp"
+
+#include <utility>
+
+#include "communicator/bodies.hpp"
+#include "engine/engine.hpp"
+#include "support/text.hpp"
+
+namespace qccl {
+namespace {
+
+using detail::Call;
+using detail::Form;
+
+Call plain(Collective collective, const Tensors& input, const Tensors& output, int root,
+           const Options& options) {
+  return {detail::run_plain, collective, Form::plain, options, root, input.views(), output.views()};
+}
+
+Call::Body quantized_body(Collective collective) {
+  return collective == Collective::all_reduce ? detail::reduce_quantized : detail::move_quantized;
+}
+
+Call quantized(Collective collective, const QuantizedViews& inputs, const QuantizedViews& outputs,
+               int root, const Options& options) {
+  const Form form = collective == Collective::all_reduce ? Form::requantized : Form::quantized;
+  return {quantized_body(collective),
+          collective,
+          form,
+          options,
+          root,
+          {},
+          {},
+          inputs.views(),
+          outputs.views()};
+}
+
+Call dequantized(Collective collective, const QuantizedViews& input, const Tensors& output,
+                 int root, const Options& options) {
+  return {quantized_body(collective),
+          collective,
+          Form::dequantized,
+          options,
+          root,
+          {},
+          output.views(),
+          input.views()};
+}
+
+std::vector<QuantizedTensor> run_allocating(detail::Engine& engine, Call call) {
+  std::vector<QuantizedTensor> tensors;
+  call.form = Form::allocated;
+  call.result = &tensors;
+  engine.run(call);
+  return tensors;
+}
+
+std::unique_ptr<detail::Engine> make_engine(std::unique_ptr<Transport> transport,
+                                            const Config& config) {
+  if (!transport) detail::reject("a Communicator needs a transport");
+  const int rank = transport->rank(), size = transport->size();
+  if (rank < 0 || rank >= size || size > detail::max_ranks) {
+    detail::reject("the transport has rank ", rank, " of ", size, "; the limit is ",
+                   detail::max_ranks, " ranks");
+  }
+  auto fabric = std::make_shared<detail::Fabric>(std::move(transport));
+  const int channel = fabric->claim_channels();
+  std::vector<detail::Member> members;
+  members.reserve(static_cast<std::size_t>(size));
+  for (int member = 0; member < size; ++member) members.push_back({member, channel, member});
+  return std::make_unique<detail::Engine>(std::move(fabric), std::move(members), rank, config);
+}
+
+}  // namespace
+
+Communicator::Communicator(std::unique_ptr<Transport> transport, const Config& config)
+    : engine_(make_engine(std::move(transport), config)) {}
+Communicator::Communicator(std::unique_ptr<detail::Engine> engine) : engine_(std::move(engine)) {}
+Communicator::Communicator(Communicator&&) noexcept = default;
+Communicator& Communicator::operator=(Communicator&&) noexcept = default;
+Communicator::~Communicator() = default;
+
+int Communicator::rank() const { return engine_->rank(); }
+int Communicator::size() const { return engine_->size(); }
+std::vector<Counter> Communicator::stats() const { return engine_->counters().read(); }
+void Communicator::reset_stats() { engine_->counters().reset(); }
+
+std::optional<Communicator> Communicator::split(int color, int key) {
+  detail::Split group{color, key};
+  engine_->run({.body = detail::run_split, .collective = Collective::split, .result = &group});
+  if (group.members.empty()) return std::nullopt;
+  return Communicator(std::make_unique<detail::Engine>(engine_->fabric(), std::move(group.members),
+                                                       group.rank, engine_->config()));
+}
+
+void Communicator::barrier() { engine_->run({detail::run_barrier, Collective::barrier}); }
+Request Communicator::barrier_async() {
+  return engine_->submit({detail::run_barrier, Collective::barrier});
+}
+
+void Communicator::all_reduce(const Tensors& data, const Options& options) {
+  engine_->run(plain(Collective::all_reduce, data, data, 0, options));
+}
+Request Communicator::all_reduce_async(const Tensors& data, const Options& options) {
+  return engine_->submit(plain(Collective::all_reduce, data, data, 0, options));
+}
+
+void Communicator::all_reduce(const Tensors& input, const Tensors& output, const Options& options) {
+  engine_->run(plain(Collective::all_reduce, input, output, 0, options));
+}
+Request Communicator::all_reduce_async(const Tensors& input, const Tensors& output,
+                                       const Options& options) {
+  return engine_->submit(plain(Collective::all_reduce, input, output, 0, options));
+}
+
+void Communicator::reduce_scatter(const Tensors& input, const Tensors& output,
+                                  const Options& options) {
+  engine_->run(plain(Collective::reduce_scatter, input, output, 0, options));
+}
+Request Communicator::reduce_scatter_async(const Tensors& input, const Tensors& output,
+                                           const Options& options) {
+  return engine_->submit(plain(Collective::reduce_scatter, input, output, 0, options));
+}
+
+void Communicator::all_gather(const Tensors& input, const Tensors& output, const Options& options) {
+  engine_->run(plain(Collective::all_gather, input, output, 0, options));
+}
+Request Communicator::all_gather_async(const Tensors& input, const Tensors& output,
+                                       const Options& options) {
+  return engine_->submit(plain(Collective::all_gather, input, output, 0, options));
+}
+
+void Communicator::all_to_all(const Tensors& input, const Tensors& output, const Options& options) {
+  engine_->run(plain(Collective::all_to_all, input, output, 0, options));
+}
+Request Communicator::all_to_all_async(const Tensors& input, const Tensors& output,
+                                       const Options& options) {
+  return engine_->submit(plain(Collective::all_to_all, input, output, 0, options));
+}
+
+void Communicator::reduce(const Tensors& input, const Tensors& output, int root,
+                          const Options& options) {
+  engine_->run(plain(Collective::reduce, input, output, root, options));
+}
+Request Communicator::reduce_async(const Tensors& input, const Tensors& output, int root,
+                                   const Options& options) {
+  return engine_->submit(plain(Collective::reduce, input, output, root, options));
+}
+
+void Communicator::broadcast(const Tensors& data, int root, const Options& options) {
+  engine_->run(plain(Collective::broadcast, data, data, root, options));
+}
+Request Communicator::broadcast_async(const Tensors& data, int root, const Options& options) {
+  return engine_->submit(plain(Collective::broadcast, data, data, root, options));
+}
+
+void Communicator::broadcast(const Tensors& input, const Tensors& output, int root,
+                             const Options& options) {
+  engine_->run(plain(Collective::broadcast, input, output, root, options));
+}
+Request Communicator::broadcast_async(const Tensors& input, const Tensors& output, int root,
+                                      const Options& options) {
+  return engine_->submit(plain(Collective::broadcast, input, output, root, options));
+}
+
+void Communicator::send(const Tensors& input, int peer, const Options& options) {
+  engine_->run(plain(Collective::send, input, {}, peer, options));
+}
+Request Communicator::send_async(const Tensors& input, int peer, const Options& options) {
+  return engine_->submit(plain(Collective::send, input, {}, peer, options));
+}
+
+void Communicator::recv(const Tensors& output, int peer, const Options& options) {
+  engine_->run(plain(Collective::recv, {}, output, peer, options));
+}
+Request Communicator::recv_async(const Tensors& output, int peer, const Options& options) {
+  return engine_->submit(plain(Collective::recv, {}, output, peer, options));
+}
+
+void Communicator::all_gather(const QuantizedViews& inputs, const QuantizedViews& outputs,
+                              const Options& options) {
+  engine_->run(quantized(Collective::all_gather, inputs, outputs, 0, options));
+}
+Request Communicator::all_gather_async(const QuantizedViews& inputs, const QuantizedViews& outputs,
+                                       const Options& options) {
+  return engine_->submit(quantized(Collective::all_gather, inputs, outputs, 0, options));
+}
+
+void Communicator::all_gather(const QuantizedView& input, const Tensors& output,
+                              const Options& options) {
+  engine_->run(dequantized(Collective::all_gather, input, output, 0, options));
+}
+Request Communicator::all_gather_async(const QuantizedView& input, const Tensors& output,
+                                       const Options& options) {
+  return engine_->submit(dequantized(Collective::all_gather, input, output, 0, options));
+}
+
+void Communicator::broadcast(const QuantizedViews& data, int root, const Options& options) {
+  engine_->run(quantized(Collective::broadcast, data, data, root, options));
+}
+Request Communicator::broadcast_async(const QuantizedViews& data, int root,
+                                      const Options& options) {
+  return engine_->submit(quantized(Collective::broadcast, data, data, root, options));
+}
+
+void Communicator::broadcast(const QuantizedView& input, const Tensors& output, int root,
+                             const Options& options) {
+  engine_->run(dequantized(Collective::broadcast, input, output, root, options));
+}
+Request Communicator::broadcast_async(const QuantizedView& input, const Tensors& output, int root,
+                                      const Options& options) {
+  return engine_->submit(dequantized(Collective::broadcast, input, output, root, options));
+}
+
+void Communicator::send(const QuantizedViews& inputs, int peer, const Options& options) {
+  engine_->run(quantized(Collective::send, inputs, {}, peer, options));
+}
+Request Communicator::send_async(const QuantizedViews& inputs, int peer, const Options& options) {
+  return engine_->submit(quantized(Collective::send, inputs, {}, peer, options));
+}
+
+void Communicator::recv(const QuantizedViews& outputs, int peer, const Options& options) {
+  engine_->run(quantized(Collective::recv, {}, outputs, peer, options));
+}
+Request Communicator::recv_async(const QuantizedViews& outputs, int peer, const Options& options) {
+  return engine_->submit(quantized(Collective::recv, {}, outputs, peer, options));
+}
+
+void Communicator::recv_dequantized(const Tensors& output, int peer, const Options& options) {
+  engine_->run(dequantized(Collective::recv, {}, output, peer, options));
+}
+Request Communicator::recv_dequantized_async(const Tensors& output, int peer,
+                                             const Options& options) {
+  return engine_->submit(dequantized(Collective::recv, {}, output, peer, options));
+}
+
+void Communicator::all_reduce(const QuantizedView& input, const Tensors& output,
+                              const Options& options) {
+  engine_->run(dequantized(Collective::all_reduce, input, output, 0, options));
+}
+Request Communicator::all_reduce_async(const QuantizedView& input, const Tensors& output,
+                                       const Options& options) {
+  return engine_->submit(dequantized(Collective::all_reduce, input, output, 0, options));
+}
+
+void Communicator::all_reduce(const QuantizedView& input, const QuantizedView& output,
+                              const Options& options) {
+  engine_->run(quantized(Collective::all_reduce, input, output, 0, options));
+}
+Request Communicator::all_reduce_async(const QuantizedView& input, const QuantizedView& output,
+                                       const Options& options) {
+  return engine_->submit(quantized(Collective::all_reduce, input, output, 0, options));
+}
+
+std::vector<QuantizedTensor> Communicator::all_gather(const QuantizedView& input,
+                                                      const Options& options) {
+  return run_allocating(*engine_, quantized(Collective::all_gather, input, {}, 0, options));
+}
+
+std::vector<QuantizedTensor> Communicator::recv_quantized(int peer, const Options& options,
+                                                          Device device) {
+  const QuantizedView none{.data = TensorView(static_cast<std::byte*>(nullptr), {0}, {}, device)};
+  return run_allocating(*engine_, quantized(Collective::recv, {}, none, peer, options));
+}
+
+}  // namespace qccl

@@ -1,0 +1,125 @@
+#include "qccl/feedback.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <cstdint>
+#include <istream>
+#include <ostream>
+#include <utility>
+
+#include "codec/codec.hpp"
+#include "support/text.hpp"
+
+namespace qccl {
+namespace {
+
+using detail::reject;
+
+static_assert(std::endian::native == std::endian::little, "saved state is little-endian");
+
+constexpr std::array<char, 4> magic{'Q', 'C', 'E', 'F'};
+constexpr std::uint32_t version = 1;
+
+struct Header {
+  std::array<char, 4> magic;
+  std::uint32_t version;
+  std::uint64_t count;
+  std::uint64_t checksum;
+};
+
+/// 64-bit FNV-1a over the values' 32-bit words.
+std::uint64_t checksum(const std::vector<float>& values) {
+  std::uint64_t hash = 0xcbf29ce484222325;
+  for (const float value : values)
+    hash = (hash ^ std::bit_cast<std::uint32_t>(value)) * 0x100000001b3;
+  return hash;
+}
+
+void read(std::istream& in, void* to, std::size_t bytes) {
+  if (!in.read(static_cast<char*>(to), static_cast<std::streamsize>(bytes))) {
+    reject("saved error feedback is truncated, or its stream cannot be read");
+  }
+}
+
+}  // namespace
+
+ErrorFeedback::ErrorFeedback(ErrorFeedback&& other) noexcept { *this = std::move(other); }
+
+ErrorFeedback& ErrorFeedback::operator=(ErrorFeedback&& other) noexcept {
+  memory_ = std::exchange(other.memory_, {});
+  codec_ = std::exchange(other.codec_, {});
+  count_ = std::exchange(other.count_, 0);
+  stream_ = other.stream_;
+  return *this;
+}
+
+std::vector<float> ErrorFeedback::values() const {
+  std::vector<float> values(count_);
+  if (count_ > 0) {
+    codec_->copy(memory_.get(), reinterpret_cast<std::byte*>(values.data()), count_ * sizeof(float),
+                 {stream_});
+    codec_->synchronize(stream_);
+  }
+  return values;
+}
+
+float* ErrorFeedback::bind(const std::shared_ptr<detail::Codec>& codec, std::size_t count,
+                           Stream stream) {
+  if (count > 0 && (count_ == 0 || codec != codec_)) {
+    const std::vector<float> old = values();
+    auto memory = codec->allocate(count * sizeof(float));
+    if (old.empty()) {
+      codec->zero(memory.get(), count * sizeof(float), {stream});
+    } else {
+      codec->copy(reinterpret_cast<const std::byte*>(old.data()), memory.get(),
+                  count * sizeof(float), {stream});
+      codec->synchronize(stream);
+    }
+    memory_ = std::move(memory);
+    codec_ = codec;
+    count_ = count;
+  }
+  stream_ = stream;
+  return reinterpret_cast<float*>(memory_.get());
+}
+
+void ErrorFeedback::save(std::ostream& out) const {
+  const std::vector<float> residual = values();
+  const Header header{magic, version, count_, checksum(residual)};
+  out.write(reinterpret_cast<const char*>(&header), sizeof header);
+  out.write(reinterpret_cast<const char*>(residual.data()),
+            static_cast<std::streamsize>(count_ * sizeof(float)));
+  if (!out.flush()) reject("error feedback was not saved: its stream cannot be written");
+}
+
+ErrorFeedback ErrorFeedback::load(std::istream& in) {
+  Header header{};
+  read(in, &header, sizeof header);
+  if (header.magic != magic)
+    reject("this is not saved error feedback: it does not start with QCEF");
+  if (header.version != version) {
+    reject("saved error feedback has version ", header.version, ", and this qccl reads version ",
+           version);
+  }
+  // Memory follows what the stream really holds, not what its header claims.
+  std::vector<float> residual;
+  while (residual.size() < header.count) {
+    const std::size_t have = residual.size();
+    const std::size_t more = std::min<std::size_t>(header.count - have, 1 << 16);
+    residual.resize(have + more);
+    read(in, residual.data() + have, more * sizeof(float));
+  }
+  if (checksum(residual) != header.checksum ||
+      !std::all_of(residual.begin(), residual.end(), [](float x) { return std::isfinite(x); })) {
+    reject(
+        "saved error feedback is damaged: its values do not match its checksum, or are not finite");
+  }
+  ErrorFeedback feedback;
+  std::copy(residual.begin(), residual.end(),
+            feedback.bind(detail::cpu_codec(), residual.size(), nullptr));
+  return feedback;
+}
+
+}  // namespace qccl

@@ -1,0 +1,104 @@
+#include "communicator/quantized_arguments.hpp"
+
+#include <functional>
+
+#include "quantized/site.hpp"
+#include "support/text.hpp"
+
+namespace qccl::detail {
+
+Device device_of(std::span<const QuantizedView> inputs, std::span<const QuantizedView> outputs) {
+  std::optional<Device> device, of_empty;
+  for (const auto views : {inputs, outputs}) {
+    for (const QuantizedView& view : views) {
+      const TensorView& part =
+          view.data.count() > 0 || view.scale.count() == 0 ? view.data : view.scale;
+      if (part.count() > 0 && device && device != part.device())
+        reject("the call mixes CPU and GPU tensors");
+      (part.count() > 0 ? device : of_empty) = part.device();
+    }
+  }
+  return device.value_or(of_empty.value_or(Device::cpu));
+}
+
+void check_inputs(Workspace& workspace, Stream stream, std::span<const QuantizedView> inputs,
+                  const Table& table) {
+  const Site site{*workspace.codec, workspace.device, stream};
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const Layout& layout = table.entries()[i].layout;
+    if (!layout.quantized()) continue;
+    site.check_parameters(codes_of(layout, inputs[i]),
+                          inputs.size() == 1 ? Name("input") : Name("input", i));
+  }
+}
+
+Flat float_output(const Call& call, const QuantizedView* input) {
+  Flat output(call.outputs, true);
+  if (output.dtype && !is_compressible(*output.dtype)) {
+    reject("the output has dtype ", to_string(*output.dtype),
+           ", but dequantized values are float32, float16 or bfloat16");
+  }
+  Aliasing aliasing(output.views.size() + 3);
+  output.add_to(aliasing, 0);
+  if (input != nullptr) {
+    if (!layout_of(*input, "input").quantized())
+      reject("input has no scale, so it cannot be dequantized");
+    if (input->data.count() > 0 && output.count > 0 && input->data.device() != output.device) {
+      reject("the call mixes CPU and GPU tensors");
+    }
+    // Past the output's positions, since no overlap with it is in place.
+    const std::size_t apart = output.count * sizeof(float);
+    for (const TensorView* part : {&input->data, &input->scale, &input->zero_point})
+      aliasing.add_input(*part, apart);
+  }
+  aliasing.check();
+  return output;
+}
+
+void add_packed(Aliasing& aliasing, std::span<const QuantizedView> views, const Table& table,
+                std::size_t position, bool output) {
+  const auto add = [&](const TensorView& part, std::size_t offset) {
+    output ? aliasing.add_output(part, position + offset)
+           : aliasing.add_input(part, position + offset);
+  };
+  for (std::size_t i = 0; i < views.size(); ++i) {
+    const Entry& entry = table.entries()[i];
+    add(views[i].data, entry.data);
+    add(views[i].scale, entry.scale);
+    add(views[i].zero_point, entry.zero_point);
+  }
+}
+
+std::string_view text_of(const Table& table) {
+  return {reinterpret_cast<const char*>(table.bytes().data()), table.bytes().size()};
+}
+
+// Ranks with different standard libraries would hash differently. That costs a comparison of the
+// tables themselves, and never a wrong verdict.
+std::uint64_t hash_of(const Table& table) { return std::hash<std::string_view>{}(text_of(table)); }
+
+Table table_in(std::string_view note) {
+  Table table;
+  table.parse(std::as_bytes(std::span(note)));
+  return table;
+}
+
+std::string compare(int a, const Table& of_a, int b, const Table& of_b) {
+  const auto x = of_a.entries(), y = of_b.entries();
+  if (x.size() != y.size()) {
+    return disagreement("count of tensors", a, concat(x.size()), b, concat(y.size()));
+  }
+  for (std::size_t i = 0; i < x.size(); ++i) {
+    const Layout &one = x[i].layout, &other = y[i].layout;
+    if (one == other) continue;
+    const std::string which = x.size() > 1 ? concat(" of tensor ", i) : "";
+    if (one.dtype == other.dtype && one.count() != other.count()) {
+      return disagreement("count" + which, a, concat(one.count()), b, concat(other.count()));
+    }
+    return disagreement((one.dtype != other.dtype ? "dtype" : "shape or scheme") + which, a,
+                        to_string(one), b, to_string(other));
+  }
+  return {};
+}
+
+}  // namespace qccl::detail

@@ -1,0 +1,275 @@
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "communicator/bodies.hpp"
+#include "communicator/quantized_arguments.hpp"
+#include "engine/plain_payload.hpp"
+#include "engine/quantized_payload.hpp"
+#include "support/text.hpp"
+#include "tensor/check.hpp"
+
+namespace qccl::detail {
+namespace {
+
+/// Extends `buffer` with the packed form of `views`, which stay where they are.
+void append_packed(Buffer& buffer, std::span<const QuantizedView> views, const Table& table,
+                   std::size_t start) {
+  const auto append = [&](const TensorView& part, std::size_t offset) {
+    if (part.count() == 0) return;
+    buffer.pad_to(start + offset);
+    buffer.append(part);
+  };
+  for (std::size_t i = 0; i < views.size(); ++i) {
+    append(views[i].scale, table.entries()[i].scale);
+    append(views[i].zero_point, table.entries()[i].zero_point);
+  }
+  for (std::size_t i = 0; i < views.size(); ++i) append(views[i].data, table.entries()[i].data);
+  buffer.pad_to(start + table.total_bytes());
+}
+
+/// A call that moves quantized tensors from their origins: every rank, or the root.
+///
+/// If the caller's arguments imply every origin's table, the agreement only checks hashes of them.
+/// Otherwise the tables travel as notes.
+class Move {
+ public:
+  Move(Lane& lane, const Call& call, Agreement& agreement)
+      : lane_(lane),
+        call_(call),
+        agreement_(agreement),
+        ranks_(lane.ranks()),
+        gathers_(call.collective == Collective::all_gather),
+        offers_(gathers_ || ranks_.rank == root_of(call)),
+        form_(call.form),
+        tables_(gathers_ ? static_cast<std::size_t>(ranks_.size) : 1) {
+    Descriptor& descriptor = agreement.mine;
+    describe(lane, call, descriptor);
+    if (offers_) inputs_ = call.quantized_inputs;
+    if (gathers_ || !offers_) outputs_ = call.quantized_outputs;
+    mine_.assign(inputs_, "input");
+    descriptor.device = device_of(inputs_, outputs_);
+
+    if (form_ == Form::dequantized) {
+      floats_ = float_output(call, offers_ ? inputs_.data() : nullptr);
+      if (floats_.count > 0 || !offers_) descriptor.device = floats_.device.value_or(Device::cpu);
+      descriptor.output_dtype = floats_.dtype.value_or(DType::float32);
+      parts_ = parts_of(call.options.recv_counts, "recv_counts", floats_.count, "the output",
+                        static_cast<int>(tables_.size()));
+    } else if (descriptor.uneven != 0) {
+      reject("recv_counts does not apply to quantized outputs, which have shapes of their own");
+    } else if (form_ == Form::quantized) {
+      expect_outputs();
+    }
+    workspace_ = &lane.workspace(descriptor.device);
+    check_inputs(*workspace_, call.options.stream, inputs_, mine_);
+
+    learns_ = call.point_to_point() || form_ == Form::allocated ||
+              (form_ == Form::dequantized && (!gathers_ || descriptor.uneven != 0));
+    learns_ ? announce() : offer_hashes();
+  }
+
+  Task run(Outcome& outcome) {
+    if (learns_ || !agreement_.balanced()) co_await learn();
+    if (form_ == Form::dequantized) {
+      co_await dequantize(outcome);
+      co_return;
+    }
+    if (!payload_) plan_packed();
+    co_await execute(lane_, plan_, *payload_, carried_ ? &agreement_ : nullptr);
+    for (const Table& table : tables_) {
+      for (const Entry& entry : table.entries()) outcome.logical_bytes += entry.layout.data_bytes();
+    }
+  }
+
+ private:
+  int origin(std::size_t index) const {
+    return gathers_ ? static_cast<int>(index) : root_of(call_);
+  }
+  std::size_t own_index() const { return gathers_ ? static_cast<std::size_t>(ranks_.rank) : 0; }
+
+  std::span<const QuantizedView> outputs_from(std::size_t index) const {
+    const std::size_t each = outputs_.size() / tables_.size();
+    return outputs_.subspan(index * each, each);
+  }
+
+  /// Takes each origin's table from the outputs that are to hold its tensors.
+  void expect_outputs() {
+    if (outputs_.size() % tables_.size() != 0) {
+      reject("there are ", outputs_.size(), " outputs, which is not a multiple of the ",
+             ranks_.size, " ranks");
+    }
+    if (offers_ && !gathers_) {
+      tables_[0] = mine_;
+      return;
+    }
+    Aliasing aliasing(3 * (inputs_.size() + outputs_.size()));
+    std::size_t position = 0;
+    for (std::size_t index = 0; index < tables_.size(); ++index) {
+      tables_[index].assign(outputs_from(index), "output");
+      add_packed(aliasing, outputs_from(index), tables_[index], position, true);
+      if (offers_ && index == own_index()) add_packed(aliasing, inputs_, mine_, position, false);
+      position += tables_[index].total_bytes();
+    }
+    for (const QuantizedView& output : outputs_) {
+      check_writable(output.data, "an output");
+      check_writable(output.scale, "an output's scale");
+      check_writable(output.zero_point, "an output's zero point");
+    }
+    aliasing.check();
+  }
+
+  void announce() {
+    if (offers_) agreement_.attach(std::string(text_of(mine_)));
+    if (!call_.point_to_point()) return;
+    // The sender serves whichever form the receiver asks for.
+    agreement_.mine.form = Form::quantized;
+    agreement_.mine.output_dtype = {};
+    if (form_ == Form::dequantized) agreement_.attach("dequantize");
+  }
+
+  void offer_hashes() {
+    if (form_ == Form::dequantized) {
+      check_count("the input", mine_.entries()[0].layout.count(), parts_[own_index()].count);
+      std::fill(tables_.begin(), tables_.end(), mine_);
+    }
+    const std::uint64_t offer = offers_ ? hash_of(mine_) : 0;
+    for (int peer = 0; peer < ranks_.size; ++peer) {
+      const bool sends = gathers_ || peer == root_of(call_);
+      agreement_.pair(peer, offer, sends ? hash_of(tables_[gathers_ ? peer : 0]) : 0);
+    }
+    if (form_ != Form::quantized) return;
+    if (offers_ && text_of(mine_) != text_of(tables_[own_index()])) {
+      reject("the input is not laid out as this rank's output: ",
+             compare(ranks_.rank, mine_, ranks_.rank, tables_[own_index()]));
+    }
+    plan_packed();
+    carried_ = workspace_->device == Device::cpu;
+    if (carried_) payload_->enclose(lane_, plan_, agreement_);
+  }
+
+  /// Replaces the expected tables with the real ones, if the outputs can take them.
+  Task learn() {
+    carried_ = false;
+    bool attached = true;
+    for (std::size_t index = 0; index < tables_.size(); ++index) {
+      attached &= !agreement_.note(origin(index)).empty();
+    }
+    if (!attached) co_await agreement_.share(std::string(offers_ ? text_of(mine_) : ""));
+    if (call_.collective == Collective::send && !agreement_.note(1).empty())
+      form_ = Form::dequantized;
+
+    std::string complaint;
+    for (std::size_t index = 0; index < tables_.size(); ++index) {
+      Table actual = table_in(agreement_.note(origin(index)));
+      if (complaint.empty()) complaint = misfit(index, actual);
+      tables_[index] = std::move(actual);
+    }
+    if (form_ != Form::allocated || call_.point_to_point()) co_await agreement_.settle(complaint);
+  }
+
+  std::string misfit(std::size_t index, const Table& actual) const {
+    const int from = lane_.name(origin(index)), to = lane_.name(ranks_.rank);
+    if (call_.form == Form::quantized) return compare(from, actual, to, tables_[index]);
+    if (call_.form == Form::allocated) return {};
+    const auto entries = actual.entries();
+    if (entries.size() != 1 || !entries[0].layout.quantized()) {
+      return concat("rank ", to, " dequantizes one quantized tensor, which is not what rank ", from,
+                    " sends");
+    }
+    const std::size_t count = entries[0].layout.count(), room = parts_[index].count;
+    return count == room ? "" : disagreement("count", from, concat(count), to, concat(room));
+  }
+
+  Plan make_plan(std::span<const Range> parts, bool encoded) const {
+    if (gathers_) return plan::all_gather(ranks_, parts, encoded);
+    const std::size_t count = parts[0].count;
+    if (call_.point_to_point()) return plan::send(ranks_, count, 0, encoded);
+    const Route route = exact_route(lane_, Collective::broadcast, tables_[0].total_bytes());
+    return plan::broadcast(ranks_, count, root_of(call_), route, encoded);
+  }
+
+  /// Bit for bit, each origin's tensors travel as the bytes of their packed form.
+  void plan_packed() {
+    from_ = to_ = Buffer(workspace_->device);
+    if (offers_) {
+      from_.reserve(4 * inputs_.size() + 2);
+      from_.append(mine_.bytes());
+      append_packed(from_, inputs_, mine_, 0);
+    }
+    to_.reserve(4 * outputs_.size() + tables_.size());
+    std::vector<Range> parts;
+    for (std::size_t index = 0; index < tables_.size(); ++index) {
+      parts.push_back({to_.size(), tables_[index].total_bytes()});
+      if (form_ == Form::allocated) {
+        allocate(tables_[index]);
+      } else {
+        append_packed(to_, outputs_from(index), tables_[index], to_.size());
+      }
+    }
+    plan_ = make_plan(parts, false);
+    payload_.emplace(*workspace_, call_.options.stream, DType::byte, from_, to_);
+  }
+
+  void allocate(const Table& table) {
+    const Device device = workspace_->device;
+    const auto storage = workspace_->codec->allocate(table.total_bytes());
+    to_.append({storage.get(), {static_cast<std::int64_t>(table.total_bytes())}, {}, device});
+    for (const Entry& entry : table.entries()) {
+      static_cast<std::vector<QuantizedTensor>*>(call_.result)
+          ->emplace_back(view_of(entry, storage.get(), device), storage);
+    }
+  }
+
+  Task dequantize(Outcome& outcome) {
+    std::vector<QuantizedPayload::Source> sources;
+    std::vector<Range> parts;
+    for (const Table& table : tables_) {
+      const Layout& layout = table.entries()[0].layout;
+      const std::size_t start = parts.empty() ? 0 : parts.back().offset + parts.back().count;
+      sources.push_back({layout, start});
+      parts.push_back({start, layout.count()});
+      outcome.logical_bytes += layout.data_bytes();
+    }
+    const Buffer output(workspace_->device, floats_.views);
+    outcome.logical_bytes = std::max(outcome.logical_bytes, output.size());
+    QuantizedPayload payload(*workspace_, call_.options.stream, std::move(sources),
+                             offers_ ? inputs_.data() : nullptr,
+                             floats_.dtype.value_or(DType::float32), output);
+    payload.raw_slots = false;
+    const Plan plan = make_plan(parts, true);
+    co_await execute(lane_, plan, payload);
+  }
+
+  Lane& lane_;
+  const Call& call_;
+  Agreement& agreement_;
+  Ranks ranks_;
+  bool gathers_, offers_, learns_ = false, carried_ = false;
+  Form form_;
+  std::span<const QuantizedView> inputs_, outputs_;
+  Table mine_;
+  /// One for each origin.
+  std::vector<Table> tables_;
+  Flat floats_;
+  /// Each origin's part of `floats_`.
+  std::vector<Range> parts_;
+  Workspace* workspace_ = nullptr;
+  Buffer from_, to_;
+  Plan plan_;
+  std::optional<PlainPayload> payload_;
+};
+
+}  // namespace
+
+Task move_quantized(Lane& lane, const Call& call, Outcome& outcome) {
+  Agreement agreement(lane);
+  std::optional<Move> move;
+  agreement.attempt([&] { move.emplace(lane, call, agreement); });
+  co_await agreement.reach();
+  outcome.exact = call.point_to_point() ? &ExactCalls::collective : &ExactCalls::dtype;
+  co_await move->run(outcome);
+}
+
+}  // namespace qccl::detail

@@ -1,0 +1,184 @@
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "communicator/bodies.hpp"
+#include "communicator/quantized_arguments.hpp"
+#include "engine/plain_payload.hpp"
+#include "engine/quantized_payload.hpp"
+#include "support/text.hpp"
+
+namespace qccl::detail {
+namespace {
+
+/// An all_reduce of quantized inputs that this rank has checked.
+class Reduction {
+ public:
+  Reduction(Lane& lane, const Call& call, Agreement& agreement)
+      : lane_(lane), call_(call), ranks_(lane.ranks()), input_(call.quantized_inputs[0]) {
+    Descriptor& descriptor = agreement.mine;
+    describe(lane, call, descriptor);
+    if (call.options.op > Op::avg) {
+      reject("quantized tensors reduce by SUM or AVG, not ", to_string(call.options.op));
+    }
+    std::vector layouts{layout_of(input_, "input")};
+    if (!layouts[0].quantized()) reject("input has no scale");
+    descriptor.dtype = layouts[0].dtype;
+    descriptor.count = layouts[0].count();
+    descriptor.device = device_of(call.quantized_inputs, call.quantized_outputs);
+    workspace_ = &lane.workspace(descriptor.device);
+
+    if (call.form == Form::dequantized) {
+      const Flat floats = float_output(call, &input_);
+      check_count("the output", floats.count, descriptor.count);
+      dtype_ = floats.dtype.value_or(DType::float32);
+      output_ = Buffer(descriptor.device, floats.views);
+    } else {
+      layouts.push_back(check_requantized(layouts[0]));
+      dtype_ = layouts[1].dtype;
+      output_ = Buffer(descriptor.device, {&call.quantized_outputs[0].data, 1});
+    }
+    descriptor.output_dtype = dtype_;
+    table_.assign(layouts);
+    check_inputs(*workspace_, call.options.stream, call.quantized_inputs, table_);
+    // Everyone expects rank 0's layouts.
+    const std::uint64_t hash = hash_of(table_);
+    for (int peer = 0; peer < ranks_.size; ++peer) {
+      agreement.pair(peer, ranks_.rank == 0 ? hash : 0, peer == 0 ? hash : 0);
+    }
+  }
+
+  const Table& table() const { return table_; }
+  std::size_t logical_bytes() const { return std::max(output_.size(), input_.data.bytes()); }
+
+  Task run() {
+    const Layout& layout = table_.entries()[0].layout;
+    std::vector<QuantizedPayload::Source> sources(1);
+    sources[0].layout = layout;
+    QuantizedPayload payload(*workspace_, call_.options.stream, std::move(sources), &input_, dtype_,
+                             output_);
+    payload.op = call_.options.op;
+    if (call_.form == Form::requantized) {
+      co_await requantize(payload, table_.entries()[1].layout);
+      co_return;
+    }
+    // Direct, a rank sends its codes to all. Sharded, it sends them once and then its floats once.
+    const bool direct =
+        static_cast<std::size_t>(ranks_.size - 1) * bits_of(layout.dtype) <= bits_of(dtype_) ||
+        layout.data_bytes() <= lane_.limits().inline_bytes;
+    payload.raw_slots = !direct;
+    const Plan plan =
+        plan::all_reduce(ranks_, layout.count(), direct ? Route::direct : Route::sharded, codes_in);
+    co_await execute(lane_, plan, payload);
+  }
+
+ private:
+  static constexpr Encoded codes_in{.inputs = true};
+
+  Layout check_requantized(const Layout& of_input) const {
+    const QuantizedView& output = call_.quantized_outputs[0];
+    const Layout layout = layout_of(output, "output");
+    if (!layout.quantized()) reject("output has no scale");
+    check_count("the output", layout.count(), of_input.count());
+    check_writable(output, "output");
+
+    Table table;
+    table.assign({&layout, 1});
+    Aliasing aliasing(6);
+    add_packed(aliasing, call_.quantized_inputs, table, 0, false);
+    add_packed(aliasing, call_.quantized_outputs, table, 0, true);
+    if (aliasing.check() && layout != of_input) {
+      reject("in place, the output must be laid out as the input, which is ", to_string(of_input));
+    }
+    return layout;
+  }
+
+  /// The sum is too large to keep while its range is found, so it is computed twice. Working
+  /// through so many groups at a time bounds the memory for their ranges too.
+  Task requantize(QuantizedPayload& payload, const Layout& layout) {
+    constexpr std::size_t bytes_a_group = sizeof(Reach) + sizeof(double) + sizeof(std::int64_t);
+    const bool interleaved = layout.groups() < ceil_div(layout.count(), layout.run());
+    const std::size_t room =
+        std::max<std::size_t>(workspace_->parameters.limit() / bytes_a_group / 2 * 2, 2);
+    const std::size_t step = interleaved ? layout.groups() : std::min(layout.groups(), room);
+    std::byte* const memory = workspace_->parameters.reserve(step * bytes_a_group);
+    Codec& codec = *workspace_->codec;
+    const Launch launch{payload.stream};
+    const Codes output = codes_of(layout, call_.quantized_outputs[0]);
+
+    for (std::size_t first = 0; first < layout.groups(); first += step) {
+      Codes fresh = codes_of(layout, nullptr, memory + step * sizeof(Reach),
+                             memory + step * (sizeof(Reach) + sizeof(double)));
+      fresh.groups = std::min(step, layout.groups() - first);
+      payload.base = std::min(first * fresh.run, layout.count());
+      payload.requantize = &fresh;
+      const std::size_t count =
+          first + step >= layout.groups() ? layout.count() - payload.base : step * fresh.run;
+
+      co_await observe(payload, count, memory);
+      codec.calibrate(reinterpret_cast<const Reach*>(memory), fresh, launch);
+      const Plan plan = plan::all_reduce(ranks_, count, Route::sharded, codes_in);
+      co_await execute(lane_, plan, payload);
+
+      // Only now, as in place these are the input's too.
+      const auto publish = [&](const std::byte* from, std::byte* all, DType dtype) {
+        if (from != nullptr)
+          codec.copy(from, all + bytes_of(dtype, first), bytes_of(dtype, fresh.groups), launch);
+      };
+      publish(fresh.scale, output.scale, output.scale_dtype);
+      publish(fresh.zero_point, output.zero_point, output.zero_point_dtype);
+    }
+  }
+
+  /// Leaves the reach of each group of the sum in `memory`, on every rank.
+  Task observe(QuantizedPayload& payload, std::size_t count, std::byte* memory) {
+    const std::size_t bytes = payload.requantize->groups * sizeof(Reach);
+    workspace_->codec->zero(memory, bytes, {payload.stream});
+    std::vector<Range> shards;
+    for (int rank = 0; rank < ranks_.size; ++rank)
+      shards.push_back(shard_of(count, rank, ranks_.size));
+    const Plan sum = plan::reduce_scatter(ranks_, shards, true);
+    payload.reach = reinterpret_cast<Reach*>(memory);
+    co_await execute(lane_, sum, payload);
+    payload.reach = nullptr;
+
+    Buffer reaches(workspace_->device);
+    reaches.append({memory, {static_cast<std::int64_t>(bytes)}, {}, workspace_->device});
+    PlainPayload widest(*workspace_, payload.stream, DType::uint32, reaches, reaches);
+    widest.op = Op::max;
+    const Plan merge = plan::all_reduce(ranks_, bytes / sizeof(std::uint32_t),
+                                        exact_route(lane_, Collective::all_reduce, bytes), {});
+    co_await execute(lane_, merge, widest);
+  }
+
+  Lane& lane_;
+  const Call& call_;
+  Ranks ranks_;
+  const QuantizedView& input_;
+  Workspace* workspace_ = nullptr;
+  /// The input's layout, then the output's if that is quantized.
+  Table table_;
+  DType dtype_{};
+  Buffer output_;
+};
+
+}  // namespace
+
+Task reduce_quantized(Lane& lane, const Call& call, Outcome& outcome) {
+  Agreement agreement(lane);
+  std::optional<Reduction> reduction;
+  agreement.attempt([&] { reduction.emplace(lane, call, agreement); });
+  co_await agreement.reach();
+  if (!agreement.balanced()) {
+    const Table& mine = reduction->table();
+    co_await agreement.share(std::string(text_of(mine)));
+    std::string complaint = compare(0, table_in(agreement.note(0)), lane.ranks().rank, mine);
+    co_await agreement.settle(std::move(complaint));
+  }
+  outcome = {reduction->logical_bytes(), &ExactCalls::dtype};
+  co_await reduction->run();
+}
+
+}  // namespace qccl::detail

@@ -1,0 +1,38 @@
+#include "qccl/request.hpp"
+
+#include <cstdio>
+#include <exception>
+#include <utility>
+
+#include "engine/queue.hpp"
+
+namespace qccl {
+
+Request& Request::operator=(Request other) noexcept {
+  std::swap(job_, other.job_);
+  return *this;
+}
+
+Request::~Request() {
+  if (!job_ || job_->reported) return;
+  try {
+    wait();
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "qccl: a request that was never waited for failed: %s\n", error.what());
+  }
+}
+
+bool Request::test() {
+  if (!job_) return true;
+  if (!job_->test()) return false;
+  job_->reported = true;
+  if (job_->error()) std::rethrow_exception(job_->error());
+  return true;
+}
+
+void Request::wait() {
+  if (job_) job_->wait();
+  test();
+}
+
+}  // namespace qccl

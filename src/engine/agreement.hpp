@@ -1,0 +1,93 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/descriptor.hpp"
+#include "engine/lane.hpp"
+#include "engine/task.hpp"
+
+namespace qccl::detail {
+
+/// The ranks agree that a call cannot go ahead. Unlike any other error, it leaves them in step.
+class Refusal : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// How a call starts: each rank sends every other an envelope with its descriptor, so all reach the
+/// same verdict before any writes an output.
+///
+/// An envelope's capacity depends only on the number of ranks, so whatever a peer thinks the call
+/// is, its envelope fits. The room after the descriptor holds a note, or a small call's payload.
+class Agreement {
+ public:
+  explicit Agreement(Lane& lane);
+
+  /// What fits after the descriptor on a communicator of this size.
+  static std::size_t capacity(int ranks);
+  /// The memory that a lane of `ranks` ranks needs for envelopes of that capacity.
+  static std::size_t footprint(int ranks, std::size_t capacity);
+
+  Descriptor mine;
+
+  /// Runs `check`. If it throws, this rank goes on to the agreement with that as its rejection.
+  template <class Check>
+  void attempt(Check check) {
+    try {
+      check();
+    } catch (const std::exception& error) {
+      mine.rejected = 1;
+      note_ = error.what();
+    }
+  }
+
+  /// What this rank will send to `peer` and expects from it: counts, or hashes of layouts.
+  void pair(int peer, std::uint64_t offer, std::uint64_t expectation);
+
+  /// Sends every peer a note, of any length.
+  void attach(std::string note) { note_ = std::move(note); }
+  /// Where to put `bytes` of payload for `peer`, instead of a note.
+  std::byte* enclose(int peer, std::size_t bytes);
+
+  /// Exchanges envelopes. Throws Refusal if a rank rejects its arguments or two differ on a field.
+  Task reach();
+
+  /// Whether every offer was the one expected.
+  bool balanced() const;
+  Descriptor descriptor(int rank) const;
+  std::string_view note(int rank) const;
+  std::byte* enclosed(int peer) const { return inbox(peer) + sizeof(Descriptor); }
+
+  /// A further exchange, which replaces the notes and payloads.
+  Task share(std::string note);
+  /// A further exchange. Throws Refusal with the first complaint that is not empty.
+  Task settle(std::string complaint);
+
+ private:
+  struct Peer {
+    std::uint64_t offer = 0;
+    std::size_t enclosed = 0;
+    std::string note;
+  };
+
+  Task exchange();
+  void judge() const;
+  std::byte* outbox(int peer) const;
+  std::byte* inbox(int peer) const { return outbox(peer) + stride_; }
+
+  Lane& lane_;
+  Ranks ranks_;
+  std::size_t stride_;
+  std::byte* envelopes_;
+  std::string note_;
+  std::vector<Peer> peers_;
+};
+
+}  // namespace qccl::detail

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "engine/descriptor.hpp"
+#include "engine/lane.hpp"
+#include "engine/task.hpp"
+#include "qccl/communicator.hpp"
+
+namespace qccl::detail {
+
+/// What a call that succeeded reports to the counters.
+struct Outcome {
+  std::size_t logical_bytes = 0;
+  /// Why it travelled exact, should it have named a format. Null if it did not.
+  std::uint64_t ExactCalls::* exact = nullptr;
+};
+
+/// A call as the user made it, unchecked. It owns nothing.
+struct Call {
+  using Body = Task (*)(Lane&, const Call&, Outcome&);
+
+  Body body = nullptr;
+  Collective collective{};
+  Form form = Form::plain;
+  Options options;
+  /// The root, or the peer of a send or recv.
+  int root = 0;
+  std::span<const TensorView> inputs, outputs;
+  std::span<const QuantizedView> quantized_inputs, quantized_outputs;
+  /// Where a blocking call's body leaves its result, of a type that the two agree on.
+  void* result = nullptr;
+
+  bool point_to_point() const {
+    return collective == Collective::send || collective == Collective::recv;
+  }
+};
+
+/// A call with its own copies of the lists that it refers to, for use after its method returns.
+class SavedCall {
+ public:
+  explicit SavedCall(const Call& call) : call_(call) {
+    save(call_.inputs, inputs_);
+    save(call_.outputs, outputs_);
+    save(call_.quantized_inputs, quantized_inputs_);
+    save(call_.quantized_outputs, quantized_outputs_);
+    save(call_.options.send_counts, send_counts_);
+    save(call_.options.recv_counts, recv_counts_);
+  }
+  SavedCall(const SavedCall&) = delete;
+  SavedCall& operator=(const SavedCall&) = delete;
+
+  const Call& get() const { return call_; }
+
+ private:
+  template <class T>
+  static void save(std::span<const T>& list, std::vector<T>& copy) {
+    copy.assign(list.begin(), list.end());
+    list = copy;
+  }
+
+  Call call_;
+  std::vector<TensorView> inputs_, outputs_;
+  std::vector<QuantizedView> quantized_inputs_, quantized_outputs_;
+  std::vector<std::size_t> send_counts_, recv_counts_;
+};
+
+}  // namespace qccl::detail

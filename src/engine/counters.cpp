@@ -1,0 +1,65 @@
+#include "engine/counters.hpp"
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <string_view>
+
+#include "support/text.hpp"
+
+namespace qccl::detail {
+namespace {
+
+bool log_wanted() {
+  const char* value = std::getenv("QCCL_LOG");  // NOLINT(concurrency-mt-unsafe)
+  return value != nullptr && std::string_view(value) != "" && std::string_view(value) != "0";
+}
+
+std::string_view reason(std::uint64_t ExactCalls::* why) {
+  if (why == &ExactCalls::collective) return "collective";
+  if (why == &ExactCalls::dtype) return "dtype";
+  return why == &ExactCalls::op ? "op" : "size";
+}
+
+}  // namespace
+
+Counters::Counters(int rank) : rank_(rank), log_(log_wanted()) {}
+
+void Counters::record(const Call& call, const Outcome& outcome, std::size_t wire_bytes) {
+  const bool named = call.options.format.encoding != Encoding::exact;
+  const Format format = named ? call.options.format : exact;
+  const auto why_exact = named ? outcome.exact : nullptr;
+  if (log_) {
+    const std::string line =
+        concat(to_string(call.collective), " ", to_string(format), ", ", outcome.logical_bytes,
+               " bytes, sent ", wire_bytes,
+               why_exact != nullptr ? concat(", exact because of its ", reason(why_exact)) : "");
+    std::fprintf(stderr, "qccl rank %d: %s\n", rank_, line.c_str());
+  }
+
+  const std::lock_guard lock(mutex_);
+  auto counter = std::find_if(counters_.begin(), counters_.end(), [&](const Counter& c) {
+    return c.collective == call.collective && c.format == format;
+  });
+  if (counter == counters_.end()) counter = counters_.insert(counter, {call.collective, format});
+  ++counter->calls;
+  counter->logical_bytes += outcome.logical_bytes;
+  counter->wire_bytes += wire_bytes;
+  if (why_exact != nullptr) ++(counter->exact.*why_exact);
+}
+
+void Counters::record_failure(const std::string& message) const {
+  if (log_) std::fprintf(stderr, "qccl rank %d: %s\n", rank_, message.c_str());
+}
+
+std::vector<Counter> Counters::read() const {
+  const std::lock_guard lock(mutex_);
+  return counters_;
+}
+
+void Counters::reset() {
+  const std::lock_guard lock(mutex_);
+  counters_.clear();
+}
+
+}  // namespace qccl::detail

@@ -1,0 +1,75 @@
+#include "engine/descriptor.hpp"
+
+#include "support/text.hpp"
+
+namespace qccl::detail {
+namespace {
+
+/// The finalizer of SplitMix64: a bijection, so one wrong offer always upsets the balance.
+std::uint64_t mix(std::uint64_t x) {
+  x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9;
+  x = (x ^ (x >> 27)) * 0x94d049bb133111eb;
+  return x ^ (x >> 31);
+}
+
+std::string_view describe(Form form) {
+  switch (form) {
+    case Form::plain:
+      return "plain tensors";
+    case Form::quantized:
+      return "quantized tensors";
+    case Form::allocated:
+      return "quantized tensors in new outputs";
+    case Form::dequantized:
+      return "quantized tensors with float outputs";
+    case Form::requantized:
+      return "quantized tensors with requantized outputs";
+  }
+  return "unknown";
+}
+
+std::string describe(Format format) { return to_string(format); }
+std::string_view describe(Collective collective) { return to_string(collective); }
+std::string_view describe(DType dtype) { return to_string(dtype); }
+std::string_view describe(Op op) { return to_string(op); }
+std::string_view describe(Device device) { return device == Device::cpu ? "cpu" : "cuda"; }
+std::string_view describe(bool present) { return present ? "some" : "none"; }
+std::string describe(std::integral auto number) { return std::to_string(number); }
+
+}  // namespace
+
+std::uint64_t hash_offer(int from, int to, std::uint64_t offer) {
+  return mix(mix(static_cast<std::uint64_t>(from) << 32 | static_cast<std::uint32_t>(to)) + offer);
+}
+
+std::string disagreement(std::string_view field, int a, std::string_view of_a, int b,
+                         std::string_view of_b) {
+  return concat("ranks disagree on ", field, ": rank ", a, " has ", of_a, ", rank ", b, " has ",
+                of_b);
+}
+
+std::string compare(int a, const Descriptor& of_a, int b, const Descriptor& of_b) {
+  std::string message;
+  const auto differ = [&](std::string_view field, auto x, auto y) {
+    if (x != y) message = disagreement(field, a, describe(x), b, describe(y));
+    return x != y;
+  };
+  const Descriptor &x = of_a, &y = of_b;
+  // A rank that rejects its arguments may not have got as far as the later fields.
+  if (differ("collective", x.collective, y.collective) || differ("root", x.root, y.root) ||
+      differ("op", x.op, y.op) || x.rejected != 0 || y.rejected != 0) {
+    return message;
+  }
+  if (differ("dtype", x.form, y.form) || differ("dtype", x.dtype, y.dtype) ||
+      differ("output dtype", x.output_dtype, y.output_dtype) ||
+      (x.uneven == 0 && y.uneven == 0 && differ("count", x.count, y.count)) ||
+      differ("format", Format{x.encoding, x.block}, Format{y.encoding, y.block}) ||
+      differ("error feedback", x.feedback != 0, y.feedback != 0) ||
+      differ("device", x.device, y.device) || differ("chunk_bytes", x.chunk_bytes, y.chunk_bytes) ||
+      differ("staging_bytes", x.staging_bytes, y.staging_bytes)) {
+    return message;
+  }
+  return {};
+}
+
+}  // namespace qccl::detail

@@ -1,0 +1,81 @@
+#include "engine/engine.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+#include "engine/agreement.hpp"
+#include "support/text.hpp"
+
+namespace qccl::detail {
+namespace {
+
+/// Of the staging memory that envelopes leave, collectives get three parts and all the pairs one.
+constexpr std::size_t collective_parts = 3;
+
+std::size_t pair_lanes(int ranks) { return 2 * static_cast<std::size_t>(std::max(ranks - 1, 1)); }
+
+Lane::Limits collective_limits(Config config, int ranks) {
+  if (config.timeout.count() <= 0) {
+    reject("the timeout must be positive, not ", config.timeout.count(), " ms");
+  }
+  // Beyond this a deadline would overflow the clock.
+  config.timeout = std::min<std::chrono::milliseconds>(config.timeout, std::chrono::years(100));
+  if (config.chunk_bytes > std::size_t{1} << 30) {
+    reject("chunk_bytes is ", config.chunk_bytes, ", above the limit of 1 GiB");
+  }
+
+  const std::size_t capacity = Agreement::capacity(ranks);
+  const std::size_t envelopes =
+      Agreement::footprint(ranks, capacity) + pair_lanes(ranks) * Agreement::footprint(2, capacity);
+  if (const std::size_t least = std::max(std::size_t{1} << 20, envelopes + envelopes / 2);
+      config.staging_bytes < least) {
+    reject("staging_bytes is ", config.staging_bytes, ", and ", ranks, " ranks need ", least);
+  }
+  return {config, capacity,
+          (config.staging_bytes - envelopes) / (collective_parts + 1) * collective_parts};
+}
+
+}  // namespace
+
+Engine::Engine(std::shared_ptr<Fabric> fabric, std::vector<Member> members, int rank,
+               const Config& config)
+    : fabric_(std::move(fabric)),
+      members_(std::move(members)),
+      rank_(rank),
+      limits_(collective_limits(config, size())),
+      counters_(rank),
+      collectives_(*fabric_, members_, rank, limits_, counters_) {}
+
+Queue& Engine::queue_for(const Call& call) {
+  if (!call.point_to_point()) return collectives_;
+  const int peer = call.root;
+  if (peer < 0 || peer >= size() || peer == rank_) {
+    reject(to_string(call.collective), ": on rank ", rank_, ", the peer is ", peer,
+           ", but must be another rank below ", size());
+  }
+  const bool sending = call.collective == Collective::send;
+  const std::pair pair = sending ? std::pair(rank_, peer) : std::pair(peer, rank_);
+  const std::lock_guard lock(mutex_);
+  if (const auto found = pairs_.find(pair); found != pairs_.end()) return found->second;
+
+  // The sender is the root of a lane of two.
+  std::vector<Member> ends{members_[pair.first], members_[pair.second]};
+  for (Member& end : ends) end.channel += pair.first < pair.second ? 1 : 2;
+  Lane::Limits limits = limits_;
+  limits.budget /= collective_parts * pair_lanes(size());
+  return pairs_.try_emplace(pair, *fabric_, std::move(ends), sending ? 0 : 1, limits, counters_)
+      .first->second;
+}
+
+Request Engine::submit(const Call& call) {
+  try {
+    return Request(queue_for(call).submit(call));
+  } catch (const ArgumentError&) {
+    auto failed = std::make_shared<Job>(call, nullptr);
+    failed->finish(std::current_exception());
+    return Request(std::move(failed));
+  }
+}
+
+}  // namespace qccl::detail

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "engine/call.hpp"
+#include "engine/counters.hpp"
+#include "engine/queue.hpp"
+
+namespace qccl::detail {
+
+/// The most ranks that a communicator may have.
+inline constexpr int max_ranks = 1 << 16;
+
+/// What is behind a Communicator: a queue for its collectives, and one for each peer and direction
+/// of send and recv that it has used, so that none of them waits for another.
+class Engine {
+ public:
+  /// Throws ArgumentError for a bad `config`.
+  Engine(std::shared_ptr<Fabric> fabric, std::vector<Member> members, int rank,
+         const Config& config);
+
+  int rank() const { return rank_; }
+  int size() const { return static_cast<int>(members_.size()); }
+  const std::shared_ptr<Fabric>& fabric() const { return fabric_; }
+  const Config& config() const { return limits_.config; }
+  Counters& counters() { return counters_; }
+
+  void run(const Call& call) { queue_for(call).run(call); }
+  Request submit(const Call& call);
+
+ private:
+  Queue& queue_for(const Call& call);
+
+  std::shared_ptr<Fabric> fabric_;
+  std::vector<Member> members_;
+  int rank_;
+  Lane::Limits limits_;
+  Counters counters_;
+  Queue collectives_;
+  std::mutex mutex_;
+  /// By sender and receiver.
+  std::map<std::pair<int, int>, Queue> pairs_;
+};
+
+}  // namespace qccl::detail

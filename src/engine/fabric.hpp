@@ -1,0 +1,48 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "qccl/transport.hpp"
+
+namespace qccl::detail {
+
+class Queue;
+
+/// A communicator's channels: collectives, sends to higher ranks, and sends to lower ranks.
+inline constexpr int channels_per_communicator = 3;
+
+/// A transport, and the state that all the communicators on it share.
+class Fabric {
+ public:
+  explicit Fabric(std::unique_ptr<Transport> transport)
+      : transport_(std::move(transport)), traits_(transport_->traits()) {}
+
+  Transport& transport() const { return *transport_; }
+  const TransportTraits& traits() const { return traits_; }
+
+  /// The first of the channels on which a new communicator's rank will receive. Each rank picks its
+  /// own, so no agreement is needed, and none is reused, so no stray message finds a new owner.
+  int claim_channels();
+
+  /// Aborts the transport, and remembers the first reason.
+  void fail(const std::string& reason);
+  /// Throws TransportError after a failure.
+  void check() const;
+
+  /// The queues whose calls advance only when polled.
+  std::vector<Queue*> polled;
+
+ private:
+  std::unique_ptr<Transport> transport_;
+  TransportTraits traits_;
+  std::atomic<int> next_channel_ = 0;
+  std::atomic<bool> failed_ = false;
+  std::once_flag first_failure_;
+  std::string reason_;
+};
+
+}  // namespace qccl::detail

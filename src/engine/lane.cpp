@@ -1,0 +1,93 @@
+#include "engine/lane.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <string>
+#include <utility>
+
+#include "support/text.hpp"
+
+namespace qccl::detail {
+namespace {
+
+Arena::Allocate staging_of(Transport& transport) {
+  return [&transport](std::size_t bytes) { return transport.allocate(bytes); };
+}
+
+struct Park : std::suspend_always {
+  std::coroutine_handle<>* handle;
+  void await_suspend(std::coroutine_handle<> self) const { *handle = self; }
+};
+
+}  // namespace
+
+Lane::Lane(Fabric& fabric, std::vector<Member> members, int rank, const Limits& limits)
+    : fabric_(fabric),
+      members_(std::move(members)),
+      rank_(rank),
+      limits_(limits),
+      host_(
+          Device::cpu, cpu_codec(), staging_of(fabric.transport()), limits.budget,
+          limits.config.chunk_bytes != 0 ? limits.config.chunk_bytes : fabric.traits().chunk_bytes),
+      envelopes_(staging_of(fabric.transport()), 0) {}
+
+Workspace& Lane::workspace(Device device) {
+  if (device != Device::cpu) reject("a tensor is on a GPU, and this transport serves only the CPU");
+  return host_;
+}
+
+void Lane::send(int peer, std::byte* data, std::size_t bytes) {
+  if (bytes == 0) return;
+  sends_.push_back({members_[peer].address, members_[peer].channel, data, bytes});
+  bytes_sent += bytes;
+}
+
+void Lane::receive(int peer, std::byte* data, std::size_t bytes) {
+  if (bytes != 0)
+    receives_.push_back({members_[peer].address, members_[rank_].channel, data, bytes});
+}
+
+std::unique_ptr<Flight> Lane::post(Device device, Stream stream) {
+  if (sends_.empty() && receives_.empty()) return nullptr;
+  auto flight = fabric_.transport().post({sends_, receives_, device, stream});
+  sends_.clear();
+  receives_.clear();
+  return flight;
+}
+
+Task Lane::land(std::unique_ptr<Flight>& flight) {
+  if (!flight) co_return;
+  auto deadline = Clock::now() + limits_.config.timeout;
+  if (polling) {
+    while (!flight->wait({})) {
+      if (Clock::now() >= deadline) {
+        // The application may have been away, so give the transport time to catch up.
+        if (flight->wait({Clock::now() + std::chrono::milliseconds(100)})) break;
+        time_out(*flight);
+      }
+      co_await Park{{}, &parked_};
+    }
+  } else if (!flight->wait({deadline, awaited != nullptr && !*awaited})) {
+    time_out(*flight);
+  }
+  flight.reset();
+}
+
+void Lane::time_out(const Flight& flight) const {
+  const std::vector<int> silent = flight.pending();
+  std::string names;
+  for (const Member& member : members_) {
+    if (std::find(silent.begin(), silent.end(), member.address) == silent.end()) continue;
+    names += concat(names.empty() ? "" : ", ", "rank ", member.name);
+  }
+  throw TimeoutError(concat("timed out after ", limits_.config.timeout.count(), " ms waiting for ",
+                            names.empty() ? "its peers" : names));
+}
+
+Flights::~Flights() {
+  if (std::any_of(flights_.begin(), flights_.end(), [](const auto& f) { return f != nullptr; })) {
+    transport_.abort();
+  }
+}
+
+}  // namespace qccl::detail

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <atomic>
+#include <coroutine>
+#include <cstddef>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "engine/fabric.hpp"
+#include "engine/task.hpp"
+#include "engine/workspace.hpp"
+#include "plan/plan.hpp"
+#include "qccl/communicator.hpp"
+
+namespace qccl::detail {
+
+/// A rank as the transport knows it, and as errors name it.
+struct Member {
+  int address;
+  int channel;
+  int name;
+};
+
+/// Some ranks, and the channels on which they take turns to make calls: all of a communicator's for
+/// its collectives, or two for the sends from one to the other. One thread uses it at a time.
+class Lane {
+ public:
+  struct Limits {
+    Config config;
+    /// The bytes that fit in a call's first message beside its descriptor.
+    std::size_t inline_bytes;
+    /// The most staging memory that this lane holds on the host.
+    std::size_t budget;
+  };
+
+  Lane(Fabric& fabric, std::vector<Member> members, int rank, const Limits& limits);
+
+  Fabric& fabric() const { return fabric_; }
+  const Limits& limits() const { return limits_; }
+  Ranks ranks() const { return {rank_, static_cast<int>(members_.size())}; }
+  const std::vector<Member>& members() const { return members_; }
+  int name(int rank) const { return members_[rank].name; }
+
+  /// Throws ArgumentError if the transport does not serve `device`.
+  Workspace& workspace(Device device);
+
+  /// Memory for each call's first messages, of the same size every time.
+  std::byte* envelopes(std::size_t bytes) { return envelopes_.reserve(bytes); }
+
+  /// Add a message to the next batch, unless it is empty.
+  void send(int peer, std::byte* data, std::size_t bytes);
+  void receive(int peer, std::byte* data, std::size_t bytes);
+  /// Starts the batch. Null if it is empty.
+  std::unique_ptr<Flight> post(Device device = Device::cpu, Stream stream = nullptr);
+  /// Finishes when the batch has, and then releases it. Throws TimeoutError and TransportError.
+  Task land(std::unique_ptr<Flight>& flight);
+
+  /// Lets a task that is suspended in `land` look again.
+  void resume() { std::exchange(parked_, {}).resume(); }
+
+  /// Whether `land` suspends rather than blocks.
+  bool polling = false;
+  /// On a worker, whether the application is waiting for the call. Null on the application's
+  /// thread.
+  const std::atomic<bool>* awaited = nullptr;
+  std::size_t bytes_sent = 0;
+
+ private:
+  [[noreturn]] void time_out(const Flight& flight) const;
+
+  Fabric& fabric_;
+  std::vector<Member> members_;
+  int rank_;
+  Limits limits_;
+  Workspace host_;
+  Arena envelopes_;
+  std::vector<Message> sends_, receives_;
+  std::coroutine_handle<> parked_;
+};
+
+/// Batches under way. Leaving any behind aborts the transport, before their memory goes away.
+class Flights {
+ public:
+  Flights(Lane& lane, std::size_t count) : transport_(lane.fabric().transport()), flights_(count) {}
+  Flights(const Flights&) = delete;
+  Flights& operator=(const Flights&) = delete;
+  ~Flights();
+
+  std::unique_ptr<Flight>& operator[](std::size_t index) { return flights_[index]; }
+
+ private:
+  Transport& transport_;
+  std::vector<std::unique_ptr<Flight>> flights_;
+};
+
+}  // namespace qccl::detail

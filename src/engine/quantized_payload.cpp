@@ -1,0 +1,143 @@
+#include "engine/quantized_payload.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "support/memory.hpp"
+
+namespace qccl::detail {
+namespace {
+
+/// The slot of `count` elements: their codes, then the scales and then the zero points of as many
+/// groups as that many elements can touch, from the first element's on.
+struct Window {
+  Window(const Layout& layout, std::size_t count)
+      : groups(count == 0 ? 0 : std::min(layout.groups(), ceil_div(count - 1, layout.run()) + 1)),
+        scale(bytes_of(layout.dtype, count)),
+        zero_point(scale + bytes_of(*layout.scale, groups)),
+        end(zero_point + (layout.zero_point ? bytes_of(*layout.zero_point, groups) : 0)) {}
+
+  std::size_t groups, scale, zero_point, end;
+};
+
+Codes codes_in(std::byte* slot, const Layout& layout, std::size_t position, std::size_t count) {
+  const Window window(layout, count);
+  Codes codes = codes_of(layout, slot, slot + window.scale, slot + window.zero_point);
+  codes.groups = window.groups;
+  codes.phase = position % codes.run;
+  return codes;
+}
+
+}  // namespace
+
+QuantizedPayload::QuantizedPayload(Workspace& workspace, Stream stream, std::vector<Source> sources,
+                                   const QuantizedView* input, DType output_dtype,
+                                   const Buffer& output)
+    : Payload(workspace, stream),
+      sources_(std::move(sources)),
+      codes_(workspace.device),
+      dtype_(output_dtype),
+      output_(output),
+      to_output_(output_launch(stream, output.size())) {
+  if (input == nullptr) return;
+  codes_.append(input->data);
+  layout_ = layout_of(*input, "the input");
+  parameters_ = codes_of(layout_, *input);
+}
+
+const QuantizedPayload::Source& QuantizedPayload::source_of(const Slot& slot) const {
+  return sources_[sources_.size() == 1 ? 0 : slot.origin];
+}
+
+std::size_t QuantizedPayload::bytes(const Slot& slot, std::size_t count) const {
+  return slot.encoded ? Window(source_of(slot).layout, count).end : bytes_of(dtype_, count);
+}
+
+Payload::Footprint QuantizedPayload::footprint(std::size_t count) const {
+  std::size_t slot = raw_slots ? bytes_of(dtype_, count) : 0;
+  for (const Source& source : sources_) slot = std::max(slot, Window(source.layout, count).end);
+  return {slot, 2 * count * sizeof(float) + slot};
+}
+
+std::byte* QuantizedPayload::home(const Slot& slot, Range part) const {
+  if (slot.encoded) return nullptr;
+  return output_.find(bytes_of(dtype_, base + slot.range.offset + part.offset),
+                      bytes_of(dtype_, part.count));
+}
+
+/// Stages elements of this rank's input.
+Codes QuantizedPayload::fill(std::size_t position, std::size_t count, std::byte* to) const {
+  Codec& codec = *workspace.codec;
+  const Codes codes = codes_in(to, layout_, position, count);
+  codes_.read(codec, bytes_of(codes.dtype, position), bytes_of(codes.dtype, count), to, {stream});
+
+  // Groups repeat, so the window may wrap around.
+  const std::size_t first = position / codes.run % parameters_.groups;
+  const std::size_t head = std::min(codes.groups, parameters_.groups - first);
+  const auto copy = [&](const std::byte* all, std::byte* window, DType dtype) {
+    codec.copy(all + bytes_of(dtype, first), window, bytes_of(dtype, head), {stream});
+    if (head == codes.groups) return;
+    codec.copy(all, window + bytes_of(dtype, head), bytes_of(dtype, codes.groups - head), {stream});
+  };
+  copy(parameters_.scale, codes.scale, codes.scale_dtype);
+  if (codes.zero_point != nullptr)
+    copy(parameters_.zero_point, codes.zero_point, codes.zero_point_dtype);
+  return codes;
+}
+
+void QuantizedPayload::run(std::span<const Step> steps, const Chunk& chunk) {
+  for (const Step& step : steps) {
+    if (const Range part = chunk.of(step.count); part.count > 0) run(step, chunk, part);
+  }
+}
+
+void QuantizedPayload::gather_terms(const Step& step, const Chunk& chunk, Range part,
+                                    std::byte* spare) {
+  terms_.clear();
+  for (int index = step.first; index < step.first + step.sources; ++index) {
+    const Slot& slot = chunk.plan.slots[index];
+    const Source& source = source_of(slot);
+    const std::size_t position = base + slot.range.offset - source.start + part.offset;
+    terms_.push_back(codes_in(chunk.slots[index], source.layout, position, part.count));
+  }
+  if (!step.input) return;
+  const bool offers = step.fills && chunk.plan.slots[*step.fills].encoded;
+  terms_.insert(terms_.begin() + step.own, fill(base + *step.input + part.offset, part.count,
+                                                offers ? chunk.slots[*step.fills] : spare));
+}
+
+void QuantizedPayload::run(const Step& step, const Chunk& chunk, Range part) {
+  Codec& codec = *workspace.codec;
+  const std::size_t at = bytes_of(dtype_, base + step.output.value_or(0) + part.offset);
+  const std::size_t size = bytes_of(dtype_, part.count);
+  if (step.sources > 0 && !chunk.plan.slots[step.first].encoded) {
+    return output_.write(codec, chunk.slots[step.first], at, size, to_output_);
+  }
+
+  std::byte* const sums = workspace.scratch.reserve(footprint(chunk.size).scratch);
+  std::byte* const spare_result = sums + chunk.size * sizeof(float);
+  gather_terms(step, chunk, part, spare_result + chunk.size * sizeof(float));
+  if (!step.output) return;
+
+  const bool shares = step.fills && !chunk.plan.slots[*step.fills].encoded;
+  std::byte* const direct = shares ? nullptr : output_.find(at, size);
+  std::byte* const result = shares              ? chunk.slots[*step.fills]
+                            : direct != nullptr ? direct
+                                                : spare_result;
+  const Launch launch = result == direct ? to_output_ : Launch{stream};
+  const float divisor = op == Op::avg ? static_cast<float>(terms_.size()) : 1;
+  if (requantize == nullptr) {
+    codec.dequantize(terms_, divisor, dtype_, result, part.count, launch);
+  } else {
+    codec.dequantize(terms_, divisor, DType::float32, sums, part.count, {stream});
+    Codes codes = *requantize;
+    codes.data = result;
+    codes.phase = *step.input + part.offset;
+    if (reach != nullptr)
+      return codec.observe(DType::float32, sums, codes, reach, part.count, {stream});
+    codec.quantize(DType::float32, sums, codes, part.count, launch);
+  }
+  output_.write(codec, result, at, size, to_output_);
+}
+
+}  // namespace qccl::detail

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "engine/buffer.hpp"
+#include "engine/executor.hpp"
+#include "quantized/layout.hpp"
+
+namespace qccl::detail {
+
+/// Quantized inputs that are dequantized where they arrive.
+///
+/// An encoded slot holds a chunk's codes and just the parameters that they use, so no rank ever
+/// holds all of a peer's. A raw slot holds results in the output's dtype.
+class QuantizedPayload final : public Payload {
+ public:
+  /// A rank's tensor, and where its values start in the output.
+  struct Source {
+    Layout layout;
+    std::size_t start = 0;
+  };
+
+  /// `sources` has an entry for each rank, or one for all. `input` is this rank's, if it has one.
+  QuantizedPayload(Workspace& workspace, Stream stream, std::vector<Source> sources,
+                   const QuantizedView* input, DType output_dtype, const Buffer& output);
+
+  /// The plan covers the tensors from this element on.
+  std::size_t base = 0;
+  /// If set, results are quantized with these parameters, whose first group starts at `base`.
+  const Codes* requantize = nullptr;
+  /// If set, results only widen the reach of the groups of `requantize`.
+  Reach* reach = nullptr;
+
+  std::size_t bytes(const Slot& slot, std::size_t count) const override;
+  Footprint footprint(std::size_t count) const override;
+  std::byte* home(const Slot& slot, Range part) const override;
+  void run(std::span<const Step> steps, const Chunk& chunk) override;
+
+ private:
+  const Source& source_of(const Slot& slot) const;
+  Codes fill(std::size_t position, std::size_t count, std::byte* to) const;
+  void gather_terms(const Step& step, const Chunk& chunk, Range part, std::byte* spare);
+  void run(const Step& step, const Chunk& chunk, Range part);
+
+  std::vector<Source> sources_;
+  Buffer codes_;
+  Layout layout_;
+  Codes parameters_;
+  DType dtype_;
+  const Buffer& output_;
+  Launch to_output_;
+  std::vector<Codes> terms_;
+};
+
+}  // namespace qccl::detail

@@ -1,0 +1,140 @@
+#include "engine/queue.hpp"
+
+#include <utility>
+
+#include "engine/agreement.hpp"
+#include "support/text.hpp"
+
+namespace qccl::detail {
+
+void Job::finish(std::exception_ptr error) {
+  error_ = std::move(error);
+  done_ = true;
+  done_.notify_all();
+}
+
+bool Job::test() {
+  // A queue finishes its jobs before it goes, so the fabric of an unfinished job is alive.
+  if (!done_ && polled_ != nullptr) Queue::poll(*polled_);
+  return done_;
+}
+
+void Job::wait() {
+  awaited = true;
+  if (polled_ == nullptr) done_.wait(false);
+  while (!test()) std::this_thread::yield();
+}
+
+Queue::Queue(Fabric& fabric, std::vector<Member> members, int rank, const Lane::Limits& limits,
+             Counters& counters)
+    : lane_(fabric, std::move(members), rank, limits), counters_(counters) {}
+
+Queue::~Queue() {
+  std::unique_lock lock(mutex_);
+  closing_ = true;
+  const std::shared_ptr<Job> last = jobs_.empty() ? nullptr : jobs_.back();
+  lock.unlock();
+  wake_.notify_one();
+  if (last) last->wait();
+  if (worker_.joinable()) worker_.join();
+}
+
+/// Any error but a refusal leaves the ranks out of step, and so closes the fabric.
+Task Queue::perform(const Call& call) {
+  const auto fail = [&](const std::exception& error) {
+    std::string message = concat(to_string(call.collective), " (call ", sequence_, " of rank ",
+                                 lane_.name(lane_.ranks().rank), "): ", error.what());
+    counters_.record_failure(message);
+    lane_.fabric().fail(message);
+    return message;
+  };
+  try {
+    ++sequence_;
+    lane_.fabric().check();
+    lane_.bytes_sent = 0;
+    Outcome outcome;
+    co_await call.body(lane_, call, outcome);
+    counters_.record(call, outcome, lane_.bytes_sent);
+  } catch (const Refusal& refusal) {
+    const std::string message = concat(to_string(call.collective), ": ", refusal.what());
+    counters_.record_failure(message);
+    throw ArgumentError(message);
+  } catch (const TimeoutError& error) {
+    throw TimeoutError(fail(error));
+  } catch (const std::exception& error) {
+    throw TransportError(fail(error));
+  }
+}
+
+void Queue::run(const Call& call) {
+  std::unique_lock lock(mutex_);
+  if (!jobs_.empty() || borrowed_ || !lane_.fabric().polled.empty()) {
+    lock.unlock();
+    const std::shared_ptr<Job> job = submit(call);
+    job->wait();
+    if (job->error()) std::rethrow_exception(job->error());
+    return;
+  }
+  borrowed_ = true;
+  lock.unlock();
+
+  lane_.polling = false;
+  lane_.awaited = nullptr;
+  const Task task = perform(call);
+
+  lock.lock();
+  borrowed_ = false;
+  if (!jobs_.empty()) wake_.notify_one();
+  lock.unlock();
+  task.await_resume();
+}
+
+std::shared_ptr<Job> Queue::submit(const Call& call) {
+  Fabric& fabric = lane_.fabric();
+  const bool polled = !fabric.traits().concurrent;
+  auto job = std::make_shared<Job>(call, polled ? &fabric : nullptr);
+  const std::lock_guard lock(mutex_);
+  if (polled) {
+    if (jobs_.empty()) fabric.polled.push_back(this);
+    jobs_.push_back(job);
+    poll(fabric);
+  } else {
+    if (!worker_.joinable()) worker_ = std::thread(&Queue::work, this);
+    jobs_.push_back(job);
+    wake_.notify_one();
+  }
+  return job;
+}
+
+void Queue::work() {
+  std::unique_lock lock(mutex_);
+  for (;;) {
+    wake_.wait(lock, [&] { return jobs_.empty() ? closing_ : !borrowed_; });
+    if (jobs_.empty()) return;
+    const std::shared_ptr<Job> job = jobs_.front();
+    lock.unlock();
+    lane_.awaited = &job->awaited;
+    std::exception_ptr error = perform(job->call()).error();
+    lock.lock();
+    jobs_.pop_front();
+    job->finish(std::move(error));
+  }
+}
+
+bool Queue::advance() {
+  lane_.polling = true;
+  if (polled_task_) lane_.resume();
+  for (; !jobs_.empty(); jobs_.pop_front()) {
+    if (!polled_task_) polled_task_.emplace(perform(jobs_.front()->call()));
+    if (!polled_task_->done()) return true;
+    jobs_.front()->finish(polled_task_->error());
+    polled_task_.reset();
+  }
+  return false;
+}
+
+void Queue::poll(Fabric& fabric) {
+  std::erase_if(fabric.polled, [](Queue* queue) { return !queue->advance(); });
+}
+
+}  // namespace qccl::detail

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <deque>
+#include <exception>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <thread>
+
+#include "engine/call.hpp"
+#include "engine/counters.hpp"
+#include "engine/lane.hpp"
+
+namespace qccl::detail {
+
+/// An asynchronous call, shared by its queue and its Request.
+class Job {
+ public:
+  /// `fabric` is what to poll while waiting, or null if a worker runs the job.
+  Job(const Call& call, Fabric* fabric) : call_(call), polled_(fabric) {}
+
+  const Call& call() const { return call_.get(); }
+  void finish(std::exception_ptr error);
+
+  bool test();
+  void wait();
+  /// Of a finished job.
+  const std::exception_ptr& error() const { return error_; }
+
+  /// Whether a thread of the application has nothing to do but wait for it.
+  std::atomic<bool> awaited = false;
+  /// Whether the application has been thrown its error.
+  bool reported = false;
+
+ private:
+  SavedCall call_;
+  Fabric* polled_;
+  std::exception_ptr error_;
+  std::atomic<bool> done_ = false;
+};
+
+/// Runs a lane's calls in order: on the caller's thread if it would only wait, otherwise on a
+/// worker or, where the transport allows only the application's thread, a little in each poll.
+class Queue {
+ public:
+  Queue(Fabric& fabric, std::vector<Member> members, int rank, const Lane::Limits& limits,
+        Counters& counters);
+  Queue(const Queue&) = delete;
+  Queue& operator=(const Queue&) = delete;
+  /// Finishes the jobs.
+  ~Queue();
+
+  void run(const Call& call);
+  std::shared_ptr<Job> submit(const Call& call);
+
+  /// Advances every polled queue of the fabric as far as it goes without waiting.
+  static void poll(Fabric& fabric);
+
+ private:
+  Task perform(const Call& call);
+  void work();
+  /// Returns whether jobs remain.
+  bool advance();
+
+  Lane lane_;
+  Counters& counters_;
+  std::uint64_t sequence_ = 0;
+
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  /// The first is under way.
+  std::deque<std::shared_ptr<Job>> jobs_;
+  /// A caller is running a call itself.
+  bool borrowed_ = false;
+  bool closing_ = false;
+  std::thread worker_;
+  std::optional<Task> polled_task_;
+};
+
+}  // namespace qccl::detail

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+
+#include "codec/codec.hpp"
+
+namespace qccl::detail {
+
+/// Memory that only grows, so that the steady state allocates none.
+class Arena {
+ public:
+  using Allocate = std::function<std::shared_ptr<std::byte>(std::size_t)>;
+
+  Arena(Allocate allocate, std::size_t limit) : allocate_(std::move(allocate)), limit_(limit) {}
+
+  /// What users of the arena size their requests by.
+  std::size_t limit() const { return limit_; }
+
+  /// At least `bytes` of memory, with undefined contents. Invalidates earlier results.
+  std::byte* reserve(std::size_t bytes) {
+    if (bytes > bytes_) {
+      // Doubling keeps a run of growing calls to a few allocations.
+      bytes = std::max(bytes, std::min(2 * bytes_, limit_));
+      memory_.reset();
+      bytes_ = 0;
+      memory_ = allocate_(bytes);
+      bytes_ = bytes;
+    }
+    return memory_.get();
+  }
+
+ private:
+  Allocate allocate_;
+  std::size_t limit_;
+  std::shared_ptr<std::byte> memory_;
+  std::size_t bytes_ = 0;
+};
+
+/// A device's codec and the bounded memory that a lane uses there.
+struct Workspace {
+  Workspace(Device device, const std::shared_ptr<Codec>& codec, Arena::Allocate staging,
+            std::size_t budget, std::size_t chunk_bytes)
+      : device(device),
+        codec(codec),
+        chunk_bytes(chunk_bytes),
+        staging(std::move(staging), budget / 8 * 6),
+        scratch([codec](std::size_t bytes) { return codec->allocate(bytes); }, budget / 8),
+        parameters(scratch) {}
+
+  Device device;
+  std::shared_ptr<Codec> codec;
+  std::size_t chunk_bytes;
+  /// The slots of the chunks in flight.
+  Arena staging;
+  /// Contiguous copies of strided operands, for the length of a step.
+  Arena scratch;
+  /// The ranges and fresh parameters of a tensor that is being requantized.
+  Arena parameters;
+};
+
+}  // namespace qccl::detail

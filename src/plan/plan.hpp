@@ -1,0 +1,122 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+namespace qccl::detail {
+
+/// Consecutive elements.
+struct Range {
+  std::size_t offset = 0;
+  std::size_t count = 0;
+};
+
+/// The elements of chunk `index` among `count` of them. Past the last chunk there are none.
+constexpr Range chunk_of(std::size_t count, std::size_t chunk, std::size_t index) {
+  const std::size_t offset = std::min(count, index * chunk);
+  return {offset, std::min(chunk, count - offset)};
+}
+
+/// The tensor that holds the same values as a slot, and so can stand in for it.
+enum class Home : std::uint8_t { none, input, output };
+
+/// A message's worth of values, staged a chunk at a time.
+struct Slot {
+  /// The offset is into the home.
+  Range range;
+  Home home = Home::none;
+  bool encoded = false;
+  /// The rank that fills it.
+  int origin = 0;
+};
+
+/// Combines slots and this rank's input, and writes the result to a slot, the output or both.
+struct Step {
+  std::size_t count = 0;
+  /// The terms, in order, are `sources` slots from `first` on, with the input before number `own`.
+  int first = 0;
+  int sources = 0;
+  int own = 0;
+  std::optional<std::size_t> input;
+  std::optional<std::size_t> output;
+  std::optional<int> fills;
+
+  bool reduces() const { return input && sources > 0; }
+};
+
+struct Transfer {
+  int peer;
+  int slot;
+};
+
+/// Steps that wait for the previous round's transfers, then transfers that start together.
+struct Round {
+  std::vector<Step> steps;
+  std::vector<Transfer> sends;
+  std::vector<Transfer> receives;
+};
+
+/// One rank's share of a collective. The executor runs it once for each chunk, several at a time.
+/// The last round has no transfers, and the sends of the first are ranges of the input.
+struct Plan {
+  std::vector<Slot> slots;
+  std::vector<Round> rounds;
+};
+
+/// Bounds on every plan, from which all ranks derive the same chunk size.
+inline constexpr std::size_t max_rounds = 3;
+inline constexpr std::size_t max_slots_per_rank = 3;
+
+/// Shards and chunks start on multiples of the largest block.
+inline constexpr std::size_t granule = 256;
+
+struct Ranks {
+  int rank;
+  int size;
+};
+
+/// How a plan moves and combines one tensor.
+enum class Route : std::uint8_t {
+  /// Whole tensors go straight to where they are needed: one hop.
+  direct,
+  /// Each rank owns a shard, so that no link carries the tensor more than about twice: two hops.
+  sharded,
+};
+
+/// Which slots hold their values encoded.
+struct Encoded {
+  bool inputs = false;
+  bool results = false;
+};
+
+/// Rank `owner`'s shard of `count` elements.
+Range shard_of(std::size_t count, int owner, int owners);
+
+namespace plan {
+
+/// Moves nothing: the output is the input.
+Plan local(std::size_t count);
+
+Plan all_reduce(Ranks ranks, std::size_t count, Route route, Encoded encoded);
+Plan reduce(Ranks ranks, std::size_t count, int root, Route route, bool encoded);
+Plan broadcast(Ranks ranks, std::size_t count, int root, Route route, bool encoded);
+
+/// `parts` has each rank's range of the input.
+Plan reduce_scatter(Ranks ranks, std::span<const Range> parts, bool encoded);
+
+/// `parts` has each rank's range of the output.
+Plan all_gather(Ranks ranks, std::span<const Range> parts, bool encoded);
+
+/// Parts of at least `encode_from` elements are encoded.
+Plan all_to_all(Ranks ranks, std::span<const Range> sent, std::span<const Range> received,
+                std::size_t encode_from, bool in_place);
+
+/// The root's input becomes the output of the other of two ranks.
+Plan send(Ranks ranks, std::size_t count, int root, bool encoded);
+
+}  // namespace plan
+}  // namespace qccl::detail
