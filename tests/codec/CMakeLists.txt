@@ -1,0 +1,7 @@
+# It takes only declarations from the library, and links none of its code.
+add_library(qccl_oracle STATIC ../support/oracle.cpp)
+target_include_directories(qccl_oracle PUBLIC .. ${PROJECT_SOURCE_DIR}/include
+                                              ${PROJECT_SOURCE_DIR}/src)
+
+qccl_test(codec_test fuse_test.cpp harness.cpp reduce_test.cpp)
+target_link_libraries(codec_test PRIVATE qccl_oracle hwy::hwy)
