@@ -107,7 +107,9 @@ class Trial {
   /// Makes the same choices each time.
   Outputs run(const std::function<void(const FusedStep&, detail::Launch)>& fuse) const {
     std::minstd_rand random(choices_);
-    const auto offset = [&] { return std::array<std::size_t, 6>{0, 0, 16, 4, 1, 63}[random() % 6]; };
+    const auto offset = [&] {
+      return std::array<std::size_t, 6>{0, 0, 16, 4, 1, 63}[random() % 6];
+    };
     std::vector<Guarded> memory;
     std::vector<Term> terms;
     for (std::size_t t = 0; t < terms_.size(); ++t) {

@@ -219,8 +219,9 @@ T reduce_floats(Op op, const std::vector<T>& terms) {
 template <class T>
 std::uint64_t reduce_as(DType dtype, Op op, const std::vector<std::uint64_t>& fields) {
   std::vector<T> terms(fields.size());
-  std::ranges::transform(fields, terms.begin(),
-                         [&](std::uint64_t bits) { return static_cast<T>(from_bits(dtype, bits)); });
+  std::ranges::transform(fields, terms.begin(), [&](std::uint64_t bits) {
+    return static_cast<T>(from_bits(dtype, bits));
+  });
   return to_bits(dtype, reduce_floats(op, terms));
 }
 
@@ -324,10 +325,9 @@ std::vector<float> decode(Format format, DType dtype, const std::byte* encoded, 
   const double limit = largest(dtype);
   std::vector<float> values(count);
   for (std::size_t i = 0; i < count; ++i) {
-    const std::uint64_t code =
-        format.encoding == Encoding::int6
-            ? get(encoded, i, 4) + 16 * get(encoded + layout.high_bits, i, 2)
-            : get(encoded, i, scheme_of(format.encoding).bits);
+    const std::uint64_t code = format.encoding == Encoding::int6
+                                   ? get(encoded, i, 4) + 16 * get(encoded + layout.high_bits, i, 2)
+                                   : get(encoded, i, scheme_of(format.encoding).bits);
     if (format.encoding == Encoding::bf16) {
       values[i] = clamp_finite(static_cast<float>(from_bits(DType::bfloat16, code)), limit);
     } else {
