@@ -1,0 +1,45 @@
+# The cases know no transport, device or test framework. A launcher supplies their world.
+add_library(qccl_conformance OBJECT
+  harness/context.cpp harness/numbers.cpp harness/oracle.cpp harness/probe.cpp
+  harness/sample.cpp harness/tensor.cpp harness/trial.cpp harness/world.cpp
+  cases/accounting.cpp cases/agreement.cpp cases/arithmetic.cpp cases/determinism.cpp
+  cases/failure.cpp cases/feedback.cpp cases/groups.cpp cases/quantized.cpp cases/requests.cpp
+  cases/shapes.cpp)
+target_include_directories(qccl_conformance PUBLIC . ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(qccl_conformance PUBLIC qccl::qccl)
+# Every rank's oracle reads every rank's input, and that is most of the run time.
+set_source_files_properties(harness/numbers.cpp harness/oracle.cpp PROPERTIES COMPILE_OPTIONS -O2)
+
+# qccl_conformance_test(TRANSPORT NAME RANKS [TEXT...]): the cases whose names have a TEXT, or all.
+function(qccl_conformance_test transport name ranks)
+  set(command qccl_conformance_${transport} ${ranks} ${ARGN})
+  if(transport STREQUAL "mpi")
+    qccl_mpi_test(${name} RANKS ${ranks} COMMAND ${command})
+  else()
+    add_test(NAME ${name}.${ranks} COMMAND ${command})
+    set_tests_properties(${name}.${ranks} PROPERTIES TIMEOUT 600)
+  endif()
+  set_property(TEST ${name}.${ranks} APPEND PROPERTY LABELS conformance)
+endfunction()
+
+foreach(transport local mpi gloo)
+  if(NOT transport STREQUAL "local" AND NOT TARGET qccl::${transport})
+    continue()
+  endif()
+  add_executable(qccl_conformance_${transport} ${transport}_main.cpp)
+  target_link_libraries(qccl_conformance_${transport} PRIVATE
+    qccl_conformance $<TARGET_NAME_IF_EXISTS:qccl::${transport}>)
+  foreach(ranks 1 2 3 4 7)
+    qccl_conformance_test(${transport} conformance.${transport} ${ranks})
+  endforeach()
+  qccl_conformance_test(${transport} conformance.${transport}.huge 2 "2^31")
+  set_property(TEST conformance.${transport}.huge.2 APPEND PROPERTY LABELS huge)
+  set_property(TEST conformance.${transport}.huge.2 PROPERTY RESOURCE_LOCK memory)
+endforeach()
+
+if(TARGET qccl::mpi)
+  # Below MPI_THREAD_MULTIPLE, requests advance only inside the application's calls.
+  qccl_mpi_test(conformance.mpi.funneled RANKS 3
+    COMMAND qccl_conformance_mpi --funneled 3 requests: send: split: C9:)
+  set_property(TEST conformance.mpi.funneled.3 APPEND PROPERTY LABELS conformance)
+endif()

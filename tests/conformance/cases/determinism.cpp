@@ -1,0 +1,45 @@
+// What a lossy result does not depend on: C6.
+
+#include "harness/trial.hpp"
+
+namespace qccl::conformance {
+namespace {
+
+/// Digests of a lossy call of each collective.
+Values lossy_digests(Context& ctx, const Config& config, Layout layout = Layout::dense) {
+  Communicator& comm = ctx.connect(config);
+  Values digests;
+  for (std::size_t i = 0; i < lossy_formats.size(); ++i) {
+    Trial trial(ctx, comm,
+                {.collective = collectives[i % 6],
+                 .dtype = compressible[i % 3],
+                 .bytes = large + 444,
+                 .format = lossy_formats[i],
+                 .input = layout,
+                 .output = layout});
+    trial.run();
+    digests.push_back(static_cast<double>(digest(trial.output().bytes()) >> 12));
+  }
+  return digests;
+}
+
+CASE("C6: chunk size, staging and layout change no bit", .min_ranks = 2) {
+  const Values usual = lossy_digests(ctx, test_config);
+  expect_values(lossy_digests(ctx, {.timeout = test_config.timeout}, Layout::list), usual);
+  const Config cramped{
+      .timeout = test_config.timeout, .staging_bytes = 1 << 20, .chunk_bytes = 1500};
+  expect_values(lossy_digests(ctx, cramped, Layout::reversed), usual);
+}
+
+CASE("C6: the bits are those of host tensors on the local transport", .min_ranks = 2) {
+  const std::vector<Values> here = ctx.exchange(lossy_digests(ctx, test_config));
+  if (ctx.rank != 0) return;
+  const auto compare = [&](Context& local) {
+    expect_values(here[local.rank], lossy_digests(local, test_config));
+  };
+  const Verdict verdict = run_threads(compare, ctx.size, local_equipment());
+  EXPECT(verdict.empty(), "\n", verdict);
+}
+
+}  // namespace
+}  // namespace qccl::conformance

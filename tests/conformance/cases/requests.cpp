@@ -1,0 +1,128 @@
+// Asynchronous calls, and barrier.
+
+#include <algorithm>
+#include <thread>
+
+#include "harness/trial.hpp"
+
+namespace qccl::conformance {
+namespace {
+
+using enum Collective;
+
+/// Every collective, small and large, exact and lossy, with lists and uneven counts among them.
+std::vector<Trial> assorted(Context& ctx, Communicator& comm, std::size_t calls) {
+  std::vector<Trial> trials;
+  for (std::size_t i = 0; i < calls; ++i) {
+    Call call{.collective = collectives[i % 6],
+              .bytes = i % 5 < 2 ? large : small,
+              .format = i % 4 == 0 ? exact : int8,
+              .root = static_cast<int>(i) % ctx.size,
+              .in_place = i % 7 < 3,
+              .output = i % 5 == 1 ? Layout::list : Layout::dense,
+              .seed = i};
+    if (has_parts(call.collective) && i % 5 >= 3) {
+      call.parts = [](int from, int to) { return static_cast<std::size_t>(from + to) * 50; };
+    }
+    trials.emplace_back(ctx, comm, call);
+  }
+  return trials;
+}
+
+CASE("requests: many in flight, among blocking calls, waited for in any order") {
+  std::vector<Trial> trials = assorted(ctx, ctx.comm(), 30);
+  std::vector<Request> requests(trials.size());
+  for (std::size_t i = 0; i < trials.size(); ++i) {
+    // Ranks differ in which of the calls they block on.
+    if ((i + ctx.rank) % 13 == 6) {
+      trials[i].run();
+    } else {
+      requests[i] = trials[i].start();
+    }
+  }
+  const std::size_t step = std::array{29, 7, 1, 13}[ctx.rank % 4];
+  for (std::size_t i = 1; i <= requests.size(); ++i) requests[i * step % requests.size()].wait();
+  for (const Trial& trial : trials) trial.verify();
+}
+
+CASE("requests: calls on one tensor take effect in order") {
+  const Tensor data(ctx, DType::float32, Values(large / 4, ctx.rank + 1));
+  Request first = ctx.comm().broadcast_async(data, ctx.last(), ctx.with());
+  Request second = ctx.comm().all_reduce_async(data, ctx.with({.format = bf16}));
+  ctx.comm().all_reduce(data, ctx.with());
+  EXPECT(first.test() && second.test());
+  expect_values(data.values(), Values(data.count(), ctx.size * ctx.size * ctx.size));
+}
+
+CASE("requests: test alone finishes a call, and a finished one stays so") {
+  Trial trial(ctx, ctx.comm(), {.bytes = 2 * large, .format = int8});
+  Request request = trial.start();
+  while (!request.test()) std::this_thread::sleep_for(std::chrono::microseconds(100));
+  trial.verify();
+  Request moved = std::move(request);
+  moved.wait();
+  EXPECT(moved.test());
+  EXPECT(Request().test());
+}
+
+CASE("requests: starting one waits for no peer, and a barrier waits for all", .min_ranks = 2) {
+  Communicator& comm = ctx.comm();
+  for (const int late : {0, ctx.last()}) {
+    Request request;
+    if (ctx.rank != late) {
+      request = comm.barrier_async();
+      for (int i = 0; i < 5; ++i) {
+        EXPECT(!request.test());
+        std::this_thread::sleep_for(std::chrono::milliseconds(2));
+      }
+    }
+    ctx.sync();
+    ctx.rank == late ? comm.barrier() : request.wait();
+  }
+}
+
+CASE("requests: an error comes from its own request, and spares the others") {
+  if (!ctx.world().survives_refusal) return check_usable(ctx);
+  Communicator& comm = ctx.comm();
+  Trial before(ctx, comm, {.bytes = large, .format = int8});
+  Trial bad(ctx, comm, {.collective = broadcast, .count = 8, .root = ctx.rank == 0 ? -1 : 0});
+  Trial after(ctx, comm, {.collective = all_to_all, .count = 8});
+  Request first = before.start();
+  Request second = bad.start();
+  Request third = after.start();
+  Request astray = comm.send_async(bad.output(), ctx.size, ctx.with());
+  third.wait();
+  comm.barrier();
+  EXPECT(attempt([&] { second.test(); }).kind == Thrown::argument);
+  EXPECT(attempt([&] { second.wait(); }).kind == Thrown::argument);
+  EXPECT(attempt([&] { astray.wait(); }).kind == Thrown::argument);
+  first.wait();
+  before.verify();
+  after.verify();
+}
+
+CASE("requests: dropping or replacing one waits for it") {
+  std::vector<Trial> trials = assorted(ctx, ctx.comm(), 2);
+  {
+    Request request = trials[0].start();
+    request = trials[1].start();
+    trials[0].verify();
+  }
+  trials[1].verify();
+}
+
+CASE("requests: a communicator that is moved or destroyed finishes its calls") {
+  std::optional<Communicator> comm(std::in_place, ctx.transport(), test_config);
+  std::vector<Trial> trials = assorted(ctx, *comm, 6);
+  std::vector<Request> requests(trials.size());
+  for (std::size_t i = 0; i < trials.size(); ++i) requests[i] = trials[i].start();
+  {
+    const Communicator moved = std::move(*comm);
+  }
+  comm.reset();
+  for (Request& request : requests) EXPECT(request.test());
+  for (const Trial& trial : trials) trial.verify();
+}
+
+}  // namespace
+}  // namespace qccl::conformance

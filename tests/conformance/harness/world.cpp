@@ -1,0 +1,140 @@
+#include "harness/world.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <condition_variable>
+#include <cstdio>
+#include <mutex>
+#include <new>
+#include <string_view>
+#include <thread>
+
+namespace qccl::conformance {
+namespace {
+
+/// Where the threads of a world exchange texts.
+class Meeting {
+ public:
+  explicit Meeting(int ranks) : arriving_(static_cast<std::size_t>(ranks)) {}
+
+  std::vector<std::string> exchange(int rank, const std::string& text) {
+    std::unique_lock lock(mutex_);
+    const std::size_t round = arrivals_++ / arriving_.size();
+    arriving_[rank] = text;
+    if (arrivals_ % arriving_.size() == 0) {
+      complete_ = arriving_;
+      changed_.notify_all();
+    }
+    changed_.wait(lock, [&] { return arrivals_ / arriving_.size() > round; });
+    return complete_;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::vector<std::string> arriving_, complete_;
+  std::size_t arrivals_ = 0;
+};
+
+int usage(const std::string& problem) {
+  std::fprintf(stderr,
+               "%s\nArguments: RANKS [TEXT...] runs the cases whose names contain any TEXT, or "
+               "all but the huge ones.\n           --list prints their names.\n",
+               problem.c_str());
+  return 2;
+}
+
+}  // namespace
+
+std::shared_ptr<std::byte> Memory::allocate(std::size_t bytes) {
+  static constexpr std::align_val_t alignment{64};
+  return {static_cast<std::byte*>(operator new(bytes, alignment)),
+          [](std::byte* data) { operator delete(data, alignment); }};
+}
+
+void Memory::upload(std::span<const std::byte> from, std::byte* to) {
+  std::copy(from.begin(), from.end(), to);
+}
+
+void Memory::download(const std::byte* from, std::span<std::byte> to) {
+  std::copy_n(from, to.size(), to.begin());
+}
+
+Verdict run_threads(const std::function<void(Context&)>& body, int ranks, const Equip& equip) {
+  Meeting meeting(ranks);
+  std::vector<Verdict> verdicts(static_cast<std::size_t>(ranks));
+  std::vector<std::thread> threads(verdicts.size());
+  for (int rank = 0; rank < ranks; ++rank) {
+    threads[rank] = std::thread([&, rank] {
+      World world{.rank = rank, .size = ranks};
+      world.exchange = [&](const std::string& text) { return meeting.exchange(rank, text); };
+      equip(world);
+      verdicts[rank] = run_rank(body, world);
+    });
+  }
+  for (std::thread& thread : threads) thread.join();
+  return verdicts.front();
+}
+
+Equip local_equipment() {
+  return [made = std::make_shared<std::vector<std::unique_ptr<Transport>>>()](World& world) {
+    world.connect = [made, &world] {
+      if (world.rank == 0) *made = local_transports(world.size);
+      world.exchange("");
+      return std::move((*made)[world.rank]);
+    };
+  };
+}
+
+std::vector<Case>& cases() {
+  static std::vector<Case> all;
+  return all;
+}
+
+int run_program(std::span<char* const> arguments, const Launcher& launcher) {
+  std::ranges::stable_sort(cases(), {}, &Case::name);
+  const std::string_view first = arguments.empty() ? "" : arguments.front();
+  if (first == "--list") {
+    for (const Case& each : cases()) {
+      if (launcher.prints) std::puts(each.name.c_str());
+    }
+    return 0;
+  }
+  int ranks = 0;
+  const char* end = first.data() + first.size();
+  if (std::from_chars(first.data(), end, ranks).ptr != end || ranks < 1) {
+    return usage("The first argument must be the number of ranks.");
+  }
+
+  const auto texts = arguments.subspan(1);
+  const auto names = [](const Case& each, const char* text) {
+    return each.name.find(text) != std::string::npos;
+  };
+  for (const char* text : texts) {
+    if (std::ranges::none_of(cases(), [&](const Case& each) { return names(each, text); })) {
+      return usage(concat("No case's name contains \"", text, "\"."));
+    }
+  }
+
+  int ran = 0;
+  int failed = 0;
+  for (const Case& each : cases()) {
+    const bool named = std::ranges::any_of(texts, [&](auto text) { return names(each, text); });
+    if (texts.empty() ? each.huge : !named) continue;
+    if (ranks < each.min_ranks || ranks > each.max_ranks) continue;
+    const auto start = Clock::now();
+    const Verdict verdict = launcher.run(each, ranks);
+    ++ran;
+    failed += verdict.empty() ? 0 : 1;
+    if (!launcher.prints) continue;
+    std::printf("%s %5.2f s  %s\n%s", verdict.empty() ? "ok    " : "FAILED",
+                std::chrono::duration<double>(Clock::now() - start).count(), each.name.c_str(),
+                verdict.c_str());
+    std::fflush(stdout);
+  }
+  if (ran == 0) return usage(concat("No selected case runs at ", ranks, " ranks."));
+  if (launcher.prints) std::printf("%d of %d cases failed at %d ranks\n", failed, ran, ranks);
+  return failed == 0 ? 0 : 1;
+}
+
+}  // namespace qccl::conformance
