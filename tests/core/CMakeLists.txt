@@ -1,0 +1,1 @@
+qccl_test(core_tests overlap_test.cpp plan_test.cpp)
