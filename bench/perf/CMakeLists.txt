@@ -15,7 +15,7 @@ target_link_libraries(qccl_perf
 # These run once, and are slow to optimize.
 set_source_files_properties(json.cpp settings.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
-add_executable(qccl-perf EXCLUDE_FROM_ALL main.cpp)
+add_executable(qccl-perf main.cpp)
 target_link_libraries(qccl-perf PRIVATE qccl_perf)
 foreach(transport mpi gloo)
   if(TARGET qccl::${transport})

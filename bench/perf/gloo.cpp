@@ -120,7 +120,7 @@ void run_plain(const ContextPtr& context, const PlainCall& call) {
 Link connect(World& world, const Settings& settings) {
   DevicePtr device;
   world.together([&] {
-    const char* const named = std::getenv("GLOO_SOCKET_IFNAME");  // NOLINT(concurrency-mt-unsafe)
+    const char* const named = std::getenv("GLOO_SOCKET_IFNAME");
     gloo::transport::tcp::attr where;
     where.iface = named != nullptr && *named != '\0' ? named : "lo";
     device = gloo::transport::tcp::CreateDevice(where);

@@ -19,9 +19,7 @@ constexpr int default_threads = 2;
 
 bool started_by_mpirun() {
   return std::ranges::any_of(std::array{"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"},
-                             [](const char* name) {
-                               return std::getenv(name) != nullptr;  // NOLINT(*-mt-unsafe)
-                             });
+                             [](const char* name) { return std::getenv(name) != nullptr; });
 }
 
 std::string default_transport(const Settings& settings) {
