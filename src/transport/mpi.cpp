@@ -19,9 +19,11 @@ constexpr int abort_tag = max_channels;
 constexpr auto abort_probe_interval = 2ms;
 
 // MPI moves bytes only while it is polled, and a poll may advance a message by just one step of its
-// protocol. Socket buffers carry the link through the sleep between two bursts.
+// protocol. Socket buffers carry the link through the sleep between two bursts. Waking is the
+// main cost, so sleeps grow while a wait lasts: long ones mean a slow link, which needs few polls.
 constexpr int polls_a_burst = 4;
-constexpr auto background_sleep = 100us;
+constexpr auto shortest_sleep = 50us;
+constexpr auto longest_sleep = 500us;
 
 bool finalized() {
   int flag = 0;
@@ -96,6 +98,7 @@ class MpiFlight final : public Flight {
   }
 
   bool wait(const Wait& how) override {
+    auto sleep = shortest_sleep;
     for (unsigned polls = 1;; ++polls) {
       link_.check();
       if (poll()) return true;
@@ -103,7 +106,8 @@ class MpiFlight final : public Flight {
       if (now >= next_probe_) probe_for_aborts(now);
       if (now >= how.deadline) return false;
       if (how.background && polls % polls_a_burst == 0) {
-        std::this_thread::sleep_for(background_sleep);
+        std::this_thread::sleep_for(sleep);
+        sleep = std::min(4 * sleep, longest_sleep);
       }
     }
   }
