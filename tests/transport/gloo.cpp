@@ -5,12 +5,14 @@
 #include <gloo/rendezvous/file_store.h>
 #include <gloo/rendezvous/hash_store.h>
 #include <spawn.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <filesystem>
 #include <future>
+#include <set>
 #include <thread>
 
 #include "support/catch.hpp"
@@ -70,6 +72,11 @@ class Victim {
   const std::string& directory() const { return directory_; }
   void signal(int number) const { kill(process_, number); }
 
+  void stop() const {
+    signal(SIGSTOP);
+    waitpid(process_, nullptr, WUNTRACED);
+  }
+
  private:
   std::string directory_ = std::filesystem::temp_directory_path() / "qccl-gloo-XXXXXX";
   pid_t process_ = 0;
@@ -88,15 +95,35 @@ TEST_CASE("a peer that is killed in the middle of a message fails the wait") {
   CHECK_THROWS_WITH(Victim::exchange(*transport, sends, bytes), ContainsSubstring("rank 1"));
 }
 
-TEST_CASE("writing to a peer that has just gone raises no SIGPIPE") {
-  for (int trial = 0; trial < 20; ++trial) {
-    const auto store = std::make_shared<HashStore>();
-    World world = on_ranks(2, [&](int rank) { return gloo_transport(store, rank, 2); });
-    Bytes bytes(8);
-    const std::vector<Message> flood(20'000, {1, trial, bytes.data(), bytes.size()});
-    const std::jthread leaver([&] { world[1].reset(); });
-    REQUIRE_THROWS_AS(world[0]->post({.sends = flood})->wait(patiently()), TransportError);
+/// This process's connected TCP sockets.
+std::set<int> connections() {
+  std::set<int> sockets;
+  for (int fd = 0; fd < 1024; ++fd) {
+    sockaddr peer{};
+    socklen_t size = sizeof peer;
+    if (getpeername(fd, &peer, &size) == 0 && peer.sa_family == AF_INET) sockets.insert(fd);
   }
+  return sockets;
+}
+
+// A peer's death raises the signal only if a write wins a race with Gloo's noticing. A socket that
+// is shut for writing, to a peer that cannot react, raises it every time.
+TEST_CASE("a broken pipe raises no SIGPIPE, in the caller's thread or in Gloo's") {
+  const std::set<int> inherited = connections();
+  const Victim victim;
+  const auto transport = Victim::join(victim.directory(), 0);
+  victim.stop();
+  int broken = 0;
+  for (const int socket : connections()) {
+    if (!inherited.contains(socket) && shutdown(socket, SHUT_WR) == 0) ++broken;
+  }
+  REQUIRE(broken == 1);
+
+  // Gloo leaves a failed write for its thread to try again.
+  Bytes bytes(8);
+  const auto flight = send(*transport, 1, bytes, 2);
+  CHECK_FALSE(flight->wait(within(50ms)));
+
   struct sigaction action{};
   sigaction(SIGPIPE, nullptr, &action);
   CHECK((action.sa_handler == SIG_DFL));
