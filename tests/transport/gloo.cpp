@@ -5,6 +5,7 @@
 #include <gloo/rendezvous/file_store.h>
 #include <gloo/rendezvous/hash_store.h>
 #include <spawn.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -203,6 +204,7 @@ int main(int argc, char** argv) {
   using namespace qccl::test;
   std::signal(SIGPIPE, SIG_DFL);  // Whatever started the test may have ignored it.
   if (argc != 3 || argv[1] != std::string("victim")) return run_tests(argc, argv);
+  prctl(PR_SET_PDEATHSIG, SIGKILL);  // Not even a test that crashes leaves it behind.
   Bytes out(Victim::message_bytes);
   Bytes in(Victim::message_bytes);
   const auto transport = Victim::join(argv[2], 1);
