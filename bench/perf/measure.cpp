@@ -52,14 +52,14 @@ class Measurement {
       const auto [name, format] = barrier ? NamedFormat{"exact", exact} : settings.formats[i];
       Result& result = results[i];
       result.format = name;
-      std::vector<Trial> trials = blocking_trials(format, result);
-      survey(trials[0], result);
-      if (settings.overlap) trials.push_back(overlapped(trials[0], result, contenders));
-      for (const Trial& trial : trials) {
-        check(trial);
+      const auto enter = [&](const Trial& trial) {
+        examine(trial, result);
         contenders.push_back(
             {trial.run, &trial.timed->time, [trial] { trial.workload->prepare(trial.variant); }});
-      }
+      };
+      const std::vector<Trial> trials = blocking_trials(format, result);
+      std::ranges::for_each(trials, enter);
+      if (settings.overlap) enter(overlapped(trials[0], result, contenders));
     }
 
     time_in_turn(rig_.world, rig_.memory, settings, contenders);
@@ -122,27 +122,32 @@ class Measurement {
     return traffic;
   }
 
-  // The first call at this size, made before the baseline's so that its memory shows.
-  void survey(const Trial& trial, Result& result) const {
-    Traffic mine;
-    result.memory_bytes = rig_.footprint.during(rig_.world, [&] { mine = counted_run(trial); });
-    result.compressed = mine.compressed;
-    for (const std::uint64_t bytes : rig_.world.gather(mine.wire_bytes)) {
+  // The checked calls. They come before the baseline's, so that qccl's memory shows.
+  void examine(const Trial& trial, Result& result) const {
+    const int checks = rig_.settings.checks;
+    Traffic traffic;
+    for (int i = 0; i < std::max(1, checks); ++i) {
+      trial.workload->poison();
+      trial.workload->prepare(trial.variant);
+      const std::size_t held =
+          rig_.footprint.during(rig_.world, [&] { traffic = counted_run(trial); });
+      result.memory_bytes = std::max(result.memory_bytes, held);
+      if (checks > 0) check(trial, traffic.compressed);
+    }
+    if (trial.timed != &result.out_of_place) return;
+    result.compressed = traffic.compressed;
+    for (const std::uint64_t bytes : rig_.world.gather(traffic.wire_bytes)) {
       result.wire_bytes = std::max(result.wire_bytes, bytes);
       result.wire_bytes_of_all += bytes;
     }
   }
 
-  void check(const Trial& trial) const {
-    for (int i = 0; i < rig_.settings.checks; ++i) {
-      trial.workload->poison();
-      trial.workload->prepare(trial.variant);
-      const int most = case_.collective == Collective::all_reduce ? 2 : 1;
-      const Loss loss{trial.variant.format, counted_run(trial).compressed ? most : 0};
-      const Verdict verdict = judge(rig_.world.gather(trial.workload->inspect(reference_, loss)));
-      std::optional<Verdict>& worst = trial.timed->verdict;
-      if (!worst || verdict.wrong > worst->wrong) worst = verdict;
-    }
+  void check(const Trial& trial, bool compressed) const {
+    const int quantizations = case_.collective == Collective::all_reduce ? 2 : 1;
+    const Loss loss{trial.variant.format, compressed ? quantizations : 0};
+    const Verdict verdict = judge(rig_.world.gather(trial.workload->inspect(reference_, loss)));
+    std::optional<Verdict>& worst = trial.timed->verdict;
+    if (!worst || verdict.wrong > worst->wrong) worst = verdict;
   }
 
   const Rig& rig_;

@@ -25,7 +25,8 @@ void check_every_collective(const std::string& flags, const Words& launcher, con
     CHECK(result["bytes"] == 192 << 10);
     CHECK(result["compressed"] == lossy);
     CHECK(result["bits_per_value"] >= (lossy ? 8 : 32));
-    CHECK(result["bits_per_value"] < (lossy ? 8.5 : 32.3));
+    // To spare the root's link, reduce may forward sums.
+    if (result["collective"] != "reduce") CHECK(result["bits_per_value"] < (lossy ? 8.5 : 32.3));
     CHECK(result["rel_error"] >= (lossy ? 0.003 : 0));
     CHECK(result["rel_error"] < (lossy ? 0.012 : 1e-7));
   }
@@ -82,7 +83,7 @@ TEST_CASE("overlap is the time saved over the blocking call", "[mpi]") {
 }
 
 TEST_CASE("the ranks take their data from --input", "[local]") {
-  // The rows' values are exact in fp16, and not in bf16 once they are added.
+  // The values and their sums are exact in fp16.
   Words command = local("--spawn 4 -e 64K --format fp16,bf16 --input");
   command.push_back(fixture("vector.npy"));
   const Json results = report_of(command)["results"];
