@@ -35,10 +35,16 @@ class ParameterLoader {
   }
 
  private:
-  struct Entries {
-    static constexpr std::size_t capacity = tile_size + cache_line / sizeof(float);
-    alignas(cache_line) std::array<float, capacity> factors;
-    alignas(cache_line) std::array<std::int32_t, capacity> zero_points;
+  static constexpr std::size_t entry_bytes = 4;
+  struct alignas(cache_line) Entries : std::array<std::byte, tile_size * entry_bytes + cache_line> {
+  };
+  static constexpr Entries zeros{};
+
+  /// `count` groups from `first` on, where group 0 follows the last of `total`.
+  struct Groups {
+    std::size_t first;
+    std::size_t count;
+    std::size_t total;
   };
 
   std::optional<TileParameters> load(const Codes& codes, std::size_t first, std::size_t size,
@@ -47,42 +53,57 @@ class ParameterLoader {
     const std::size_t lead = codes.run - (codes.phase + first) % codes.run;
     const bool uniform = codes.groups == 1 || lead >= size;
     const std::size_t count = uniform ? 1 : 1 + ceil_div(size - lead, codes.run);
-    load_groups(codes, scalar::group_of(codes, first), count);
-    if (invert && !stages_.invert(groups_.factors.data(), count)) return std::nullopt;
+    const Groups groups{scalar::group_of(codes, first), count, codes.groups};
+    TileParameters tile{
+        entries_of(groups, codes.scale, codes.scale_dtype, stages_.convert_scales, factors_),
+        entries_of(groups, codes.zero_point, codes.zero_point_dtype, stages_.convert_zero_points,
+                   zero_points_),
+        std::countr_zero(tile_size)};
+    if (invert) {
+      if (!stages_.invert(tile.factors, count, factors_.data())) return std::nullopt;
+      tile.factors = factors_.data();
+    }
+    if (uniform) return tile;
 
-    const auto from = [](const Entries& entries, unsigned shift) {
-      return TileParameters{entries.factors.data(), entries.zero_points.data(), shift};
-    };
-    if (uniform) return from(groups_, std::countr_zero(tile_size));
     // Every run starts at a multiple of this power of two.
-    auto shift = static_cast<unsigned>(std::countr_zero(lead | codes.run));
-    if ((std::size_t{1} << shift) < min_block) shift = 0;
-    if (codes.run >> shift == 1) return from(groups_, shift);
+    tile.shift = static_cast<unsigned>(std::countr_zero(lead | codes.run));
+    if ((std::size_t{1} << tile.shift) < min_block) tile.shift = 0;
+    if (codes.run >> tile.shift == 1) return tile;
 
-    const std::size_t entries = ((size - 1) >> shift) + 1;
-    stages_.spread(&groups_.factors, lead >> shift, codes.run >> shift, entries, &spread_.factors);
-    stages_.spread(&groups_.zero_points, lead >> shift, codes.run >> shift, entries,
-                   &spread_.zero_points);
-    return from(spread_, shift);
+    const auto spread = [&](const std::byte*& entries, Entries& to) {
+      if (entries == zeros.data()) return;
+      stages_.spread(entries, lead >> tile.shift, codes.run >> tile.shift,
+                     ((size - 1) >> tile.shift) + 1, to.data());
+      entries = to.data();
+    };
+    spread(tile.factors, spread_factors_);
+    spread(tile.zero_points, spread_zero_points_);
+    return tile;
   }
 
-  /// Group 0 follows the last one.
-  void load_groups(const Codes& codes, std::size_t first, std::size_t count) {
-    float* scales = groups_.factors.data();
-    std::int32_t* zero_points = groups_.zero_points.data();
-    const std::size_t distinct = std::min(count, codes.groups);
-    const std::size_t head = std::min(distinct, codes.groups - first);
-    stages_.load(codes, first, head, scales, zero_points);
-    if (head < distinct) stages_.load(codes, 0, distinct - head, scales + head, zero_points + head);
-    for (std::size_t done = distinct; done < count; done *= 2) {
-      std::copy_n(scales, std::min(done, count - done), scales + done);
-      std::copy_n(zero_points, std::min(done, count - done), zero_points + done);
+  /// An entry for each group: the tensor's own parameters if they will do, or else in `spare`.
+  static const std::byte* entries_of(Groups groups, const std::byte* parameters, DType dtype,
+                                     ConvertStage convert, Entries& spare) {
+    if (parameters == nullptr) return zeros.data();
+    const std::size_t distinct = std::min(groups.count, groups.total);
+    const std::size_t head = std::min(distinct, groups.total - groups.first);
+    const std::byte* start = parameters + bytes_of(dtype, groups.first);
+    if (head == groups.count && bytes_of(dtype) == entry_bytes) return start;
+
+    std::byte* to = spare.data();
+    convert(dtype, start, head, to);
+    if (head < distinct) convert(dtype, parameters, distinct - head, to + head * entry_bytes);
+    for (std::size_t done = distinct; done < groups.count; done *= 2) {
+      std::copy_n(to, std::min(done, groups.count - done) * entry_bytes, to + done * entry_bytes);
     }
+    return to;
   }
 
   ParameterStages stages_ = parameter_stages();
-  Entries groups_;
-  Entries spread_;
+  Entries factors_;
+  Entries zero_points_;
+  Entries spread_factors_;
+  Entries spread_zero_points_;
 };
 
 /// Calls `produce(first, tile, to)` for the tiles of an output. Returns how many values they hold.

@@ -179,7 +179,9 @@ QCCL_INLINE Parameters calibrate_one(Reach reach, const Coverage& with) {
       scale = scale_at_least(least, with.scale_dtype);
     }
   } else {
-    scale = scale_at_least((below < above ? above : below) / highest, with.scale_dtype);
+    const double furthest =
+        from_bits(max(static_cast<Int>(reach.below), static_cast<Int>(reach.above)));
+    scale = scale_at_least(furthest / highest, with.scale_dtype);
   }
   return is_finite(scale) ? Parameters{scale, static_cast<Int>(zero_point)} : none;
 }

@@ -47,36 +47,46 @@ QCCL_INLINE void observe_run(const std::byte* from, std::size_t count, Reach& re
   merge(reach.above, all.above);
 }
 
-/// Values that belong to consecutive groups.
+/// Rows of `width` values, whose columns belong to consecutive groups.
 template <DType dtype>
-QCCL_INLINE void observe_row(const std::byte* from, std::size_t count, Reach* reach) {
-  std::size_t i = 0;
-  for (; i + lanes <= count; i += lanes) {
-    auto* sides = reinterpret_cast<std::int32_t*>(reach + i);
-    Reaches row;
-    hn::LoadInterleaved2(IntTag{}, sides, row.below, row.above);
-    row = widen(row, load<dtype>(from + bytes_of(dtype, i)));
-    hn::StoreInterleaved2(row.below, row.above, IntTag{}, sides);
+QCCL_INLINE void observe_rows(const std::byte* from, std::size_t rows, std::size_t width,
+                              Reach* reach) {
+  std::size_t column = 0;
+  for (; column + lanes <= width; column += lanes) {
+    auto* sides = reinterpret_cast<std::int32_t*>(reach + column);
+    Reaches all;
+    hn::LoadInterleaved2(IntTag{}, sides, all.below, all.above);
+    for (std::size_t row = 0; row < rows; ++row) {
+      all = widen(all, load<dtype>(from + bytes_of(dtype, row * width + column)));
+    }
+    hn::StoreInterleaved2(all.below, all.above, IntTag{}, sides);
   }
-  for (; i < count; ++i) scalar::widen(reach[i], scalar::float_at(dtype, from, i));
+  for (; column < width; ++column) {
+    for (std::size_t row = 0; row < rows; ++row) {
+      scalar::widen(reach[column], scalar::float_at(dtype, from, row * width + column));
+    }
+  }
 }
 
 template <DType dtype>
 void observe_groups(const std::byte* from, Codes grouping, Reach* reach, std::size_t count) {
+  const std::size_t groups = grouping.groups;
   std::size_t group = scalar::group_of(grouping, 0);
-  std::size_t lead = grouping.groups == 1 ? count : grouping.run - grouping.phase % grouping.run;
-  const bool rows = grouping.run == 1 && grouping.groups > 1;
-  while (count != 0) {
-    const std::size_t size = std::min(count, rows ? grouping.groups - group : lead);
-    if (rows) {
-      observe_row<dtype>(from, size, reach + group);
+  std::size_t lead = groups == 1 ? count : grouping.run - grouping.phase % grouping.run;
+  for (std::size_t size = 0; count != 0; count -= size, from += bytes_of(dtype, size)) {
+    if (grouping.run == 1 && groups > 1) {
+      // A few rows share each load and store of the reach.
+      const std::size_t width = std::min(count, groups - group);
+      const std::size_t rows = group == 0 ? std::min<std::size_t>(count / width, 4) : 1;
+      observe_rows<dtype>(from, rows, width, reach + group);
+      size = rows * width;
+      group = 0;
     } else {
+      size = std::min(count, lead);
       observe_run<dtype>(from, size, reach[group]);
+      lead = grouping.run;
+      group = group + 1 == groups ? 0 : group + 1;
     }
-    from += bytes_of(dtype, size);
-    count -= size;
-    lead = grouping.run;
-    group = rows || group + 1 == grouping.groups ? 0 : group + 1;
   }
 }
 
@@ -104,13 +114,14 @@ void cpu::observe(DType dtype, const std::byte* from, const Codes& grouping, Rea
   constexpr std::size_t widest = 16;  // lanes
   constexpr std::size_t max_period = 64;
   if (grouping.groups == 1 || grouping.run > max_period / grouping.groups ||
-      count < widest * max_period) {
+      count < 8 * widest * max_period) {
     return vectorized(dtype, from, grouping, reach, count);
   }
 
   // The groups repeat too soon to fill vectors, as the 3 channels of an image do. Observe rows of
   // whole periods and whole vectors, then merge their columns.
-  const std::size_t width = grouping.run * grouping.groups * widest;
+  const std::size_t period = grouping.run * grouping.groups;
+  const std::size_t width = max_period / period * period * widest;
   std::array<Reach, widest * max_period> columns{};
   vectorized(dtype, from, {.groups = width}, columns.data(), count);
   for (std::size_t i = 0; i < width; ++i) {

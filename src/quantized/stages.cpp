@@ -21,50 +21,55 @@ namespace {
 constexpr DType fp32 = DType::float32;
 
 template <DType dtype>
-void load_scales(const std::byte* from, std::size_t count, float* to) {
+void scales_from(const std::byte* from, std::size_t count, std::byte* to) {
   std::size_t i = 0;
   if constexpr (dtype != DType::float64) {
-    for (; i + lanes <= count; i += lanes)
-      store_vector(load<dtype>(from + bytes_of(dtype, i)), to + i);
+    for (; i + lanes <= count; i += lanes) {
+      store_vector(load<dtype>(from + bytes_of(dtype, i)), to + bytes_of(fp32, i));
+    }
   }
-  for (; i < count; ++i) to[i] = scalar::float_at(dtype, from, i);
+  for (; i < count; ++i) scalar::write_at(to, i, scalar::float_at(dtype, from, i));
 }
 
 template <DType dtype>
-void load_zero_points(const std::byte* from, std::size_t count, std::int32_t* to) {
+void zero_points_from(const std::byte* from, std::size_t count, std::byte* to) {
   for (std::size_t i = 0; i < count; ++i) {
-    to[i] = static_cast<std::int32_t>(scalar::integer_at(dtype, from, i));
+    scalar::write_at(to, i, static_cast<std::int32_t>(scalar::integer_at(dtype, from, i)));
   }
 }
 
-void load_parameters(const Codes& codes, std::size_t first, std::size_t count, float* scales,
-                     std::int32_t* zero_points) {
+void convert_scales(DType dtype, const std::byte* from, std::size_t count, std::byte* to) {
   visit_among<fp32, DType::float16, DType::bfloat16, DType::float64>(
-      codes.scale_dtype, []<class D>(D) { return load_scales<D::value>; })(
-      codes.scale + bytes_of(codes.scale_dtype, first), count, scales);
-  if (codes.zero_point == nullptr) {
-    std::fill_n(zero_points, count, 0);
-    return;
-  }
+      dtype, []<class D>(D) { return scales_from<D::value>; })(from, count, to);
+}
+
+void convert_zero_points(DType dtype, const std::byte* from, std::size_t count, std::byte* to) {
   visit_among<DType::int32, DType::int64, DType::int8, DType::uint8>(
-      codes.zero_point_dtype, []<class D>(D) { return load_zero_points<D::value>; })(
-      codes.zero_point + bytes_of(codes.zero_point_dtype, first), count, zero_points);
+      dtype, []<class D>(D) { return zero_points_from<D::value>; })(from, count, to);
 }
 
-bool invert(float* scales, std::size_t count) {
-  std::int32_t overflowed = 0;
-  for (std::size_t i = 0; i < count; ++i) {
-    scales[i] = 1 / scales[i];
-    overflowed |= static_cast<std::int32_t>(scalar::bits(scales[i]) == infinity_bits);
+bool invert(const std::byte* scales, std::size_t count, std::byte* to) {
+  std::size_t i = 0;
+  Int largest = splat(0);
+  for (; i + lanes <= count; i += lanes) {
+    const Float inverse = splat(1.0F) / load<fp32>(scales + bytes_of(fp32, i));
+    largest = max(largest, bits(inverse));
+    store_vector(inverse, to + bytes_of(fp32, i));
   }
-  return overflowed == 0;
+  for (; i < count; ++i) {
+    const float inverse = 1 / read<float>(scales, i);
+    largest = max(largest, bits(splat(inverse)));
+    scalar::write_at(to, i, inverse);
+  }
+  return max_of_lanes(largest) < infinity_bits;
 }
 
-void spread(const void* from, std::size_t lead, std::size_t repeat, std::size_t count, void* to) {
+void spread(const std::byte* from, std::size_t lead, std::size_t repeat, std::size_t count,
+            std::byte* to) {
   for (std::size_t entry = 0, start = 0, end = lead; start < count; start = end, end += repeat) {
-    const Int value = splat(read<std::int32_t>(static_cast<const std::byte*>(from), entry++));
+    const Int value = splat(read<std::int32_t>(from, entry++));
     for (std::size_t i = start; i < std::min(end, count); i += lanes) {
-      store_vector(value, static_cast<std::int32_t*>(to) + i);
+      store_vector(value, to + bytes_of(fp32, i));
     }
   }
 }
@@ -78,11 +83,11 @@ struct LaneParameters {
 template <bool per_lane>
 QCCL_INLINE LaneParameters parameters_at(TileParameters tile, std::size_t first, std::size_t k) {
   if constexpr (per_lane) {
-    const std::size_t i = first + k * lanes;
-    return {load<fp32>(tile.factors + i), load_vector(IntTag{}, tile.zero_points + i)};
+    const std::size_t at = bytes_of(fp32, first + k * lanes);
+    return {load<fp32>(tile.factors + at), load_vector(IntTag{}, tile.zero_points + at)};
   } else {
     const std::size_t i = block_of({0, tile.shift}, first, k);
-    return {splat(tile.factors[i]), splat(tile.zero_points[i])};
+    return {splat(read<float>(tile.factors, i)), splat(read<std::int32_t>(tile.zero_points, i))};
   }
 }
 
@@ -172,7 +177,9 @@ void quantize_tile(const std::byte* values, const TileParameters& tile, std::siz
 
 }  // namespace
 
-ParameterStages make_parameter_stages() { return {load_parameters, invert, spread}; }
+ParameterStages make_parameter_stages() {
+  return {convert_scales, convert_zero_points, invert, spread};
+}
 
 DequantizeStage make_dequantize_stage(DType codes) {
   if (codes == DType::int32) return dequantize_tile<DType::int32>;

@@ -20,21 +20,23 @@ auto visit_narrow_codes(DType dtype, const Visitor& visitor) {
 /// The parameters of a tile: value i takes entry i >> shift. The shift is 0 or at least 5, so a
 /// vector loads one entry a lane or one for all.
 struct TileParameters {
-  const float* factors;  ///< Scales or their reciprocals.
-  const std::int32_t* zero_points;
+  const std::byte* factors;      ///< Scales or their reciprocals, in fp32 at any alignment.
+  const std::byte* zero_points;  ///< In int32 at any alignment.
   unsigned shift;
 };
 
+/// Converts `count` parameters to fp32 or int32.
+using ConvertStage = void (*)(DType, const std::byte* from, std::size_t count, std::byte* to);
+
 struct ParameterStages {
-  /// Converts the parameters of `count` groups from `first` on.
-  void (*load)(const Codes&, std::size_t first, std::size_t count, float* scales,
-               std::int32_t* zero_points);
-  /// Takes reciprocals in place, and returns whether none of them is infinite.
-  bool (*invert)(float* scales, std::size_t count);
+  ConvertStage convert_scales;
+  ConvertStage convert_zero_points;
+  /// Stores reciprocals, and returns whether all of them are finite.
+  bool (*invert)(const std::byte* scales, std::size_t count, std::byte* to);
   /// Repeats the first 4-byte entry `lead` times and each later one `repeat` times, until `count`
   /// are written. It may write up to a cache line more.
-  void (*spread)(const void* from, std::size_t lead, std::size_t repeat, std::size_t count,
-                 void* to);
+  void (*spread)(const std::byte* from, std::size_t lead, std::size_t repeat, std::size_t count,
+                 std::byte* to);
 };
 
 /// Stores a tile's values, plus `addend` unless that is null, in fp32. Returns the magnitude_bits
