@@ -154,10 +154,20 @@ std::int32_t dequantize_tile(const std::byte* codes, const TileParameters& tile,
                          : dequantize_quads<dtype, false>(codes, tile, size, addend, to);
 }
 
+/// The quad may lie past the end of the values, where a pointer may not point.
+QCCL_INLINE void prefetch_quad(const std::byte* values, std::size_t first) {
+  const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(values) + bytes_of(fp32, first);
+  for (std::size_t i = 0; i < sizeof(Quad); i += cache_line) {
+    __builtin_prefetch(reinterpret_cast<const void*>(address + i));  // NOLINT(*-no-int-to-ptr)
+  }
+}
+
 template <DType dtype, bool per_lane>
 void quantize_quads(const std::byte* values, TileParameters tile, std::size_t size, std::byte* to) {
   for (std::size_t first = 0; first < size; first += quad_size) {
     const Quad x = load_quad<fp32>(values, first);
+    // Memory would otherwise be idle while the next tile's reciprocals are taken.
+    if constexpr (per_lane) prefetch_quad(values, first + size);
     QuadCodes codes;
     for (std::size_t k = 0; k < 4; ++k) {
       const auto [inverse, zero_point] = parameters_at<per_lane>(tile, first, k);
