@@ -19,3 +19,14 @@ endif()
 set(MPI_CXX_SKIP_MPICXX ON)
 qccl_optional(MPI MPI COMPONENTS CXX)
 qccl_optional(GLOO Gloo CONFIG)
+
+qccl_optional(CUDA CUDAToolkit 12.0)
+if(QCCL_HAS_CUDA)
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+    set(CMAKE_CUDA_ARCHITECTURES 80-real 90)  # The PTX for 90 serves later GPUs.
+  endif()
+  if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
+    set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})  # It need not be on the PATH.
+  endif()
+  enable_language(CUDA)
+endif()

@@ -1,0 +1,8 @@
+qccl_add_component(cuda codec/runtime.cpp)
+target_include_directories(qccl_cuda PRIVATE ${PROJECT_SOURCE_DIR})
+# The static runtime looks for the driver on first use, so a program loads without one.
+target_link_libraries(qccl_cuda PUBLIC CUDA::cudart_static)
+set_target_properties(qccl_cuda PROPERTIES CUDA_RUNTIME_LIBRARY None CUDA_STANDARD 20)
+# The formats' arithmetic calls constexpr functions, and must not be contracted.
+target_compile_options(qccl_cuda PRIVATE
+  $<$<COMPILE_LANGUAGE:CUDA>:--fmad=false --expt-relaxed-constexpr>)
