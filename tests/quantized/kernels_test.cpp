@@ -48,7 +48,7 @@ void check_sum(std::vector<Quantized> terms, float divisor, const Array& expecte
       for (Quantized& term : terms) codes.push_back(advance(codes_of(term.view()), first));
       codec.dequantize(codes, divisor, actual.dtype(), element(actual, first), count, launch);
     });
-    CHECK(difference(actual, expected) == "");
+    check_same(actual, expected);
   });
 }
 
@@ -61,7 +61,7 @@ void check_codes(Array values, const Quantized& expected) {
       codec.quantize(values.dtype(), element(values, first),
                      advance(codes_of(actual.view()), first), count, launch);
     });
-    CHECK(difference(actual.data, expected.data) == "");
+    check_same(actual.data, expected.data);
   });
 }
 

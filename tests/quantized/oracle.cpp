@@ -6,6 +6,8 @@
 #include <numeric>
 #include <sstream>
 
+#include "support/catch.hpp"
+
 namespace oracle {
 namespace {
 
@@ -143,20 +145,16 @@ Array copy_of(const qccl::TensorView& view) {
   return copy;
 }
 
-std::string difference(const Array& actual, const Array& expected) {
-  if (actual == expected) return "";
-  if (actual.dtype() != expected.dtype() || actual.shape() != expected.shape()) {
-    return "the dtypes or shapes differ";
-  }
+void check_same(const Array& actual, const Array& expected) {
+  REQUIRE(actual.dtype() == expected.dtype());
+  REQUIRE(actual.shape() == expected.shape());
   for (std::size_t i = 0; i < actual.count(); ++i) {
     const double a = actual.get(i), b = expected.get(i);
-    if (a == b || (std::isnan(a) && std::isnan(b))) continue;
-    std::ostringstream text;
-    text.precision(10);
-    text << "element " << i << " is " << a << ", not " << b;
-    return text.str();
+    if (a != b && !(std::isnan(a) && std::isnan(b)))
+      FAIL("element " << i << " is " << a << ", not " << b);
   }
-  return "the bits of a zero, a NaN or an unused nibble differ";
+  // Also the bits of zeros, of NaNs and of an unused nibble.
+  CHECK(actual == expected);
 }
 
 std::size_t Grouping::group_of(std::size_t element) const {

@@ -55,8 +55,8 @@ class Array {
 /// The elements of any view, in row-major order.
 Array copy_of(const qccl::TensorView& view);
 
-/// "" if the arrays have the same bytes, or else the first element that differs.
-std::string difference(const Array& actual, const Array& expected);
+/// Fails the test, naming the first element that differs, unless the arrays have the same bytes.
+void check_same(const Array& actual, const Array& expected);
 
 struct Grouping {
   Shape shape;

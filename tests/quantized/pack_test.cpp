@@ -64,7 +64,7 @@ void check_unpacks_to(std::span<const std::byte> buffer, const std::vector<Quant
   REQUIRE(views.size() == sent.size());
   const auto check_part = [&](const qccl::TensorView& part, const qccl::TensorView& original,
                               std::ptrdiff_t alignment) {
-    CHECK(difference(copy_of(part), copy_of(original)).empty());
+    check_same(copy_of(part), copy_of(original));
     if (part.count() == 0) return;
     const auto offset = static_cast<const std::byte*>(part.data()) - buffer.data();
     CHECK(offset % alignment == 0);

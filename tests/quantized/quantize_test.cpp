@@ -91,10 +91,10 @@ TEST_CASE("strided views give the results of contiguous ones, in bounded scratch
   qccl::quantize_into(transposed, view);
   qccl::dequantize(view, transposed);
   CHECK(take_allocated_bytes() < transposed.bytes() / 2);
-  CHECK(difference(actual.scale, expected.scale) == "");
-  CHECK(difference(actual.zero_point, expected.zero_point) == "");
-  CHECK(difference(oracle::copy_of(view.data), expected.data) == "");
-  CHECK(difference(oracle::copy_of(transposed), values) == "");
+  check_same(actual.scale, expected.scale);
+  check_same(actual.zero_point, expected.zero_point);
+  check_same(oracle::copy_of(view.data), expected.data);
+  check_same(oracle::copy_of(transposed), values);
   const Array between = oracle::copy_of({spaced.data(), {rows * columns}, {2}});
   CHECK(between == Array(DType::int8, {rows * columns}, std::vector<double>(rows * columns, 99)));
 }
@@ -179,7 +179,7 @@ TEST_CASE("a scale must be positive and finite in fp32, and a zero point must be
     tensor.scale = Array(DType::float64, {2}, {edge, 1});
     CHECK_THAT(error(), ContainsSubstring("scale[0]"));
     tensor.scale.set(0, std::nextafter(edge, 1));
-    CHECK(error() == "");
+    CHECK(error().empty());
   }
   for (const auto& [dtype, zero_point] : std::vector<std::pair<DType, std::int64_t>>{
            {DType::int8, -1}, {DType::int32, 256}, {DType::int64, std::int64_t{1} << 32}}) {
@@ -188,7 +188,7 @@ TEST_CASE("a scale must be positive and finite in fp32, and a zero point must be
                                           ": expected 0 to 255"));
   }
   tensor.zero_point = Array(DType::uint8, {2}, {0, 255});
-  CHECK(error() == "");
+  CHECK(error().empty());
 }
 
 TEST_CASE("values that cannot be quantized are refused, and outputs stay as they were") {
