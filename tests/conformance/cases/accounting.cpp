@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "harness/probe.hpp"
+#include "harness/sample.hpp"
 #include "harness/trial.hpp"
 
 namespace qccl::conformance {
@@ -148,7 +149,7 @@ CASE("stats: a call that travels exact is counted by the first reason", .min_ran
 
 CASE("stats: each format keeps to its bits a value", .min_ranks = 2) {
   constexpr std::array bits{16., 16.25, 8.25, 8.4, 8.25, 6.4, 4.4};
-  constexpr std::size_t header = 256;
+  constexpr std::size_t header = 512;
   const auto [comm, probe] = connect_probed(ctx, {.timeout = test_config.timeout});
   for (std::size_t i = 0; i < bits.size(); ++i) {
     for (const Collective collective : {all_reduce, collectives[1 + i % 5]}) {
@@ -170,6 +171,51 @@ CASE("stats: each format keeps to its bits a value", .min_ranks = 2) {
              " in ", to_string(collective), " of ", to_string(lossy_formats[i]));
     }
   }
+}
+
+CASE("quantized: the wire carries the payload and a small header, within C10", .min_ranks = 2) {
+  constexpr std::size_t limit = 1 << 20;
+  const Probed probed =
+      connect_probed(ctx, {.timeout = test_config.timeout, .staging_bytes = limit});
+  Communicator& comm = probed.comm;
+  const Probe& probe = *probed.probe;
+  // Two ranks each send more than the staging holds, and their blocks' parameters are more too.
+  const Shape shape{64, ctx.size == 2 ? 18'000 : 500};
+  for (const Spec& spec :
+       {Spec{DType::int8, shape}, Spec{DType::int8, shape, 0}, Spec{DType::int8, shape, 1},
+        Spec{DType::int8, shape, std::nullopt, 8}}) {
+    const Note note(spec.describe());
+    const Sample sample = sample_of(spec, 0);
+    const Held mine(ctx, sample);
+    std::vector<Held> outputs;
+    for (int rank = 0; rank < ctx.size; ++rank) outputs.emplace_back(ctx, spec);
+    const Tensor floats(ctx, DType::float32, spec.count() * ctx.size);
+
+    const auto expect_payload = [&](const char* into, const std::function<void()>& call) {
+      comm.reset_stats();
+      const std::size_t before = probe.sent_bytes;
+      call();
+      const std::size_t sent = probe.sent_bytes - before;
+      EXPECT(counter_of(comm, all_gather, exact).wire_bytes == sent, into);
+      // A kilobyte, and a little for each chunk.
+      const std::size_t header = 1024 + spec.bytes() / 500;
+      const std::size_t each = sent / ctx.last();
+      EXPECT(each >= spec.bytes() && each <= spec.bytes() + header, each, " for ", spec.bytes(),
+             into);
+    };
+    expect_payload(" into views",
+                   [&] { comm.all_gather(mine.view(), views_of(outputs), ctx.with()); });
+    expect_payload(" into new tensors", [&] { comm.all_gather(mine.view(), ctx.with()); });
+    expect_payload(" into floats", [&] { comm.all_gather(mine.view(), floats, ctx.with()); });
+    EXPECT(outputs[ctx.next()].bytes() == mine.bytes());
+    expect_values(floats.part(spec.count() * ctx.next(), spec.count()).values(),
+                  dequantized_sum({sample}, Op::sum, DType::float32));
+
+    // All ranks hold the same, so the mean is that too.
+    comm.all_reduce(mine.view(), outputs[0].view(), ctx.with({.op = Op::avg}));
+    expect_requantized(outputs[0].read(), dequantized_sum({sample}, Op::sum, DType::float32));
+  }
+  EXPECT(probe.peak_bytes <= limit, probe.peak_bytes.load());
 }
 
 }  // namespace

@@ -175,8 +175,8 @@ const std::vector<Mistake>& mistakes() {
          const void* read_only = out[0].data();
          out[0] = {read_only, out[0].dtype(), out[0].shape(), {}, out[0].device()};
        }},
-      {"output", [](Views&, Views& out,
-                    Options&) { out[0] = reshaped(out[0], out[0].dtype(), out[0].count() - 1); }},
+      {"count", [](Views&, Views& out,
+                   Options&) { out[0] = reshaped(out[0], out[0].dtype(), out[0].count() - 1); }},
       {"int32", [](Views&, Views& out,
                    Options&) { out[0] = reshaped(out[0], DType::int32, out[0].count()); }},
       {"int32",
@@ -186,6 +186,11 @@ const std::vector<Mistake>& mistakes() {
       {"overlap",
        [](Views&, Views& out, Options&) {
          out[0] = {out[0].data(), out[0].dtype(), out[0].shape(), {0}, out[0].device()};
+       }},
+      {"GPU",
+       [](Views& in, Views&, Options&) {
+         const Device other = in[0].device() == Device::cpu ? Device::cuda : Device::cpu;
+         in[0] = {in[0].data(), in[0].dtype(), in[0].shape(), {}, other};
        }},
       {"block", [](Views&, Views&, Options& options) { options.format = {Encoding::int8, 100}; }},
       {"counts",
@@ -243,6 +248,22 @@ CASE("C8: arguments that are wrong on every rank") {
     ctx.comm().all_to_all(odd, other, ctx.with({.send_counts = counts, .recv_counts = counts}));
   });
   check_usable(ctx);
+}
+
+CASE("C8: ranks whose configurations differ in size", .min_ranks = 2) {
+  for (std::size_t Config::* size : {&Config::chunk_bytes, &Config::staging_bytes}) {
+    Config config = test_config;
+    if (ctx.rank == ctx.last()) config.*size /= 2;
+    auto transport = ctx.transport();
+    const Outcome outcome = attempt([&] {
+      Communicator& comm = ctx.connect(config, std::move(transport));
+      Trial(ctx, comm, {.bytes = large, .format = int8}).run();
+      ctx.memory().synchronize();
+      comm.barrier();
+    });
+    EXPECT(outcome.says(size == &Config::chunk_bytes ? "chunk_bytes" : "staging_bytes"),
+           outcome.message);
+  }
 }
 
 }  // namespace

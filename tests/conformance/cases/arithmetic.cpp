@@ -295,6 +295,27 @@ CASE("C4: fp16 loses neither large nor tiny means") {
   }
 }
 
+CASE("C4: a SUM that only quantization would overflow stays finite", .min_ranks = 2) {
+  for (const DType dtype : compressible) {
+    // The first and last ranks share out the largest value, a little short, in ratios that vary.
+    const auto shares = [&](int rank, std::size_t count) {
+      Values values = integers(0, 255, count, 0);
+      for (double& value : values) {
+        const double share = rank == 0 ? value : rank == ctx.last() ? 255 - value : 0;
+        value = share / 255 * limits_of(dtype).highest * (1 - 2 * limits_of(dtype).roundoff);
+      }
+      return values;
+    };
+    for (std::size_t i = 0; i < lossy_formats.size(); ++i) {
+      check(ctx, {.collective = i % 3 == 2 ? reduce_scatter : all_reduce,
+                  .dtype = dtype,
+                  .bytes = large,
+                  .format = lossy_formats[i],
+                  .values = shares});
+    }
+  }
+}
+
 CASE("C4: a SUM that truly overflows is not finite", .min_ranks = 2) {
   for (const DType dtype : compressible) {
     const auto overflowing = [dtype](int rank, std::size_t count) {

@@ -41,5 +41,11 @@ CASE("C6: the bits are those of host tensors on the local transport", .min_ranks
   EXPECT(verdict.empty(), "\n", verdict);
 }
 
+CASE("C6: extreme configurations change no bit", .min_ranks = 2, .max_ranks = 2) {
+  const Values usual = lossy_digests(ctx, test_config);
+  expect_values(lossy_digests(ctx, {.timeout = test_config.timeout, .chunk_bytes = 1}), usual);
+  expect_values(lossy_digests(ctx, {std::chrono::milliseconds::max(), SIZE_MAX, 1 << 30}), usual);
+}
+
 }  // namespace
 }  // namespace qccl::conformance

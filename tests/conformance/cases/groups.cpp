@@ -236,6 +236,20 @@ CASE("send: both sides of a mismatch get the error (C8)", .min_ranks = 2) {
   parcel.verify();
 }
 
+CASE("send: a group's peers are its own ranks, apart from the parent's", .min_ranks = 2) {
+  Communicator mirror = ctx.comm().split(0, -ctx.rank).value();
+  const Parcel direct(ctx, DType::float32, 5000, 1);
+  const Parcel mirrored(ctx, DType::float32, 5000, 2);
+  Request first = ctx.comm().send_async(direct.sent, ctx.next(), ctx.with());
+  Request second = mirror.send_async(mirrored.sent, ctx.last() - ctx.next(), ctx.with());
+  mirror.recv(mirrored.received, ctx.last() - ctx.previous(), ctx.with());
+  ctx.comm().recv(direct.received, ctx.previous(), ctx.with());
+  first.wait();
+  second.wait();
+  direct.verify();
+  mirrored.verify();
+}
+
 CASE("send: the peer must be another rank") {
   const Tensor data(ctx, DType::float32, Values(3, 1));
   for (const int peer : {ctx.rank, -1, ctx.size}) {

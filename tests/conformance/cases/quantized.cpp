@@ -3,14 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "harness/probe.hpp"
 #include "harness/sample.hpp"
 #include "harness/trial.hpp"
 
 namespace qccl::conformance {
 namespace {
-
-using enum Collective;
 
 constexpr std::optional<DType> none;
 constexpr std::optional<int> no_axis;
@@ -150,6 +147,19 @@ CASE("quantized: a mixed list is gathered, in place too, and broadcast") {
   }
 }
 
+CASE("quantized: a list whose table is larger than a message", .max_ranks = 3) {
+  std::vector<Spec> specs;
+  for (std::int64_t i = 0; i < 400; ++i) specs.push_back({DType::int8, {1 + i % 3, i % 7}, 0});
+  const auto data = ctx.rank == 0 ? inputs_of(ctx, specs, 0) : outputs_for(ctx, specs);
+  ctx.comm().broadcast(views_of(data), 0, ctx.with());
+  expect_from(0, data);
+  if (ctx.size == 1) return;
+  Request sending = ctx.comm().send_async(views_of(data), ctx.next(), ctx.with());
+  const std::vector<QuantizedTensor> made = ctx.comm().recv_quantized(ctx.previous(), ctx.with());
+  for (std::size_t i = 0; i < specs.size(); ++i) expect_same(read(ctx, made.at(i)), data[i].read());
+  sending.wait();
+}
+
 CASE("quantized: strided codes") {
   const Spec spec{DType::int8, {90, 131}, 1};
   const Shape strides = ctx.rank % 2 == 0 ? Shape{1, 91} : Shape{-262, 2};
@@ -230,24 +240,6 @@ CASE("quantized: all_reduce across different scales, into floats") {
     ctx.expect_shared(spec.describe(), digest(sum.bytes()));
     expect_same(mine.read(), samples[ctx.rank]);
   }
-}
-
-/// Expects valid parameters, and an error of about half a step of each group's own range.
-void expect_requantized(const Sample& actual, Expected sum) {
-  const Spec& spec = actual.spec;
-  const Limits limits = limits_of(spec.codes);
-  for (const double scale : actual.scales) EXPECT(scale > 0 && std::isfinite(scale), scale);
-  for (const double zero : actual.zero_points)
-    EXPECT(zero >= limits.lowest && zero <= limits.highest);
-  Values largest(spec.groups());
-  for (std::size_t i = 0; i < sum.size(); ++i) {
-    double& most = largest[spec.group_of(i)];
-    most = std::max(most, std::fabs(sum[i].value));
-  }
-  const double bound = limits.floating() ? 1.05 * limits.roundoff
-                                         : 1.2 / (limits.highest - limits.lowest - 1) + 0x1p-21;
-  for (std::size_t i = 0; i < sum.size(); ++i) sum[i].slack += bound * largest[spec.group_of(i)];
-  expect_values(actual.dequantized(), sum);
 }
 
 CASE("quantized: all_reduce requantizes with parameters equal on all ranks, in place too") {
@@ -337,46 +329,16 @@ CASE("quantized: tensors that do not fit their outputs, or each other, are refus
   ctx.expect_refusal(
       [&] { ctx.comm().all_reduce(mine.view(), floats, ctx.with({.op = Op::max})); });
   ctx.expect_refusal([&] { ctx.comm().all_gather(mine.view(), floats, ctx.with()); });
+  if (ctx.world().survives_refusal) {
+    Request sending = ctx.comm().send_async(mine.codes, ctx.next(), ctx.with());
+    ctx.expect_refusal([&] { ctx.comm().recv_dequantized(floats, ctx.previous(), ctx.with()); });
+    ctx.expect_refusal([&] { sending.wait(); });
+  }
   ctx.expect_refusal([&] {
     ctx.rank == 0 ? ctx.comm().broadcast(mine.view(), 0, ctx.with())
                   : ctx.comm().broadcast(mine.codes, 0, ctx.with());
   });
   check_usable(ctx);
-}
-
-CASE("quantized: the wire carries the payload and a small header, within C10", .min_ranks = 2) {
-  constexpr std::size_t header = 1024;
-  constexpr std::size_t limit = 1 << 20;
-  const Probed probed =
-      connect_probed(ctx, {.timeout = test_config.timeout, .staging_bytes = limit});
-  Communicator& comm = probed.comm;
-  const Probe& probe = *probed.probe;
-  // Two ranks each send more than the staging holds. Rank r's codes are all r.
-  const Spec spec{DType::int8, {64, ctx.size == 2 ? 20'000 : 1000}, 0};
-  const Sample parameters = sample_of({DType::int8, {64, 1}, 0}, ctx.rank);
-  const Held mine(ctx, spec);
-  mine.codes.write_bytes(Bytes(spec.count(), std::byte(ctx.rank)));
-  mine.scales.write(parameters.scales);
-  mine.zero_points.write(parameters.zero_points);
-  const std::vector<Held> outputs = outputs_for(ctx, {spec}, ctx.size);
-  const Tensor floats(ctx, DType::float16, spec.count() * ctx.size);
-
-  const auto expect_payload = [&](const std::function<void()>& call) {
-    const std::size_t before = probe.sent_bytes;
-    call();
-    const std::size_t each = (probe.sent_bytes - before) / ctx.last();
-    EXPECT(each >= spec.bytes() && each <= spec.bytes() + header, each, " for ", spec.bytes());
-  };
-  comm.reset_stats();
-  const std::size_t before = probe.sent_bytes;
-  expect_payload([&] { comm.all_gather(mine.view(), views_of(outputs), ctx.with()); });
-  expect_payload([&] { comm.all_gather(mine.view(), floats, ctx.with()); });
-  expect_payload([&] { comm.all_gather(mine.view(), ctx.with()); });
-  EXPECT(outputs[ctx.next()].codes.bytes() == Bytes(spec.count(), std::byte(ctx.next())));
-  EXPECT(probe.peak_bytes <= limit, probe.peak_bytes.load());
-  const Counter counter = comm.stats().at(0);
-  EXPECT(counter.collective == all_gather && counter.calls == 3, counter.calls);
-  EXPECT(counter.wire_bytes == probe.sent_bytes - before, counter.wire_bytes);
 }
 
 }  // namespace

@@ -119,6 +119,23 @@ Expected dequantized_sum(const std::vector<Sample>& samples, Op op, DType dtype)
   return expected;
 }
 
+void expect_requantized(const Sample& actual, Expected sum) {
+  const Spec& spec = actual.spec;
+  const Limits limits = limits_of(spec.codes);
+  for (const double scale : actual.scales) EXPECT(scale > 0 && std::isfinite(scale), scale);
+  for (const double zero : actual.zero_points)
+    EXPECT(zero >= limits.lowest && zero <= limits.highest);
+  Values largest(spec.groups());
+  for (std::size_t i = 0; i < sum.size(); ++i) {
+    double& most = largest[spec.group_of(i)];
+    most = std::max(most, std::fabs(sum[i].value));
+  }
+  const double bound = limits.floating() ? 1.05 * limits.roundoff
+                                         : 1.2 / (limits.highest - limits.lowest - 1) + 0x1p-21;
+  for (std::size_t i = 0; i < sum.size(); ++i) sum[i].slack += bound * largest[spec.group_of(i)];
+  expect_values(actual.dequantized(), sum);
+}
+
 Held::Held(Context& ctx, const Spec& layout, const Shape& strides)
     : spec(layout),
       codes(Tensor::shaped(ctx, spec.codes, spec.shape, strides)),

@@ -51,6 +51,9 @@ void expect_same(const Sample& actual, const Sample& expected);
 /// What SUM or AVG of the dequantized samples may be, in `dtype`.
 Expected dequantized_sum(const std::vector<Sample>& samples, Op op, DType dtype);
 
+/// Expects valid parameters, and an error of about half a step of each group's own range.
+void expect_requantized(const Sample& actual, Expected sum);
+
 /// A quantized tensor between guard bytes.
 struct Held {
   /// Uninitialized, as an output. `strides` are those of the codes.
