@@ -5,9 +5,8 @@ if(NOT TARGET hwy::hwy)
   message(STATUS "qccl: Highway is not installed; fetching it")
   include(FetchContent)
   foreach(part CONTRIB EXAMPLES TESTS)
-    set(HWY_ENABLE_${part} OFF)
+    set(HWY_ENABLE_${part} OFF CACHE BOOL "")
   endforeach()
-  set(CMAKE_POLICY_DEFAULT_CMP0077 NEW)  # Lets those variables override Highway's options.
   FetchContent_Declare(highway
     GIT_REPOSITORY https://github.com/google/highway.git GIT_TAG 1.2.0 GIT_SHALLOW ON)
   FetchContent_MakeAvailable(highway)
