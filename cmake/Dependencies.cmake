@@ -8,7 +8,7 @@ if(NOT TARGET hwy::hwy)
     set(HWY_ENABLE_${part} OFF CACHE BOOL "")
   endforeach()
   FetchContent_Declare(highway
-    GIT_REPOSITORY https://github.com/google/highway.git GIT_TAG 1.2.0 GIT_SHALLOW ON)
+    GIT_REPOSITORY https://github.com/google/highway.git GIT_TAG 1.3.0 GIT_SHALLOW ON)
   FetchContent_MakeAvailable(highway)
   if(NOT TARGET hwy::hwy)
     add_library(hwy::hwy ALIAS hwy)
