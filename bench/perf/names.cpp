@@ -136,7 +136,8 @@ std::size_t parse_bytes(std::string_view flag, std::string_view text) {
   constexpr std::array<std::string_view, 4> units{"", "k", "m", "g"};
   const auto power = static_cast<int>(std::ranges::find(units, unit) - units.begin());
   const double bytes = std::ldexp(number, 10 * power);
-  if (power == std::ssize(units) || !(bytes >= 0 && bytes <= 0x1p40)) {
+  const bool in_range = bytes >= 0 && bytes <= 0x1p40;
+  if (power == std::ssize(units) || !in_range || text.find_first_of("-_") != text.npos) {
     refuse("{}: '{}' is not a size from 0 to 1024G, such as 4096, 32K or 64M", flag, text);
   }
   return static_cast<std::size_t>(bytes);

@@ -37,6 +37,7 @@ void print_heading(const Run& run) {
   if (run.input_rows != 0 && run.input_rows != static_cast<std::size_t>(run.ranks)) {
     fmt::print("# The input has {0} row(s): rank r takes row r mod {0}\n", run.input_rows);
   }
+  std::fflush(stdout);
 }
 
 void print_columns(const Settings& settings, Collective collective) {

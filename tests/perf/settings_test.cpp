@@ -43,7 +43,7 @@ TEST_CASE("a bad command line names its fault") {
   refused({"--format", "int3"}, "int3");
   refused({"-d", "float,"}, "unknown datatype ''");
   refused({"-o", "xor"}, "unknown op 'xor'");
-  for (const char* size : {"12Q", "M", "-4", "nan", "1e30", "1,5M", "1-2"})
+  for (const char* size : {"12Q", "M", "-4", "nan", "1e30", "1,5M", "4-"})
     refused({"-b", size}, size);
   refused({"-b", "2M", "-e", "1M"}, "2M is over --maxbytes 1M");
   refused({"-b", "0", "-e", "1G", "-i", "1"}, "sizes");
