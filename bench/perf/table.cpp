@@ -41,20 +41,24 @@ void print_heading(const Run& run) {
 }
 
 void print_columns(const Settings& settings, Collective collective) {
-  fmt::print("#\n# {:<48}{:^34}{:^34}\n# ", name_of(collective), "out-of-place", "in-place");
-  fmt::print(case_columns, "size", "count", "type", "redop", "root");
-  for (int i = 0; i < 2; ++i) fmt::print(call_columns, "time", "algbw", "busbw", "#wrong");
-  fmt::print(our_columns, "format", "baseline", "speedup", "wire", "bits", "rel_error", "memory");
-  if (settings.tensors > 1) fmt::print(extra_columns, "single", "ratio");
-  if (settings.overlap) fmt::print(extra_columns, "compute", "hidden");
-
-  fmt::print("\n# ");
-  fmt::print(case_columns, "(B)", "(elements)", "", "", "");
-  for (int i = 0; i < 2; ++i) fmt::print(call_columns, "(us)", "(GB/s)", "(GB/s)", "");
-  fmt::print(our_columns, "", "(us)", "", "(B)", "(value)", "", "(MiB)");
-  if (settings.tensors > 1) fmt::print(extra_columns, "(us)", "");
-  if (settings.overlap) fmt::print(extra_columns, "(us)", "(%)");
-  fmt::print("\n");
+  fmt::print("#\n# {:<48}{:^34}{:^34}\n", name_of(collective), "out-of-place", "in-place");
+  for (const bool units : {false, true}) {
+    const auto label = [&](const char* name, const char* unit = "") { return units ? unit : name; };
+    fmt::print("# ");
+    fmt::print(case_columns, label("size", "(B)"), label("count", "(elements)"), label("type"),
+               label("redop"), label("root"));
+    for (int call = 0; call < 2; ++call) {
+      fmt::print(call_columns, label("time", "(us)"), label("algbw", "(GB/s)"),
+                 label("busbw", "(GB/s)"), label("#wrong"));
+    }
+    fmt::print(our_columns, label("format"), label("baseline", "(us)"), label("speedup"),
+               label("wire", "(B)"), label("bits", "(value)"), label("rel_error"),
+               label("memory", "(MiB)"));
+    if (settings.tensors > 1) fmt::print(extra_columns, label("single", "(us)"), label("ratio"));
+    if (settings.overlap)
+      fmt::print(extra_columns, label("compute", "(us)"), label("hidden", "(%)"));
+    fmt::print("\n");
+  }
 }
 
 void print_row(const Result& result) {
