@@ -28,6 +28,8 @@ struct Config {
   std::chrono::milliseconds timeout = std::chrono::minutes(10);
   /// The most staging memory that the communicator holds on the host; at least 1 MiB.
   std::size_t staging_bytes = std::size_t{64} << 20;
+  /// The same on the GPU, where it is allocated at the first call; at least 1 MiB.
+  std::size_t gpu_staging_bytes = std::size_t{256} << 20;
   /// The largest message of a pipeline; 0 leaves it to the transport. No result depends on it.
   std::size_t chunk_bytes = 0;
 };
@@ -97,6 +99,10 @@ class Communicator {
   /// Returns once every rank has called it.
   void barrier();
   Request barrier_async();
+
+  /// On NCCL, where calls only enqueue work, waits for this rank's and throws the error of any that
+  /// failed. Elsewhere errors come from the calls themselves, and this does nothing.
+  void synchronize();
 
   /// Groups the ranks by color, ordered by key and then by rank. A negative color joins no group.
   std::optional<Communicator> split(int color, int key = 0);

@@ -11,6 +11,10 @@
 
 namespace qccl {
 
+namespace detail {
+class Gpu;
+}
+
 using Clock = std::chrono::steady_clock;
 
 /// Channels are numbered below this, which every MPI accepts as a tag in practice.
@@ -85,6 +89,9 @@ class Transport {
 
   /// Fails this rank's current and later waits and, where it can, those of its peers.
   virtual void abort() noexcept = 0;
+
+  /// Null but on qccl's GPU transports. A transport that wraps another passes it on.
+  virtual detail::Gpu* gpu() { return nullptr; }
 };
 
 /// Transports for `ranks` threads of this process, in rank order.

@@ -6,13 +6,15 @@
 
 namespace qccl::detail {
 
-Flat::Flat(std::span<const TensorView> views, bool output) : views(views), output(output) {
+Flat::Flat(const Lane& lane, std::span<const TensorView> views, bool output)
+    : views(views), output(output) {
   const std::string_view name = output ? "the output" : "the input";
   if (views.size() > max_tensors) {
     reject(name, " is a list of ", views.size(), " tensors, above the limit of ", max_tensors);
   }
   for (const TensorView& view : views) {
     output ? check_writable(view, name) : check_readable(view, name);
+    lane.check_memory(view);
     if (view.count() == 0 && view.dtype() == DType::byte) continue;
     if (bits_of(view.dtype()) < 8) {
       reject(name, " is ", to_string(view.dtype()), ", which travels only as a QuantizedView");
@@ -41,12 +43,10 @@ void Flat::add_to(Aliasing& aliasing, std::size_t position) const {
 void describe(const Lane& lane, const Call& call, Descriptor& descriptor) {
   const Options& options = call.options;
   const Collective collective = call.collective;
-  const bool reduces = collective == Collective::all_reduce || collective == Collective::reduce ||
-                       collective == Collective::reduce_scatter;
   descriptor.collective = call.point_to_point() ? Collective::send : collective;
   descriptor.form = call.form;
   descriptor.root = root_of(call);
-  descriptor.op = reduces ? options.op : Op::sum;
+  descriptor.op = reduces(collective) ? options.op : Op::sum;
   descriptor.feedback = options.feedback != nullptr ? 1 : 0;
   descriptor.uneven = options.send_counts.empty() && options.recv_counts.empty() ? 0 : 1;
 

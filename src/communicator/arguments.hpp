@@ -17,7 +17,7 @@ namespace qccl::detail {
 struct Flat {
   Flat() = default;
   /// Checks the views, for writing too if `output`.
-  Flat(std::span<const TensorView> views, bool output);
+  Flat(const Lane& lane, std::span<const TensorView> views, bool output);
 
   /// Adds the views, the first at `position`.
   void add_to(Aliasing& aliasing, std::size_t position) const;
@@ -32,6 +32,11 @@ struct Flat {
 
 /// Fills in the fields of the descriptor that come from the call itself, and checks its options.
 void describe(const Lane& lane, const Call& call, Descriptor& descriptor);
+
+constexpr bool reduces(Collective collective) {
+  return collective == Collective::all_reduce || collective == Collective::reduce ||
+         collective == Collective::reduce_scatter;
+}
 
 /// The root within the lane: for send and recv, the sender.
 inline int root_of(const Call& call) { return call.point_to_point() ? 0 : call.root; }

@@ -68,7 +68,9 @@ std::unique_ptr<detail::Engine> make_engine(std::unique_ptr<Transport> transport
   std::vector<detail::Member> members;
   members.reserve(static_cast<std::size_t>(size));
   for (int member = 0; member < size; ++member) members.push_back({member, channel, member});
-  return std::make_unique<detail::Engine>(std::move(fabric), std::move(members), rank, config);
+  auto engine = std::make_unique<detail::Engine>(fabric, std::move(members), rank, config);
+  if (detail::Gpu* gpu = fabric->gpu()) gpu->set_timeout(engine->config().timeout);
+  return engine;
 }
 
 }  // namespace
@@ -91,6 +93,11 @@ std::optional<Communicator> Communicator::split(int color, int key) {
   if (group.members.empty()) return std::nullopt;
   return Communicator(std::make_unique<detail::Engine>(engine_->fabric(), std::move(group.members),
                                                        group.rank, engine_->config()));
+}
+
+void Communicator::synchronize() {
+  if (detail::StreamOrdered* transport = engine_->fabric()->stream_ordered())
+    transport->synchronize();
 }
 
 void Communicator::barrier() { engine_->run({detail::run_barrier, Collective::barrier}); }

@@ -9,8 +9,9 @@
 namespace qccl::detail {
 
 Task run_barrier(Lane& lane, const Call& call, Outcome& /*outcome*/) {
-  Agreement agreement(lane);
+  Agreement agreement(lane, call.options.stream);
   describe(lane, call, agreement.mine);
+  agreement.listen();
   co_await agreement.reach();
 }
 
@@ -21,7 +22,8 @@ Task run_split(Lane& lane, const Call& call, Outcome& /*outcome*/) {
   Split& split = *static_cast<Split*>(call.result);
   const Ranks ranks = lane.ranks();
 
-  Agreement agreement(lane);
+  Agreement agreement(lane, call.options.stream);
+  agreement.listen();
   agreement.attempt([&] {
     describe(lane, call, agreement.mine);
     const Ballot mine{split.color, split.key, ranks.rank, lane.fabric().claim_channels()};

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <limits>
 #include <optional>
 #include <string>
@@ -28,8 +29,8 @@ class PlainCall {
     plan_ = make_plan();
 
     Workspace& workspace = lane.workspace(agreement.mine.device);
-    from_ = Buffer(workspace.device, input_.views);
-    to_ = Buffer(workspace.device, output_.views);
+    from_ = Buffer(input_.views);
+    to_ = Buffer(output_.views);
     // An exact call first folds the residual into the output, and goes on from there.
     folds_ = call.options.feedback != nullptr && !lossy_;
     payload_.emplace(workspace, call.options.stream, dtype_, folds_ ? to_ : from_, to_);
@@ -42,17 +43,6 @@ class PlainCall {
     if (call.collective == Collective::all_to_all && lossy_ && !encodes_a_pair()) {
       outcome.exact = &ExactCalls::size;
     }
-  }
-
-  /// The first count that a peer sends and this rank does not expect, as a message.
-  std::string complaint() const {
-    for (int peer = 0; peer < ranks_.size; ++peer) {
-      const std::uint64_t offer = agreement_.descriptor(peer).offer;
-      if (offer == expected_from(peer)) continue;
-      return concat("ranks disagree on count: rank ", peer, " has ", offer, " for rank ",
-                    ranks_.rank, ", which expects ", expected_from(peer));
-    }
-    return {};
   }
 
   Task run() {
@@ -77,8 +67,8 @@ class PlainCall {
   bool is_root() const { return ranks_.rank == root_of(call_); }
 
   void check_tensors() {
-    if (!is(Collective::broadcast) || is_root()) input_ = Flat(call_.inputs, false);
-    if (!is(Collective::reduce) || is_root()) output_ = Flat(call_.outputs, true);
+    if (!is(Collective::broadcast) || is_root()) input_ = Flat(lane_, call_.inputs, false);
+    if (!is(Collective::reduce) || is_root()) output_ = Flat(lane_, call_.outputs, true);
     if (input_.dtype && output_.dtype && input_.dtype != output_.dtype) {
       reject("the input has dtype ", to_string(*input_.dtype), ", but the output ",
              to_string(*output_.dtype));
@@ -140,10 +130,9 @@ class PlainCall {
 
   void check_op() const {
     const Op op = agreement_.mine.op;
-    const bool reduces =
-        is(Collective::all_reduce) || is(Collective::reduce) || is(Collective::reduce_scatter);
-    if (reduces && count_ > 0 && dtype_ == DType::byte)
+    if (reduces(call_.collective) && count_ > 0 && dtype_ == DType::byte) {
       reject("raw bytes cannot be reduced; give the tensor's dtype");
+    }
     if (op == Op::avg && dtype_ == DType::boolean) reject("AVG does not apply to dtype bool");
 
     const ErrorFeedback* feedback = call_.options.feedback;
@@ -189,8 +178,25 @@ class PlainCall {
     return direct ? Route::direct : Route::sharded;
   }
 
+  /// Whether the transport's own reduction serves. One that names a format keeps our arithmetic,
+  /// even where it travels exact.
+  bool is_native() const {
+    const StreamOrdered* transport = lane_.fabric().stream_ordered();
+    const auto in_order = [](const Member& member) { return member.address == member.name; };
+    return transport != nullptr && reduces(call_.collective) &&
+           call_.options.format.encoding == Encoding::exact &&
+           transport->reduces(dtype_, agreement_.mine.op) && ranks_.size > 1 &&
+           ranks_.size == lane_.fabric().transport().size() &&
+           std::all_of(lane_.members().begin(), lane_.members().end(), in_order);
+  }
+
   Plan make_plan() const {
     const int root = root_of(call_);
+    if (is_native()) {
+      const std::array whole{Range{0, count_}};
+      if (is(Collective::reduce_scatter)) return plan::native(ranks_, sent_, 0);
+      return plan::native(ranks_, whole, is(Collective::reduce) ? root : -1);
+    }
     switch (call_.collective) {
       case Collective::all_reduce:
         return plan::all_reduce(ranks_, count_, route(), {lossy_, lossy_});
@@ -227,11 +233,11 @@ class PlainCall {
 }  // namespace
 
 Task run_plain(Lane& lane, const Call& call, Outcome& outcome) {
-  Agreement agreement(lane);
+  Agreement agreement(lane, call.options.stream);
   std::optional<PlainCall> plain;
   agreement.attempt([&] { plain.emplace(lane, call, agreement, outcome); });
   co_await agreement.reach();
-  if (!agreement.balanced()) co_await agreement.settle(plain->complaint());
+  if (!agreement.balanced()) co_await agreement.settle(agreement.unexpected_count());
   co_await plain->run();
 }
 

@@ -1,16 +1,17 @@
 #include "communicator/quantized_arguments.hpp"
 
-#include <functional>
-
 #include "quantized/site.hpp"
 #include "support/text.hpp"
 
 namespace qccl::detail {
 
-Device device_of(std::span<const QuantizedView> inputs, std::span<const QuantizedView> outputs) {
+Device device_of(const Lane& lane, std::span<const QuantizedView> inputs,
+                 std::span<const QuantizedView> outputs) {
   std::optional<Device> device, of_empty;
   for (const auto views : {inputs, outputs}) {
     for (const QuantizedView& view : views) {
+      for (const TensorView* part : {&view.data, &view.scale, &view.zero_point})
+        lane.check_memory(*part);
       const TensorView& part =
           view.data.count() > 0 || view.scale.count() == 0 ? view.data : view.scale;
       if (part.count() > 0 && device && device != part.device())
@@ -21,19 +22,29 @@ Device device_of(std::span<const QuantizedView> inputs, std::span<const Quantize
   return device.value_or(of_empty.value_or(Device::cpu));
 }
 
-void check_inputs(Workspace& workspace, Stream stream, std::span<const QuantizedView> inputs,
-                  const Table& table) {
+void check_inputs(Agreement& agreement, Workspace& workspace, Stream stream,
+                  std::span<const QuantizedView> inputs, const Table& table) {
   const Site site{*workspace.codec, workspace.device, stream};
+  std::uint32_t* faults = nullptr;
+  if (agreement.deferred() && workspace.device != Device::cpu) {
+    std::byte* word = workspace.parameters.reserve(sizeof *faults);
+    site.codec.zero(word, sizeof *faults, {stream});
+    agreement.faults = faults = reinterpret_cast<std::uint32_t*>(word);
+  }
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const Layout& layout = table.entries()[i].layout;
     if (!layout.quantized()) continue;
-    site.check_parameters(codes_of(layout, inputs[i]),
-                          inputs.size() == 1 ? Name("input") : Name("input", i));
+    if (faults != nullptr) {
+      site.codec.inspect(codes_of(layout, inputs[i]), faults, {stream});
+    } else {
+      site.check_parameters(codes_of(layout, inputs[i]),
+                            inputs.size() == 1 ? Name("input") : Name("input", i));
+    }
   }
 }
 
-Flat float_output(const Call& call, const QuantizedView* input) {
-  Flat output(call.outputs, true);
+Flat float_output(const Lane& lane, const Call& call, const QuantizedView* input) {
+  Flat output(lane, call.outputs, true);
   if (output.dtype && !is_compressible(*output.dtype)) {
     reject("the output has dtype ", to_string(*output.dtype),
            ", but dequantized values are float32, float16 or bfloat16");
@@ -72,10 +83,6 @@ void add_packed(Aliasing& aliasing, std::span<const QuantizedView> views, const 
 std::string_view text_of(const Table& table) {
   return {reinterpret_cast<const char*>(table.bytes().data()), table.bytes().size()};
 }
-
-// Ranks with different standard libraries would hash differently. That costs a comparison of the
-// tables themselves, and never a wrong verdict.
-std::uint64_t hash_of(const Table& table) { return std::hash<std::string_view>{}(text_of(table)); }
 
 Table table_in(std::string_view note) {
   Table table;

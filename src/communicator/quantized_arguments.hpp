@@ -12,22 +12,23 @@
 namespace qccl::detail {
 
 /// The one device of a call's quantized tensors.
-Device device_of(std::span<const QuantizedView> inputs, std::span<const QuantizedView> outputs);
+Device device_of(const Lane& lane, std::span<const QuantizedView> inputs,
+                 std::span<const QuantizedView> outputs);
 
-/// Checks the scales and zero points of inputs whose layouts are in `table`.
-void check_inputs(Workspace& workspace, Stream stream, std::span<const QuantizedView> inputs,
-                  const Table& table);
+/// Checks the scales and zero points of inputs whose layouts are in `table`. If the agreement is
+/// deferred, so is this.
+void check_inputs(Agreement& agreement, Workspace& workspace, Stream stream,
+                  std::span<const QuantizedView> inputs, const Table& table);
 
 /// The output of `call`, which must be able to take the dequantized values of `input`, if any.
-Flat float_output(const Call& call, const QuantizedView* input);
+Flat float_output(const Lane& lane, const Call& call, const QuantizedView* input);
 
 /// Adds the parts of tensors at their places in a packed buffer that starts at `position`.
 void add_packed(Aliasing& aliasing, std::span<const QuantizedView> views, const Table& table,
                 std::size_t position, bool output);
 
-/// A table's bytes, as a note and as an offer.
+/// A table's bytes as a note, and back.
 std::string_view text_of(const Table& table);
-std::uint64_t hash_of(const Table& table);
 Table table_in(std::string_view note);
 
 /// How the tensors that rank `a` has differ from those that rank `b` has or expects. Empty if they

@@ -49,10 +49,10 @@ class Move {
     if (offers_) inputs_ = call.quantized_inputs;
     if (gathers_ || !offers_) outputs_ = call.quantized_outputs;
     mine_.assign(inputs_, "input");
-    descriptor.device = device_of(inputs_, outputs_);
+    descriptor.device = device_of(lane, inputs_, outputs_);
 
     if (form_ == Form::dequantized) {
-      floats_ = float_output(call, offers_ ? inputs_.data() : nullptr);
+      floats_ = float_output(lane, call, offers_ ? inputs_.data() : nullptr);
       if (floats_.count > 0 || !offers_) descriptor.device = floats_.device.value_or(Device::cpu);
       descriptor.output_dtype = floats_.dtype.value_or(DType::float32);
       parts_ = parts_of(call.options.recv_counts, "recv_counts", floats_.count, "the output",
@@ -63,11 +63,11 @@ class Move {
       expect_outputs();
     }
     workspace_ = &lane.workspace(descriptor.device);
-    check_inputs(*workspace_, call.options.stream, inputs_, mine_);
 
     learns_ = call.point_to_point() || form_ == Form::allocated ||
               (form_ == Form::dequantized && (!gathers_ || descriptor.uneven != 0));
-    learns_ ? announce() : offer_hashes();
+    learns_ ? offer_table() : offer_hashes();
+    check_inputs(agreement, *workspace_, call.options.stream, inputs_, mine_);
   }
 
   Task run(Outcome& outcome) {
@@ -120,7 +120,8 @@ class Move {
     aliasing.check();
   }
 
-  void announce() {
+  void offer_table() {
+    agreement_.listen();
     if (offers_) agreement_.attach(std::string(text_of(mine_)));
     if (!call_.point_to_point()) return;
     // The sender serves whichever form the receiver asks for.
@@ -134,10 +135,16 @@ class Move {
       check_count("the input", mine_.entries()[0].layout.count(), parts_[own_index()].count);
       std::fill(tables_.begin(), tables_.end(), mine_);
     }
-    const std::uint64_t offer = offers_ ? hash_of(mine_) : 0;
+    if (!gathers_ || form_ == Form::dequantized) {
+      // All ranks hold the same layouts, so the descriptor can name the likeliest differences.
+      for (const Entry& entry : tables_[0].entries()) agreement_.mine.count += entry.layout.count();
+      if (tables_[0].entries().size() == 1)
+        agreement_.mine.dtype = tables_[0].entries()[0].layout.dtype;
+    }
+    const std::uint64_t offer = offers_ ? hash_bytes(mine_.bytes()) : 0;
     for (int peer = 0; peer < ranks_.size; ++peer) {
       const bool sends = gathers_ || peer == root_of(call_);
-      agreement_.pair(peer, offer, sends ? hash_of(tables_[gathers_ ? peer : 0]) : 0);
+      agreement_.pair(peer, offer, sends ? hash_bytes(tables_[gathers_ ? peer : 0].bytes()) : 0);
     }
     if (form_ != Form::quantized) return;
     if (offers_ && text_of(mine_) != text_of(tables_[own_index()])) {
@@ -192,10 +199,11 @@ class Move {
 
   /// Bit for bit, each origin's tensors travel as the bytes of their packed form.
   void plan_packed() {
-    from_ = to_ = Buffer(workspace_->device);
+    from_ = to_ = Buffer();
     if (offers_) {
       from_.reserve(4 * inputs_.size() + 2);
-      from_.append(mine_.bytes());
+      // Receivers know the table by now, so a GPU is spared the upload.
+      if (workspace_->device == Device::cpu) from_.append(mine_.bytes());
       append_packed(from_, inputs_, mine_, 0);
     }
     to_.reserve(4 * outputs_.size() + tables_.size());
@@ -232,7 +240,7 @@ class Move {
       parts.push_back({start, layout.count()});
       outcome.logical_bytes += layout.data_bytes();
     }
-    const Buffer output(workspace_->device, floats_.views);
+    const Buffer output(floats_.views);
     outcome.logical_bytes = std::max(outcome.logical_bytes, output.size());
     QuantizedPayload payload(*workspace_, call_.options.stream, std::move(sources),
                              offers_ ? inputs_.data() : nullptr,
@@ -264,7 +272,7 @@ class Move {
 }  // namespace
 
 Task move_quantized(Lane& lane, const Call& call, Outcome& outcome) {
-  Agreement agreement(lane);
+  Agreement agreement(lane, call.options.stream);
   std::optional<Move> move;
   agreement.attempt([&] { move.emplace(lane, call, agreement); });
   co_await agreement.reach();

@@ -27,24 +27,24 @@ class Reduction {
     if (!layouts[0].quantized()) reject("input has no scale");
     descriptor.dtype = layouts[0].dtype;
     descriptor.count = layouts[0].count();
-    descriptor.device = device_of(call.quantized_inputs, call.quantized_outputs);
+    descriptor.device = device_of(lane, call.quantized_inputs, call.quantized_outputs);
     workspace_ = &lane.workspace(descriptor.device);
 
     if (call.form == Form::dequantized) {
-      const Flat floats = float_output(call, &input_);
+      const Flat floats = float_output(lane, call, &input_);
       check_count("the output", floats.count, descriptor.count);
       dtype_ = floats.dtype.value_or(DType::float32);
-      output_ = Buffer(descriptor.device, floats.views);
+      output_ = Buffer(floats.views);
     } else {
       layouts.push_back(check_requantized(layouts[0]));
       dtype_ = layouts[1].dtype;
-      output_ = Buffer(descriptor.device, {&call.quantized_outputs[0].data, 1});
+      output_ = Buffer({&call.quantized_outputs[0].data, 1});
     }
     descriptor.output_dtype = dtype_;
     table_.assign(layouts);
-    check_inputs(*workspace_, call.options.stream, call.quantized_inputs, table_);
+    check_inputs(agreement, *workspace_, call.options.stream, call.quantized_inputs, table_);
     // Everyone expects rank 0's layouts.
-    const std::uint64_t hash = hash_of(table_);
+    const std::uint64_t hash = hash_bytes(table_.bytes());
     for (int peer = 0; peer < ranks_.size; ++peer) {
       agreement.pair(peer, ranks_.rank == 0 ? hash : 0, peer == 0 ? hash : 0);
     }
@@ -144,7 +144,7 @@ class Reduction {
     co_await execute(lane_, sum, payload);
     payload.reach = nullptr;
 
-    Buffer reaches(workspace_->device);
+    Buffer reaches;
     reaches.append({memory, {static_cast<std::int64_t>(bytes)}, {}, workspace_->device});
     PlainPayload widest(*workspace_, payload.stream, DType::uint32, reaches, reaches);
     widest.op = Op::max;
@@ -167,7 +167,7 @@ class Reduction {
 }  // namespace
 
 Task reduce_quantized(Lane& lane, const Call& call, Outcome& outcome) {
-  Agreement agreement(lane);
+  Agreement agreement(lane, call.options.stream);
   std::optional<Reduction> reduction;
   agreement.attempt([&] { reduction.emplace(lane, call, agreement); });
   co_await agreement.reach();

@@ -31,7 +31,7 @@ bool Request::test() {
 }
 
 void Request::wait() {
-  if (job_) job_->wait();
+  if (job_) job_->await();
   test();
 }
 

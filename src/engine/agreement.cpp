@@ -12,9 +12,38 @@ namespace {
 // Above the table of the longest list of the deepest tensors.
 constexpr std::size_t max_note_bytes = std::size_t{256} << 20;
 
+void refuse(std::string_view verdict) {
+  if (!verdict.empty()) throw Refusal(std::string(verdict));
+}
+
+/// An envelope's descriptor, and the part of the note that it holds.
+Statement open(int name, const std::byte* envelope, std::size_t room, std::size_t page = 0) {
+  Statement statement{.name = name};
+  std::memcpy(&statement.descriptor, envelope, sizeof(Descriptor));
+  statement.note = {reinterpret_cast<const char*>(envelope + sizeof(Descriptor)),
+                    chunk_of(statement.descriptor.note_bytes, room, page).count};
+  return statement;
+}
+
+/// The verdict where there can be no second exchange to find out who disagrees with whom.
+std::string judge_at_once(std::span<const Statement> statements, int reader,
+                          std::span<const std::uint64_t> expected) {
+  std::string verdict = judge(statements, reader);
+  if (!verdict.empty() || balanced(statements)) return verdict;
+  if (statements[reader].descriptor.form != Form::plain) {
+    return "ranks disagree on the dtype, count, shape or scheme of a quantized tensor";
+  }
+  verdict = unexpected_count(statements, reader, expected);
+  return verdict.empty()
+             ? "ranks disagree on count: another rank expects more or less than it is sent"
+             : verdict;
+}
+
 }  // namespace
 
-std::size_t Agreement::capacity(int ranks) {
+std::size_t Agreement::capacity(const Fabric& fabric, int ranks) {
+  // There every envelope travels full, and carries no payload.
+  if (fabric.stream_ordered() != nullptr) return 512 - sizeof(Descriptor);
   const std::size_t share =
       (std::size_t{96} << 10) / static_cast<std::size_t>(std::max(ranks - 1, 1));
   return std::clamp(share / cache_line * cache_line, cache_line, exact_below_bytes);
@@ -24,14 +53,17 @@ std::size_t Agreement::footprint(int ranks, std::size_t capacity) {
   return 2 * static_cast<std::size_t>(ranks - 1) * (sizeof(Descriptor) + capacity);
 }
 
-Agreement::Agreement(Lane& lane)
+Agreement::Agreement(Lane& lane, Stream stream)
     : lane_(lane),
+      stream_(stream),
       ranks_(lane.ranks()),
       stride_(sizeof(Descriptor) + lane.limits().inline_bytes),
       envelopes_(lane.envelopes(footprint(ranks_.size, lane.limits().inline_bytes))),
       peers_(static_cast<std::size_t>(ranks_.size)) {
-  mine.chunk_bytes = lane.limits().config.chunk_bytes;
-  mine.staging_bytes = lane.limits().config.staging_bytes;
+  const Config& config = lane.limits().config;
+  mine.chunk_bytes = static_cast<std::uint32_t>(config.chunk_bytes);
+  mine.staging_bytes = config.staging_bytes;
+  mine.gpu_staging_mib = static_cast<std::uint32_t>(config.gpu_staging_bytes >> 20);
 }
 
 std::byte* Agreement::outbox(int peer) const {
@@ -39,6 +71,8 @@ std::byte* Agreement::outbox(int peer) const {
 }
 
 void Agreement::pair(int peer, std::uint64_t offer, std::uint64_t expectation) {
+  expected_.resize(peers_.size());
+  expected_[peer] = expectation;
   peers_[peer].offer = offer;
   mine.balance += hash_offer(ranks_.rank, peer, offer) - hash_offer(peer, ranks_.rank, expectation);
 }
@@ -48,92 +82,101 @@ std::byte* Agreement::enclose(int peer, std::size_t bytes) {
   return outbox(peer) + sizeof(Descriptor);
 }
 
-Descriptor Agreement::descriptor(int rank) const {
-  Descriptor descriptor = mine;
-  if (rank == ranks_.rank) {
-    descriptor.offer = peers_[rank].offer;
-  } else {
-    std::memcpy(&descriptor, inbox(rank), sizeof descriptor);
-  }
-  return descriptor;
-}
-
-std::string_view Agreement::note(int rank) const {
-  return rank == ranks_.rank ? note_ : peers_[rank].note;
+/// Writes the descriptor and a page of the note, and returns the envelope's length.
+std::size_t Agreement::seal(int peer, std::size_t page, std::byte* envelope) {
+  const Range text = chunk_of(note_.size(), stride_ - sizeof mine, page);
+  mine.note_bytes = static_cast<std::uint32_t>(note_.size());
+  mine.offer = peers_[peer].offer;
+  std::memcpy(envelope, &mine, sizeof mine);
+  std::memcpy(envelope + sizeof mine, note_.data() + text.offset, text.count);
+  const std::size_t length =
+      sizeof mine + std::max(text.count, std::exchange(peers_[peer].enclosed, 0));
+  if (lane_.fabric().stream_ordered() == nullptr) return length;
+  std::memset(envelope + length, 0, stride_ - length);
+  return stride_;
 }
 
 /// Notes that outgrow an envelope continue in more. By then every rank knows how many.
-Task Agreement::exchange() {
+Task Agreement::exchange(bool first) {
   const std::size_t room = stride_ - sizeof(Descriptor);
-  mine.note_bytes = note_.size();
+  statements_.resize(peers_.size());
   Flights flights(lane_, 1);
   for (std::size_t page = 0, pages = 1; page < pages; ++page) {
-    const Range text = chunk_of(note_.size(), room, page);
     for (int peer = 0; peer < ranks_.size; ++peer) {
       if (peer == ranks_.rank) continue;
-      mine.offer = peers_[peer].offer;
-      std::memcpy(outbox(peer), &mine, sizeof mine);
-      std::memcpy(outbox(peer) + sizeof mine, note_.data() + text.offset, text.count);
-      const std::size_t enclosed = std::exchange(peers_[peer].enclosed, 0);
       lane_.receive(peer, inbox(peer), stride_);
-      lane_.send(peer, outbox(peer), sizeof mine + std::max(text.count, enclosed));
+      lane_.send(peer, outbox(peer), seal(peer, page, outbox(peer)));
     }
-    flights[0] = lane_.post();
+    flights[0] = lane_.post(Device::cpu, stream_);
     co_await lane_.land(flights[0]);
 
     for (int rank = 0; rank < ranks_.size; ++rank) {
-      const std::uint64_t length = descriptor(rank).note_bytes;
-      if (length > max_note_bytes) {
-        throw TransportError(concat("rank ", lane_.name(rank), " sent a malformed descriptor"));
+      Statement& statement = statements_[rank];
+      if (rank == ranks_.rank) {
+        statement = {lane_.name(rank), mine, note_};
+        statement.descriptor.offer = peers_[rank].offer;
+      } else {
+        statement = open(lane_.name(rank), inbox(rank), room, page);
+        if (page == 0) peers_[rank].note.clear();
+        statement.note = peers_[rank].note += statement.note;
       }
-      pages = std::max(pages, ceil_div(length, room));
-      if (rank == ranks_.rank) continue;
-      std::string& note = peers_[rank].note;
-      if (page == 0) note.clear();
-      note.append(reinterpret_cast<const char*>(enclosed(rank)),
-                  chunk_of(length, room, page).count);
+      if (statement.descriptor.note_bytes > max_note_bytes) {
+        throw TransportError(concat("rank ", statement.name, " sent a malformed descriptor"));
+      }
+      pages = std::max(pages, ceil_div(statement.descriptor.note_bytes, room));
+    }
+    // Peers that have deferred their agreement send no more pages.
+    if (first && page == 0 && lane_.fabric().stream_ordered() != nullptr) {
+      refuse(judge_at_once(statements_, ranks_.rank, expected_));
     }
   }
+  if (first) refuse(judge(statements_, ranks_.rank));
 }
 
-void Agreement::judge() const {
-  const Descriptor first = descriptor(0);
-  std::string verdict;
-  int rejecter = mine.rejected != 0 ? ranks_.rank : -1;
-  for (int rank = 0; rank < ranks_.size; ++rank) {
-    const Descriptor other = descriptor(rank);
-    if (rejecter < 0 && other.rejected != 0) rejecter = rank;
-    if (rank > 0 && verdict.empty())
-      verdict = compare(lane_.name(0), first, lane_.name(rank), other);
+void Agreement::announce() {
+  std::vector<std::byte> envelopes(peers_.size() * stride_);
+  std::vector<Message> messages;
+  std::vector<int> names;
+  for (const Member& member : lane_.members()) {
+    std::byte* envelope = envelopes.data() + messages.size() * stride_;
+    messages.push_back({member.address, member.channel, envelope,
+                        seal(static_cast<int>(messages.size()), 0, envelope)});
+    names.push_back(member.name);
   }
-  if (rejecter >= 0) {
-    verdict +=
-        concat(verdict.empty() ? "" : "; ", "on rank ", lane_.name(rejecter), ", ", note(rejecter));
-  }
-  if (!verdict.empty()) throw Refusal(verdict);
+  lane_.bytes_sent += envelopes.size() - stride_;
+
+  auto judge = [names, reader = ranks_.rank, expected = expected_,
+                stride = stride_](std::span<const std::byte> received) {
+    std::vector<Statement> statements;
+    statements.reserve(names.size());
+    for (const int name : names) {
+      statements.push_back(
+          open(name, &received[statements.size() * stride], stride - sizeof(Descriptor)));
+    }
+    const std::string verdict = judge_at_once(statements, reader, expected);
+    return verdict.empty()
+               ? verdict
+               : concat(to_string(statements[reader].descriptor.collective), ": ", verdict);
+  };
+  lane_.fabric().stream_ordered()->announce({messages, faults, stream_, std::move(judge)});
 }
 
 Task Agreement::reach() {
-  co_await exchange();
-  judge();
-}
-
-bool Agreement::balanced() const {
-  std::uint64_t sum = 0;
-  for (int rank = 0; rank < ranks_.size; ++rank) sum += descriptor(rank).balance;
-  return sum == 0;
+  if (deferred()) {
+    announce();
+  } else {
+    co_await exchange(true);
+  }
 }
 
 Task Agreement::share(std::string note) {
   attach(std::move(note));
-  return exchange();
+  return exchange(false);
 }
 
 Task Agreement::settle(std::string complaint) {
   co_await share(std::move(complaint));
-  for (int rank = 0; rank < ranks_.size; ++rank) {
-    if (!note(rank).empty()) throw Refusal(std::string(note(rank)));
-  }
+  for (const Statement& statement : statements_) refuse(statement.note);
 }
 
 }  // namespace qccl::detail

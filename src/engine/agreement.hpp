@@ -28,10 +28,10 @@ class Refusal : public std::runtime_error {
 /// is, its envelope fits. The room after the descriptor holds a note, or a small call's payload.
 class Agreement {
  public:
-  explicit Agreement(Lane& lane);
+  Agreement(Lane& lane, Stream stream);
 
   /// What fits after the descriptor on a communicator of this size.
-  static std::size_t capacity(int ranks);
+  static std::size_t capacity(const Fabric& fabric, int ranks);
   /// The memory that a lane of `ranks` ranks needs for envelopes of that capacity.
   static std::size_t footprint(int ranks, std::size_t capacity);
 
@@ -56,13 +56,26 @@ class Agreement {
   /// Where to put `bytes` of payload for `peer`, instead of a note.
   std::byte* enclose(int peer, std::size_t bytes);
 
+  /// Whether `reach` will only enqueue the exchange, which it does unless it has been told to
+  /// `listen` or the transport cannot. Nothing that peers say is then available, and the transport
+  /// reports a verdict against the call later.
+  bool deferred() const {
+    return lane_.fabric().stream_ordered() != nullptr && !listens_ && mine.rejected == 0;
+  }
+  void listen() { listens_ = true; }
+  /// For a deferred agreement: a word in GPU memory that is 1 if this rank's parameters are bad.
+  const std::uint32_t* faults = nullptr;
+
   /// Exchanges envelopes. Throws Refusal if a rank rejects its arguments or two differ on a field.
   Task reach();
 
-  /// Whether every offer was the one expected.
-  bool balanced() const;
-  Descriptor descriptor(int rank) const;
-  std::string_view note(int rank) const;
+  /// Whether every offer was the one expected, as far as this rank can know yet.
+  bool balanced() const { return deferred() || detail::balanced(statements_); }
+  /// The first count that this rank is offered and does not expect, as a message.
+  std::string unexpected_count() const {
+    return detail::unexpected_count(statements_, ranks_.rank, expected_);
+  }
+  std::string_view note(int rank) const { return statements_[rank].note; }
   std::byte* enclosed(int peer) const { return inbox(peer) + sizeof(Descriptor); }
 
   /// A further exchange, which replaces the notes and payloads.
@@ -77,17 +90,22 @@ class Agreement {
     std::string note;
   };
 
-  Task exchange();
-  void judge() const;
+  std::size_t seal(int peer, std::size_t page, std::byte* envelope);
+  Task exchange(bool first);
+  void announce();
   std::byte* outbox(int peer) const;
   std::byte* inbox(int peer) const { return outbox(peer) + stride_; }
 
   Lane& lane_;
+  Stream stream_;
   Ranks ranks_;
   std::size_t stride_;
   std::byte* envelopes_;
   std::string note_;
+  bool listens_ = false;
   std::vector<Peer> peers_;
+  std::vector<std::uint64_t> expected_;
+  std::vector<Statement> statements_;
 };
 
 }  // namespace qccl::detail

@@ -4,15 +4,14 @@
 
 namespace qccl::detail {
 
-Buffer::Buffer(Device device, std::span<const TensorView> views) : device_(device) {
+Buffer::Buffer(std::span<const TensorView> views) {
   reserve(views.size());
   for (const TensorView& view : views) append(view);
 }
 
 void Buffer::append(const TensorView& view) {
   if (view.count() == 0) return;
-  Segment next{size() + view.bytes(), static_cast<std::byte*>(view.data()), 0,
-               view.device() == device_ ? Kind::contiguous : Kind::host};
+  Segment next{size() + view.bytes(), static_cast<std::byte*>(view.data()), 0, Kind::contiguous};
   if (!view.contiguous()) {
     next.kind = Kind::strided;
     next.strided = static_cast<std::uint32_t>(strided_.size());

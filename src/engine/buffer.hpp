@@ -13,18 +13,17 @@ namespace qccl::detail {
 /// Views laid end to end and addressed by the byte, whatever their strides.
 class Buffer {
  public:
-  explicit Buffer(Device device = Device::cpu) : device_(device) {}
-  Buffer(Device device, std::span<const TensorView> views);
+  Buffer() = default;
+  explicit Buffer(std::span<const TensorView> views);
 
   void reserve(std::size_t views) { segments_.reserve(views); }
-  /// A view on another device than the buffer's must be contiguous host memory.
   void append(const TensorView& view);
   /// Grows the buffer to `size` with bytes that read as zeros and ignore writes.
   void pad_to(std::size_t size);
 
   std::size_t size() const { return segments_.empty() ? 0 : segments_.back().end; }
 
-  /// The address of a range that is contiguous on the buffer's device, and null for any other.
+  /// The address of a range that is contiguous, and null for any other.
   std::byte* find(std::size_t offset, std::size_t bytes) const;
 
   void read(Codec& codec, std::size_t offset, std::size_t bytes, std::byte* to, Launch) const;
@@ -32,7 +31,7 @@ class Buffer {
              Launch) const;
 
  private:
-  enum class Kind : std::uint8_t { contiguous, host, strided, padding };
+  enum class Kind : std::uint8_t { contiguous, strided, padding };
 
   struct Segment {
     std::size_t end;
@@ -46,7 +45,6 @@ class Buffer {
   template <class Visit>
   void each_piece(std::size_t offset, std::size_t bytes, Visit visit) const;
 
-  Device device_;
   std::vector<Segment> segments_;
   std::vector<Strided> strided_;
 };

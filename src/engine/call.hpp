@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -34,6 +35,16 @@ struct Call {
   /// Where a blocking call's body leaves its result, of a type that the two agree on.
   void* result = nullptr;
 
+  bool on_gpu() const {
+    const auto plain = [](const TensorView& view) { return view.device() != Device::cpu; };
+    const auto quantized = [&](const QuantizedView& view) {
+      return plain(view.data) || plain(view.scale);
+    };
+    return std::ranges::any_of(inputs, plain) || std::ranges::any_of(outputs, plain) ||
+           std::ranges::any_of(quantized_inputs, quantized) ||
+           std::ranges::any_of(quantized_outputs, quantized);
+  }
+
   bool point_to_point() const {
     return collective == Collective::send || collective == Collective::recv;
   }
@@ -53,7 +64,7 @@ class SavedCall {
   SavedCall(const SavedCall&) = delete;
   SavedCall& operator=(const SavedCall&) = delete;
 
-  const Call& get() const { return call_; }
+  Call& get() { return call_; }
 
  private:
   template <class T>

@@ -1,5 +1,8 @@
 #include "engine/descriptor.hpp"
 
+#include <algorithm>
+#include <cstring>
+
 #include "support/text.hpp"
 
 namespace qccl::detail {
@@ -36,25 +39,14 @@ std::string_view describe(Device device) { return device == Device::cpu ? "cpu" 
 std::string_view describe(bool present) { return present ? "some" : "none"; }
 std::string describe(std::integral auto number) { return std::to_string(number); }
 
-}  // namespace
-
-std::uint64_t hash_offer(int from, int to, std::uint64_t offer) {
-  return mix(mix(static_cast<std::uint64_t>(from) << 32 | static_cast<std::uint32_t>(to)) + offer);
-}
-
-std::string disagreement(std::string_view field, int a, std::string_view of_a, int b,
-                         std::string_view of_b) {
-  return concat("ranks disagree on ", field, ": rank ", a, " has ", of_a, ", rank ", b, " has ",
-                of_b);
-}
-
-std::string compare(int a, const Descriptor& of_a, int b, const Descriptor& of_b) {
+/// The first field on which two ranks disagree, as a message.
+std::string compare(const Statement& a, const Statement& b) {
   std::string message;
   const auto differ = [&](std::string_view field, auto x, auto y) {
-    if (x != y) message = disagreement(field, a, describe(x), b, describe(y));
+    if (x != y) message = disagreement(field, a.name, describe(x), b.name, describe(y));
     return x != y;
   };
-  const Descriptor &x = of_a, &y = of_b;
+  const Descriptor &x = a.descriptor, &y = b.descriptor;
   // A rank that rejects its arguments may not have got as far as the later fields.
   if (differ("collective", x.collective, y.collective) || differ("root", x.root, y.root) ||
       differ("op", x.op, y.op) || x.rejected != 0 || y.rejected != 0) {
@@ -66,8 +58,66 @@ std::string compare(int a, const Descriptor& of_a, int b, const Descriptor& of_b
       differ("format", Format{x.encoding, x.block}, Format{y.encoding, y.block}) ||
       differ("error feedback", x.feedback != 0, y.feedback != 0) ||
       differ("device", x.device, y.device) || differ("chunk_bytes", x.chunk_bytes, y.chunk_bytes) ||
-      differ("staging_bytes", x.staging_bytes, y.staging_bytes)) {
+      differ("staging_bytes", x.staging_bytes, y.staging_bytes) ||
+      differ("gpu_staging_bytes", std::uint64_t{x.gpu_staging_mib} << 20,
+             std::uint64_t{y.gpu_staging_mib} << 20)) {
     return message;
+  }
+  return {};
+}
+
+}  // namespace
+
+std::uint64_t hash_bytes(std::span<const std::byte> bytes) {
+  std::uint64_t hash = bytes.size();
+  for (std::size_t at = 0; at < bytes.size(); at += sizeof hash) {
+    std::uint64_t word = 0;
+    std::memcpy(&word, bytes.data() + at, std::min(sizeof word, bytes.size() - at));
+    hash = mix(hash + word);
+  }
+  return hash;
+}
+
+std::uint64_t hash_offer(int from, int to, std::uint64_t offer) {
+  return mix(mix(static_cast<std::uint64_t>(from) << 32 | static_cast<std::uint32_t>(to)) + offer);
+}
+
+std::string disagreement(std::string_view field, int a, std::string_view of_a, int b,
+                         std::string_view of_b) {
+  return concat("ranks disagree on ", field, ": rank ", a, " has ", of_a, ", rank ", b, " has ",
+                of_b);
+}
+
+std::string judge(std::span<const Statement> statements, int reader) {
+  const auto rejects = [](const Statement& s) {
+    return (s.descriptor.rejected | s.descriptor.faults) != 0;
+  };
+  std::string verdict;
+  for (std::size_t rank = 1; rank < statements.size() && verdict.empty(); ++rank) {
+    verdict = compare(statements[0], statements[rank]);
+  }
+  auto rejecter = statements.begin() + reader;
+  if (!rejects(*rejecter)) rejecter = std::find_if(statements.begin(), statements.end(), rejects);
+  if (rejecter == statements.end()) return verdict;
+  return concat(verdict, verdict.empty() ? "" : "; ", "on rank ", rejecter->name, ", ",
+                rejecter->descriptor.rejected != 0
+                    ? rejecter->note
+                    : "a scale is not positive and finite, or a zero point is out of range");
+}
+
+bool balanced(std::span<const Statement> statements) {
+  std::uint64_t sum = 0;
+  for (const Statement& statement : statements) sum += statement.descriptor.balance;
+  return sum == 0;
+}
+
+std::string unexpected_count(std::span<const Statement> statements, int reader,
+                             std::span<const std::uint64_t> expected) {
+  for (std::size_t rank = 0; rank < expected.size(); ++rank) {
+    const Statement& sender = statements[rank];
+    if (sender.descriptor.offer == expected[rank]) continue;
+    return concat("ranks disagree on count: rank ", sender.name, " has ", sender.descriptor.offer,
+                  " for rank ", statements[reader].name, ", which expects ", expected[rank]);
   }
   return {};
 }

@@ -26,6 +26,8 @@ enum class Form : std::uint8_t {
 
 /// A rank's account of a call, which starts its first message to each peer. It travels as bytes.
 struct Descriptor {
+  /// 1 if a kernel found a bad scale or zero point after the host had sent this on its way.
+  std::uint32_t faults = 0;
   Collective collective{};
   Form form{};
   DType dtype{};
@@ -41,11 +43,12 @@ struct Descriptor {
   std::uint8_t rejected = 0;
   std::uint16_t block = 0;
   std::int32_t root = 0;
-  std::uint64_t count = 0;
-  std::uint64_t chunk_bytes = 0;
-  std::uint64_t staging_bytes = 0;
   /// The length of the note that follows.
-  std::uint64_t note_bytes = 0;
+  std::uint32_t note_bytes = 0;
+  std::uint32_t chunk_bytes = 0;
+  std::uint32_t gpu_staging_mib = 0;
+  std::uint64_t staging_bytes = 0;
+  std::uint64_t count = 0;
   /// The count, or the hash of the layouts, that the recipient will get from this rank.
   std::uint64_t offer = 0;
   /// A hash of this rank's offers less one of its expectations. Only a receiver can see that a pair
@@ -54,6 +57,9 @@ struct Descriptor {
 };
 static_assert(std::has_unique_object_representations_v<Descriptor> && sizeof(Descriptor) == 64);
 
+/// The same on every platform.
+std::uint64_t hash_bytes(std::span<const std::byte> bytes);
+
 /// A term of Descriptor::balance.
 std::uint64_t hash_offer(int from, int to, std::uint64_t offer);
 
@@ -61,7 +67,23 @@ std::uint64_t hash_offer(int from, int to, std::uint64_t offer);
 std::string disagreement(std::string_view field, int a, std::string_view of_a, int b,
                          std::string_view of_b);
 
-/// The first field on which the ranks named `a` and `b` disagree, as a message. Empty if none.
-std::string compare(int a, const Descriptor& of_a, int b, const Descriptor& of_b);
+/// What one rank of a call has said.
+struct Statement {
+  /// The rank, as errors name it.
+  int name;
+  Descriptor descriptor;
+  std::string_view note;
+};
+
+/// Why a call cannot go ahead: a field that two ranks disagree on, and the rejection of `reader` or
+/// else of any rank. Empty if there is neither.
+std::string judge(std::span<const Statement> statements, int reader);
+
+/// Whether every offer was the one expected.
+bool balanced(std::span<const Statement> statements);
+
+/// The first count that `reader` is offered and does not expect, as a message. Empty if none.
+std::string unexpected_count(std::span<const Statement> statements, int reader,
+                             std::span<const std::uint64_t> expected);
 
 }  // namespace qccl::detail

@@ -13,9 +13,11 @@ namespace {
 /// Of the staging memory that envelopes leave, collectives get three parts and all the pairs one.
 constexpr std::size_t collective_parts = 3;
 
+constexpr std::size_t mebibyte = std::size_t{1} << 20;
+
 std::size_t pair_lanes(int ranks) { return 2 * static_cast<std::size_t>(std::max(ranks - 1, 1)); }
 
-Lane::Limits collective_limits(Config config, int ranks) {
+Lane::Limits collective_limits(const Fabric& fabric, Config config, int ranks) {
   if (config.timeout.count() <= 0) {
     reject("the timeout must be positive, not ", config.timeout.count(), " ms");
   }
@@ -25,15 +27,28 @@ Lane::Limits collective_limits(Config config, int ranks) {
     reject("chunk_bytes is ", config.chunk_bytes, ", above the limit of 1 GiB");
   }
 
-  const std::size_t capacity = Agreement::capacity(ranks);
+  if (config.gpu_staging_bytes < mebibyte) {
+    reject("gpu_staging_bytes is ", config.gpu_staging_bytes, ", below the least of 1 MiB");
+  }
+
+  const std::size_t capacity = Agreement::capacity(fabric, ranks);
   const std::size_t envelopes =
       Agreement::footprint(ranks, capacity) + pair_lanes(ranks) * Agreement::footprint(2, capacity);
-  if (const std::size_t least = std::max(std::size_t{1} << 20, envelopes + envelopes / 2);
+  if (const std::size_t least = std::max(mebibyte, envelopes + envelopes / 2);
       config.staging_bytes < least) {
     reject("staging_bytes is ", config.staging_bytes, ", and ", ranks, " ranks need ", least);
   }
-  return {config, capacity,
-          (config.staging_bytes - envelopes) / (collective_parts + 1) * collective_parts};
+  std::size_t host = config.staging_bytes - envelopes;
+  std::size_t gpu = config.gpu_staging_bytes / mebibyte * mebibyte;
+  if (fabric.gpu() != nullptr && fabric.stream_ordered() == nullptr) {
+    // What is in flight on the GPU has a pinned copy on the host.
+    host /= 2;
+    gpu = std::min(gpu, host);
+  }
+  const auto share = [](std::size_t bytes) {
+    return bytes / (collective_parts + 1) * collective_parts;
+  };
+  return {config, capacity, share(host), share(gpu)};
 }
 
 }  // namespace
@@ -43,7 +58,7 @@ Engine::Engine(std::shared_ptr<Fabric> fabric, std::vector<Member> members, int 
     : fabric_(std::move(fabric)),
       members_(std::move(members)),
       rank_(rank),
-      limits_(collective_limits(config, size())),
+      limits_(collective_limits(*fabric_, config, size())),
       counters_(rank),
       collectives_(*fabric_, members_, rank, limits_, counters_) {}
 
@@ -63,7 +78,8 @@ Queue& Engine::queue_for(const Call& call) {
   std::vector<Member> ends{members_[pair.first], members_[pair.second]};
   for (Member& end : ends) end.channel += pair.first < pair.second ? 1 : 2;
   Lane::Limits limits = limits_;
-  limits.budget /= collective_parts * pair_lanes(size());
+  limits.host_budget /= collective_parts * pair_lanes(size());
+  limits.gpu_budget /= collective_parts * pair_lanes(size());
   return pairs_.try_emplace(pair, *fabric_, std::move(ends), sending ? 0 : 1, limits, counters_)
       .first->second;
 }

@@ -1,7 +1,7 @@
 #include "engine/executor.hpp"
 
 #include <algorithm>
-#include <cstdlib>
+#include <bit>
 #include <vector>
 
 #include "support/memory.hpp"
@@ -10,18 +10,18 @@ namespace qccl::detail {
 namespace {
 
 /// A chunk's next round comes this many chunks later, which is the time its transfers get.
-const std::size_t lag = std::getenv("LAG") ? std::atoi(std::getenv("LAG")) : 2;
+constexpr std::size_t lag = 2;
 
 std::size_t chunks_in_flight(std::size_t rounds) { return (rounds - 1) * lag + 1; }
 
 /// The most elements a chunk that the workspace's limits allow, which all ranks work out alike. A
 /// rank whose longest range is shorter than that may stop there.
-std::size_t chunk_size(const Payload& payload, int ranks, std::size_t longest) {
+std::size_t chunk_size(const Plan& plan, const Payload& payload, std::size_t longest) {
   const Workspace& workspace = payload.workspace;
-  const std::size_t slots =
-      chunks_in_flight(max_rounds) * max_slots_per_rank * static_cast<std::size_t>(ranks);
-  const std::size_t widest =
-      std::min(workspace.chunk_bytes, workspace.staging.limit() / slots / cache_line * cache_line);
+  const std::size_t slots = chunks_in_flight(plan.rounds.size()) * plan.max_slots;
+  std::size_t widest = workspace.staging.limit() / slots / cache_line * cache_line;
+  // A transport pipelines its own reductions.
+  if (plan.rounds[0].natives.empty()) widest = std::min(widest, workspace.chunk_bytes);
   const auto fits = [&](std::size_t count) {
     const Payload::Footprint footprint = payload.footprint(count);
     return footprint.slot <= widest && footprint.scratch <= workspace.scratch.limit();
@@ -51,7 +51,7 @@ class Slots {
         payload_(payload),
         chunk_(chunk),
         depth_(depth),
-        use_homes_(lane.fabric().traits().cancellable),
+        use_homes_(payload.workspace.device != Device::cpu || lane.fabric().traits().cancellable),
         places_(plan.slots.size()),
         addresses_(depth * plan.slots.size()) {
     if (carrier != nullptr) {
@@ -114,6 +114,21 @@ class Slots {
   std::size_t stride_ = 0;
 };
 
+std::unique_ptr<Flight> post_natives(Lane& lane, const Round& round, const Payload& payload,
+                                     const Chunk& chunk) {
+  std::vector<NativeReduction> reductions;
+  for (const auto& [from, to, root] : round.natives) {
+    const std::size_t count = chunk.of(chunk.plan.slots[from].range.count).count;
+    if (count == 0) continue;
+    reductions.push_back({chunk.slots[from], to ? chunk.slots[*to] : nullptr, count, root});
+    // What a ring sends, on average over its ranks.
+    const auto ranks = static_cast<std::size_t>(lane.ranks().size);
+    lane.bytes_sent += bytes_of(payload.dtype, count) * (root < 0 ? 2 : 1) * (ranks - 1) / ranks;
+  }
+  return lane.fabric().stream_ordered()->reduce(reductions, payload.dtype, payload.op,
+                                                payload.stream);
+}
+
 }  // namespace
 
 bool fits_envelope(const Lane& lane, const Payload& payload, const Slot& slot) {
@@ -123,7 +138,7 @@ bool fits_envelope(const Lane& lane, const Payload& payload, const Slot& slot) {
 Task execute(Lane& lane, const Plan& plan, Payload& payload, const Agreement* carrier) {
   const std::size_t longest = longest_range(plan);
   if (longest == 0) co_return;
-  const std::size_t size = chunk_size(payload, lane.ranks().size, longest);
+  const std::size_t size = chunk_size(plan, payload, longest);
   const std::size_t chunks = ceil_div(longest, size);
   const std::size_t rounds = plan.rounds.size();
   const std::size_t depth = std::min(chunks, chunks_in_flight(rounds));
@@ -143,6 +158,10 @@ Task execute(Lane& lane, const Plan& plan, Payload& payload, const Agreement* ca
 
       payload.run(round.steps, chunk);
 
+      if (!round.natives.empty()) {
+        flight = post_natives(lane, round, payload, chunk);
+        continue;
+      }
       const auto bytes = [&](int index) -> std::size_t {
         const Slot& slot = plan.slots[index];
         if (r == 0 && slots.carried(index)) return 0;

@@ -25,7 +25,8 @@ struct Chunk {
 /// What a plan's slots hold and its steps compute.
 class Payload {
  public:
-  Payload(Workspace& workspace, Stream stream) : workspace(workspace), stream(stream) {}
+  Payload(Workspace& workspace, Stream stream, DType dtype)
+      : workspace(workspace), stream(stream), dtype(dtype) {}
   virtual ~Payload() = default;
 
   /// The size of `count` elements in `slot`.
@@ -45,6 +46,8 @@ class Payload {
 
   Workspace& workspace;
   Stream stream;
+  /// Of the output, and of slots that are not encoded.
+  DType dtype;
   Op op = Op::sum;
   /// Whether any rank's plan has a slot that is not encoded.
   bool raw_slots = true;

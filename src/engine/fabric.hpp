@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/gpu.hpp"
 #include "qccl/transport.hpp"
 
 namespace qccl::detail {
@@ -19,10 +20,15 @@ inline constexpr int channels_per_communicator = 3;
 class Fabric {
  public:
   explicit Fabric(std::unique_ptr<Transport> transport)
-      : transport_(std::move(transport)), traits_(transport_->traits()) {}
+      : transport_(std::move(transport)),
+        traits_(transport_->traits()),
+        gpu_(transport_->gpu()),
+        stream_ordered_(gpu_ != nullptr ? gpu_->stream_ordered() : nullptr) {}
 
   Transport& transport() const { return *transport_; }
   const TransportTraits& traits() const { return traits_; }
+  Gpu* gpu() const { return gpu_; }
+  StreamOrdered* stream_ordered() const { return stream_ordered_; }
 
   /// The first of the channels on which a new communicator's rank will receive. Each rank picks its
   /// own, so no agreement is needed, and none is reused, so no stray message finds a new owner.
@@ -39,6 +45,8 @@ class Fabric {
  private:
   std::unique_ptr<Transport> transport_;
   TransportTraits traits_;
+  Gpu* gpu_;
+  StreamOrdered* stream_ordered_;
   std::atomic<int> next_channel_ = 0;
   std::atomic<bool> failed_ = false;
   std::once_flag first_failure_;

@@ -27,13 +27,29 @@ Lane::Lane(Fabric& fabric, std::vector<Member> members, int rank, const Limits& 
       rank_(rank),
       limits_(limits),
       host_(
-          Device::cpu, cpu_codec(), staging_of(fabric.transport()), limits.budget,
+          Device::cpu, cpu_codec(), staging_of(fabric.transport()), limits.host_budget,
           limits.config.chunk_bytes != 0 ? limits.config.chunk_bytes : fabric.traits().chunk_bytes),
       envelopes_(staging_of(fabric.transport()), 0) {}
 
 Workspace& Lane::workspace(Device device) {
-  if (device != Device::cpu) reject("a tensor is on a GPU, and this transport serves only the CPU");
-  return host_;
+  if (device == Device::cpu) return host_;
+  if (fabric_.gpu() == nullptr) {
+    reject(
+        "a tensor is on a GPU, and this transport serves only the CPU; wrap it in qccl::with_cuda");
+  }
+  if (!on_gpu_) {
+    const std::shared_ptr<Codec>& codec = fabric_.gpu()->codec();
+    const std::size_t chunk_bytes = limits_.config.chunk_bytes;
+    on_gpu_.emplace(
+        device, codec, [codec](std::size_t bytes) { return codec->allocate(bytes); },
+        limits_.gpu_budget, chunk_bytes != 0 ? chunk_bytes : fabric_.gpu()->chunk_bytes());
+  }
+  return *on_gpu_;
+}
+
+GpuLane& Lane::gpu() {
+  if (!gpu_) gpu_ = fabric_.gpu()->open_lane();
+  return *gpu_;
 }
 
 void Lane::send(int peer, std::byte* data, std::size_t bytes) {

@@ -4,6 +4,7 @@
 #include <coroutine>
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -30,8 +31,8 @@ class Lane {
     Config config;
     /// The bytes that fit in a call's first message beside its descriptor.
     std::size_t inline_bytes;
-    /// The most staging memory that this lane holds on the host.
-    std::size_t budget;
+    /// The most staging memory that this lane holds on each device.
+    std::size_t host_budget, gpu_budget;
   };
 
   Lane(Fabric& fabric, std::vector<Member> members, int rank, const Limits& limits);
@@ -45,6 +46,13 @@ class Lane {
   /// Throws ArgumentError if the transport does not serve `device`.
   Workspace& workspace(Device device);
 
+  /// The transport must serve GPU tensors.
+  GpuLane& gpu();
+  /// Throws ArgumentError unless the transport can reach the view's memory.
+  void check_memory(const TensorView& view) const {
+    if (fabric_.gpu() != nullptr && view.count() > 0) fabric_.gpu()->check(view);
+  }
+
   /// Memory for each call's first messages, of the same size every time.
   std::byte* envelopes(std::size_t bytes) { return envelopes_.reserve(bytes); }
 
@@ -52,7 +60,7 @@ class Lane {
   void send(int peer, std::byte* data, std::size_t bytes);
   void receive(int peer, std::byte* data, std::size_t bytes);
   /// Starts the batch. Null if it is empty.
-  std::unique_ptr<Flight> post(Device device = Device::cpu, Stream stream = nullptr);
+  std::unique_ptr<Flight> post(Device device, Stream stream);
   /// Finishes when the batch has, and then releases it. Throws TimeoutError and TransportError.
   Task land(std::unique_ptr<Flight>& flight);
 
@@ -74,6 +82,9 @@ class Lane {
   int rank_;
   Limits limits_;
   Workspace host_;
+  std::optional<Workspace> on_gpu_;
+  /// After the memory that its destructor waits for.
+  std::unique_ptr<GpuLane> gpu_;
   Arena envelopes_;
   std::vector<Message> sends_, receives_;
   std::coroutine_handle<> parked_;

@@ -8,8 +8,7 @@ namespace qccl::detail {
 
 PlainPayload::PlainPayload(Workspace& workspace, Stream stream, DType dtype, const Buffer& input,
                            const Buffer& output)
-    : Payload(workspace, stream),
-      dtype_(dtype),
+    : Payload(workspace, stream, dtype),
       element_(bytes_of(dtype)),
       input_(input),
       output_(output),
@@ -82,7 +81,7 @@ void PlainPayload::run_exact(const Step& step, const Chunk& chunk, Range part) {
     operands_.insert(operands_.begin() + step.own, read_input(span, chunk));
     std::byte* direct = slot == nullptr ? output_.find(span.output, span.bytes) : nullptr;
     std::byte* to = slot != nullptr ? slot : direct != nullptr ? direct : scratch(chunk, 1);
-    codec.reduce(dtype_, op, operands_, to, part.count, to == direct ? to_output_ : Launch{stream});
+    codec.reduce(dtype, op, operands_, to, part.count, to == direct ? to_output_ : Launch{stream});
     result = to;
   } else if (slot != nullptr) {
     input_.read(codec, span.input, span.bytes, slot, {stream});
@@ -122,7 +121,7 @@ void PlainPayload::add_fused(const Step& step, const Chunk& chunk, Range part) {
   fused_.push_back(fused);
 
   if (scatters) {
-    workspace.codec->fuse(format, dtype_, std::span(fused_).last(1), {stream});
+    workspace.codec->fuse(format, dtype, std::span(fused_).last(1), {stream});
     fused_.pop_back();
     output_.write(*workspace.codec, fused.stored, span.output, span.bytes, to_output_);
   } else if (step.input && input_.find(span.input, span.bytes) == nullptr) {
@@ -131,7 +130,7 @@ void PlainPayload::add_fused(const Step& step, const Chunk& chunk, Range part) {
 }
 
 void PlainPayload::flush_fused() {
-  if (!fused_.empty()) workspace.codec->fuse(format, dtype_, fused_, to_output_);
+  if (!fused_.empty()) workspace.codec->fuse(format, dtype, fused_, to_output_);
   fused_.clear();
   terms_.clear();
 }

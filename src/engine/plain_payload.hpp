@@ -41,7 +41,6 @@ class PlainPayload final : public Payload {
   const std::byte* read_input(Span span, const Chunk& chunk);
   std::byte* scratch(const Chunk& chunk, std::size_t half);
 
-  DType dtype_;
   std::size_t element_;
   const Buffer& input_;
   const Buffer& output_;

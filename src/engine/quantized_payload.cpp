@@ -33,10 +33,8 @@ Codes codes_in(std::byte* slot, const Layout& layout, std::size_t position, std:
 QuantizedPayload::QuantizedPayload(Workspace& workspace, Stream stream, std::vector<Source> sources,
                                    const QuantizedView* input, DType output_dtype,
                                    const Buffer& output)
-    : Payload(workspace, stream),
+    : Payload(workspace, stream, output_dtype),
       sources_(std::move(sources)),
-      codes_(workspace.device),
-      dtype_(output_dtype),
       output_(output),
       to_output_(output_launch(stream, output.size())) {
   if (input == nullptr) return;
@@ -50,19 +48,19 @@ const QuantizedPayload::Source& QuantizedPayload::source_of(const Slot& slot) co
 }
 
 std::size_t QuantizedPayload::bytes(const Slot& slot, std::size_t count) const {
-  return slot.encoded ? Window(source_of(slot).layout, count).end : bytes_of(dtype_, count);
+  return slot.encoded ? Window(source_of(slot).layout, count).end : bytes_of(dtype, count);
 }
 
 Payload::Footprint QuantizedPayload::footprint(std::size_t count) const {
-  std::size_t slot = raw_slots ? bytes_of(dtype_, count) : 0;
+  std::size_t slot = raw_slots ? bytes_of(dtype, count) : 0;
   for (const Source& source : sources_) slot = std::max(slot, Window(source.layout, count).end);
   return {slot, 2 * count * sizeof(float) + slot};
 }
 
 std::byte* QuantizedPayload::home(const Slot& slot, Range part) const {
   if (slot.encoded) return nullptr;
-  return output_.find(bytes_of(dtype_, base + slot.range.offset + part.offset),
-                      bytes_of(dtype_, part.count));
+  return output_.find(bytes_of(dtype, base + slot.range.offset + part.offset),
+                      bytes_of(dtype, part.count));
 }
 
 /// Stages elements of this rank's input.
@@ -74,10 +72,10 @@ Codes QuantizedPayload::fill(std::size_t position, std::size_t count, std::byte*
   // Groups repeat, so the window may wrap around.
   const std::size_t first = position / codes.run % parameters_.groups;
   const std::size_t head = std::min(codes.groups, parameters_.groups - first);
-  const auto copy = [&](const std::byte* all, std::byte* window, DType dtype) {
-    codec.copy(all + bytes_of(dtype, first), window, bytes_of(dtype, head), {stream});
+  const auto copy = [&](const std::byte* all, std::byte* window, DType type) {
+    codec.copy(all + bytes_of(type, first), window, bytes_of(type, head), {stream});
     if (head == codes.groups) return;
-    codec.copy(all, window + bytes_of(dtype, head), bytes_of(dtype, codes.groups - head), {stream});
+    codec.copy(all, window + bytes_of(type, head), bytes_of(type, codes.groups - head), {stream});
   };
   copy(parameters_.scale, codes.scale, codes.scale_dtype);
   if (codes.zero_point != nullptr)
@@ -108,8 +106,8 @@ void QuantizedPayload::gather_terms(const Step& step, const Chunk& chunk, Range 
 
 void QuantizedPayload::run(const Step& step, const Chunk& chunk, Range part) {
   Codec& codec = *workspace.codec;
-  const std::size_t at = bytes_of(dtype_, base + step.output.value_or(0) + part.offset);
-  const std::size_t size = bytes_of(dtype_, part.count);
+  const std::size_t at = bytes_of(dtype, base + step.output.value_or(0) + part.offset);
+  const std::size_t size = bytes_of(dtype, part.count);
   if (step.sources > 0 && !chunk.plan.slots[step.first].encoded) {
     return output_.write(codec, chunk.slots[step.first], at, size, to_output_);
   }
@@ -127,7 +125,7 @@ void QuantizedPayload::run(const Step& step, const Chunk& chunk, Range part) {
   const Launch launch = result == direct ? to_output_ : Launch{stream};
   const float divisor = op == Op::avg ? static_cast<float>(terms_.size()) : 1;
   if (requantize == nullptr) {
-    codec.dequantize(terms_, divisor, dtype_, result, part.count, launch);
+    codec.dequantize(terms_, divisor, dtype, result, part.count, launch);
   } else {
     codec.dequantize(terms_, divisor, DType::float32, sums, part.count, {stream});
     Codes codes = *requantize;

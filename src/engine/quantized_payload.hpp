@@ -48,7 +48,6 @@ class QuantizedPayload final : public Payload {
   Buffer codes_;
   Layout layout_;
   Codes parameters_;
-  DType dtype_;
   const Buffer& output_;
   Launch to_output_;
   std::vector<Codes> terms_;

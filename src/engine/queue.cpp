@@ -16,13 +16,18 @@ void Job::finish(std::exception_ptr error) {
 bool Job::test() {
   // A queue finishes its jobs before it goes, so the fabric of an unfinished job is alive.
   if (!done_ && polled_ != nullptr) Queue::poll(*polled_);
-  return done_;
+  if (!done_) return false;
+  if (join) std::exchange(join, {})->hold(callers_stream_);
+  return true;
 }
 
-void Job::wait() {
+void Job::await() {
   awaited = true;
   if (polled_ == nullptr) done_.wait(false);
-  while (!test()) std::this_thread::yield();
+  while (!done_) {
+    Queue::poll(*polled_);
+    if (!done_) std::this_thread::yield();
+  }
 }
 
 Queue::Queue(Fabric& fabric, std::vector<Member> members, int rank, const Lane::Limits& limits,
@@ -35,12 +40,31 @@ Queue::~Queue() {
   const std::shared_ptr<Job> last = jobs_.empty() ? nullptr : jobs_.back();
   lock.unlock();
   wake_.notify_one();
-  if (last) last->wait();
+  if (last) last->await();
   if (worker_.joinable()) worker_.join();
 }
 
-/// Any error but a refusal leaves the ranks out of step, and so closes the fabric.
-Task Queue::perform(const Call& call) {
+Task Queue::perform_on_gpu(const Call& call, Job* job, Outcome& outcome) {
+  GpuLane& gpu = lane_.gpu();
+  if (job != nullptr) {
+    job->call().options.stream = gpu.side_stream();
+    job->fork->hold(gpu.side_stream());
+  }
+  gpu.begin(call.collective, call.options.stream);
+  std::exception_ptr error;
+  try {
+    co_await call.body(lane_, call, outcome);
+  } catch (...) {
+    error = std::current_exception();
+  }
+  gpu.end(call.options.stream);
+  if (job != nullptr) job->join = lane_.fabric().gpu()->mark(call.options.stream);
+  if (error) std::rethrow_exception(error);
+}
+
+/// Any error but a refusal leaves the ranks out of step, and so closes the fabric. So does a
+/// refusal where peers have enqueued their work without waiting for the verdict.
+Task Queue::perform(const Call& call, Job* job) {
   const auto fail = [&](const std::exception& error) {
     std::string message = concat(to_string(call.collective), " (call ", sequence_, " of rank ",
                                  lane_.name(lane_.ranks().rank), "): ", error.what());
@@ -53,11 +77,14 @@ Task Queue::perform(const Call& call) {
     lane_.fabric().check();
     lane_.bytes_sent = 0;
     Outcome outcome;
-    co_await call.body(lane_, call, outcome);
+    const Task task =
+        uses_gpu(call) ? perform_on_gpu(call, job, outcome) : call.body(lane_, call, outcome);
+    co_await task;
     counters_.record(call, outcome, lane_.bytes_sent);
   } catch (const Refusal& refusal) {
     const std::string message = concat(to_string(call.collective), ": ", refusal.what());
     counters_.record_failure(message);
+    if (lane_.fabric().stream_ordered() != nullptr) lane_.fabric().fail(message);
     throw ArgumentError(message);
   } catch (const TimeoutError& error) {
     throw TimeoutError(fail(error));
@@ -71,7 +98,8 @@ void Queue::run(const Call& call) {
   if (!jobs_.empty() || borrowed_ || !lane_.fabric().polled.empty()) {
     lock.unlock();
     const std::shared_ptr<Job> job = submit(call);
-    job->wait();
+    job->await();
+    job->test();
     if (job->error()) std::rethrow_exception(job->error());
     return;
   }
@@ -80,7 +108,7 @@ void Queue::run(const Call& call) {
 
   lane_.polling = false;
   lane_.awaited = nullptr;
-  const Task task = perform(call);
+  const Task task = perform(call, nullptr);
 
   lock.lock();
   borrowed_ = false;
@@ -93,6 +121,7 @@ std::shared_ptr<Job> Queue::submit(const Call& call) {
   Fabric& fabric = lane_.fabric();
   const bool polled = !fabric.traits().concurrent;
   auto job = std::make_shared<Job>(call, polled ? &fabric : nullptr);
+  if (uses_gpu(call)) job->fork = fabric.gpu()->mark(call.options.stream);
   const std::lock_guard lock(mutex_);
   if (polled) {
     if (jobs_.empty()) fabric.polled.push_back(this);
@@ -114,7 +143,7 @@ void Queue::work() {
     const std::shared_ptr<Job> job = jobs_.front();
     lock.unlock();
     lane_.awaited = &job->awaited;
-    std::exception_ptr error = perform(job->call()).error();
+    std::exception_ptr error = perform(job->call(), job.get()).error();
     lock.lock();
     jobs_.pop_front();
     job->finish(std::move(error));
@@ -125,7 +154,7 @@ bool Queue::advance() {
   lane_.polling = true;
   if (polled_task_) lane_.resume();
   for (; !jobs_.empty(); jobs_.pop_front()) {
-    if (!polled_task_) polled_task_.emplace(perform(jobs_.front()->call()));
+    if (!polled_task_) polled_task_.emplace(perform(jobs_.front()->call(), jobs_.front().get()));
     if (!polled_task_->done()) return true;
     jobs_.front()->finish(polled_task_->error());
     polled_task_.reset();

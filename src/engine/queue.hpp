@@ -20,13 +20,16 @@ namespace qccl::detail {
 class Job {
  public:
   /// `fabric` is what to poll while waiting, or null if a worker runs the job.
-  Job(const Call& call, Fabric* fabric) : call_(call), polled_(fabric) {}
+  Job(const Call& call, Fabric* fabric)
+      : call_(call), polled_(fabric), callers_stream_(call.options.stream) {}
 
-  const Call& call() const { return call_.get(); }
+  Call& call() { return call_.get(); }
   void finish(std::exception_ptr error);
 
+  /// Whether the job has finished. Only its owner may ask.
   bool test();
-  void wait();
+  /// Returns once `test` would return true.
+  void await();
   /// Of a finished job.
   const std::exception_ptr& error() const { return error_; }
 
@@ -35,9 +38,14 @@ class Job {
   /// Whether the application has been thrown its error.
   bool reported = false;
 
+  /// A call on a GPU runs on a side stream, between these points. Seeing that the job has finished
+  /// joins it back to the caller's stream.
+  std::unique_ptr<Fence> fork, join;
+
  private:
   SavedCall call_;
   Fabric* polled_;
+  Stream callers_stream_;
   std::exception_ptr error_;
   std::atomic<bool> done_ = false;
 };
@@ -60,7 +68,9 @@ class Queue {
   static void poll(Fabric& fabric);
 
  private:
-  Task perform(const Call& call);
+  Task perform(const Call& call, Job* job);
+  Task perform_on_gpu(const Call& call, Job* job, Outcome& outcome);
+  bool uses_gpu(const Call& call) const { return lane_.fabric().gpu() != nullptr && call.on_gpu(); }
   void work();
   /// Returns whether jobs remain.
   bool advance();

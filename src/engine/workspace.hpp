@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <functional>
 #include <memory>
@@ -47,7 +48,11 @@ struct Workspace {
         chunk_bytes(chunk_bytes),
         staging(std::move(staging), budget / 8 * 6),
         scratch([codec](std::size_t bytes) { return codec->allocate(bytes); }, budget / 8),
-        parameters(scratch) {}
+        parameters(scratch) {
+    if (device == Device::cpu) return;
+    // A captured graph keeps its addresses, and nothing may be allocated during a capture.
+    for (Arena* arena : {&this->staging, &scratch, &parameters}) arena->reserve(arena->limit());
+  }
 
   Device device;
   std::shared_ptr<Codec> codec;

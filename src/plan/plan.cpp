@@ -10,9 +10,10 @@ namespace {
 /// The moves that plans are made of.
 class Builder {
  public:
-  Builder(Ranks ranks, std::size_t rounds) : ranks_(ranks) {
+  Builder(Ranks ranks, std::size_t rounds, int max_slots) : ranks_(ranks) {
     plan_.rounds.resize(rounds);
-    plan_.slots.reserve(max_slots_per_rank * static_cast<std::size_t>(ranks.size));
+    plan_.max_slots = static_cast<std::size_t>(max_slots);
+    plan_.slots.reserve(plan_.max_slots);
   }
 
   /// Calls `visit` with each other rank. Starting from the next one spreads the load.
@@ -38,10 +39,16 @@ class Builder {
 
   /// Receives a range of the output in `round` and stores it in the next.
   int deliver(std::size_t round, int peer, Range range, bool encoded, Home home = Home::output) {
-    const int slot = receive(round, {range, home, encoded, peer});
-    step(round + 1, {.count = range.count, .first = slot, .sources = 1, .output = range.offset});
+    return store(round + 1, receive(round, {range, home, encoded, peer}));
+  }
+
+  int store(std::size_t round, int slot) {
+    const Range range = plan_.slots[slot].range;
+    step(round, {.count = range.count, .first = slot, .sources = 1, .output = range.offset});
     return slot;
   }
+
+  void delegate(const Native& native) { plan_.rounds[0].natives.push_back(native); }
 
   /// Receives a range of every peer's input and reduces it, with ours, in round 1.
   void collect(Range range, bool encoded, std::optional<std::size_t> output,
@@ -91,19 +98,19 @@ Range shard_of(std::size_t count, int owner, int owners) {
 }
 
 Plan plan::local(std::size_t count) {
-  Builder b({0, 1}, 1);
+  Builder b({0, 1}, 1, 1);
   b.step(0, {.count = count, .input = 0, .output = 0});
   return b.finish();
 }
 
 Plan plan::all_reduce(Ranks ranks, std::size_t count, Route route, Encoded encoded) {
   if (route == Route::direct) {
-    Builder b(ranks, 2);
+    Builder b(ranks, 2, ranks.size);
     if (ranks.size > 1) b.send_to_all(0, b.offer({0, count}, encoded.inputs));
     b.collect({0, count}, encoded.inputs, 0);
     return b.finish();
   }
-  Builder b(ranks, 3);
+  Builder b(ranks, 3, 3 * ranks.size);
   const Range mine = b.scatter(count, encoded.inputs);
   const int result = b.add({mine, Home::output, encoded.results, ranks.rank});
   b.collect(mine, encoded.inputs, mine.offset, result);
@@ -115,7 +122,7 @@ Plan plan::all_reduce(Ranks ranks, std::size_t count, Route route, Encoded encod
 
 Plan plan::reduce(Ranks ranks, std::size_t count, int root, Route route, bool encoded) {
   if (route == Route::direct) {
-    Builder b(ranks, 2);
+    Builder b(ranks, 2, ranks.size);
     if (ranks.rank == root) {
       b.collect({0, count}, encoded, 0);
     } else {
@@ -123,7 +130,7 @@ Plan plan::reduce(Ranks ranks, std::size_t count, int root, Route route, bool en
     }
     return b.finish();
   }
-  Builder b(ranks, 3);
+  Builder b(ranks, 3, 3 * ranks.size);
   const Range mine = b.scatter(count, encoded);
   if (ranks.rank == root) {
     b.collect(mine, encoded, mine.offset);
@@ -138,7 +145,7 @@ Plan plan::reduce(Ranks ranks, std::size_t count, int root, Route route, bool en
 
 Plan plan::broadcast(Ranks ranks, std::size_t count, int root, Route route, bool encoded) {
   if (route == Route::direct) {
-    Builder b(ranks, 2);
+    Builder b(ranks, 2, 1);
     if (ranks.rank == root) {
       b.send_to_all(0, b.offer({0, count}, encoded, 0));
     } else {
@@ -147,7 +154,7 @@ Plan plan::broadcast(Ranks ranks, std::size_t count, int root, Route route, bool
     return b.finish();
   }
   // The root deals out shards, which the others pass among themselves unchanged.
-  Builder b(ranks, 3);
+  Builder b(ranks, 3, ranks.size);
   const auto shard = [&](int rank) {
     return shard_of(count, rank < root ? rank : rank - 1, ranks.size - 1);
   };
@@ -166,14 +173,14 @@ Plan plan::broadcast(Ranks ranks, std::size_t count, int root, Route route, bool
 }
 
 Plan plan::reduce_scatter(Ranks ranks, std::span<const Range> parts, bool encoded) {
-  Builder b(ranks, 2);
+  Builder b(ranks, 2, 2 * ranks.size);
   b.each_peer([&](int peer) { b.send(0, peer, b.offer(parts[peer], encoded)); });
   b.collect(parts[ranks.rank], encoded, 0);
   return b.finish();
 }
 
 Plan plan::all_gather(Ranks ranks, std::span<const Range> parts, bool encoded) {
-  Builder b(ranks, 2);
+  Builder b(ranks, 2, ranks.size);
   const Range mine = parts[ranks.rank];
   b.send_to_all(0, b.offer({0, mine.count}, encoded, mine.offset));
   b.each_peer([&](int peer) { b.deliver(0, peer, parts[peer], encoded); });
@@ -182,7 +189,7 @@ Plan plan::all_gather(Ranks ranks, std::span<const Range> parts, bool encoded) {
 
 Plan plan::all_to_all(Ranks ranks, std::span<const Range> sent, std::span<const Range> received,
                       std::size_t encode_from, bool in_place) {
-  Builder b(ranks, 2);
+  Builder b(ranks, 2, 2 * ranks.size);
   // In place, a part cannot arrive in memory that is still being sent.
   const Home home = in_place ? Home::none : Home::output;
   b.each_peer([&](int peer) {
@@ -194,8 +201,20 @@ Plan plan::all_to_all(Ranks ranks, std::span<const Range> sent, std::span<const 
   return b.finish();
 }
 
+Plan plan::native(Ranks ranks, std::span<const Range> parts, int root) {
+  Builder b(ranks, 2, static_cast<int>(parts.size()) + 1);
+  for (const Range part : parts) {
+    Native native{b.offer(part, false), {}, root++};
+    if (native.root < 0 || native.root == ranks.rank) {
+      native.to = b.store(1, b.add({{0, part.count}, Home::output, false, ranks.rank}));
+    }
+    b.delegate(native);
+  }
+  return b.finish();
+}
+
 Plan plan::send(Ranks ranks, std::size_t count, int root, bool encoded) {
-  Builder b(ranks, 2);
+  Builder b(ranks, 2, 1);
   if (ranks.rank == root) {
     b.send(0, 1 - root, b.offer({0, count}, encoded));
   } else {

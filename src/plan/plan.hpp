@@ -53,11 +53,20 @@ struct Transfer {
   int slot;
 };
 
+/// A reduction that the transport does itself, over all ranks' `from`.
+struct Native {
+  int from;
+  std::optional<int> to;
+  /// The rank that gets the result, or -1 for all.
+  int root;
+};
+
 /// Steps that wait for the previous round's transfers, then transfers that start together.
 struct Round {
   std::vector<Step> steps;
   std::vector<Transfer> sends;
   std::vector<Transfer> receives;
+  std::vector<Native> natives;
 };
 
 /// One rank's share of a collective. The executor runs it once for each chunk, several at a time.
@@ -65,11 +74,9 @@ struct Round {
 struct Plan {
   std::vector<Slot> slots;
   std::vector<Round> rounds;
+  /// The most slots that any rank has, so that all ranks derive the same chunk size.
+  std::size_t max_slots = 0;
 };
-
-/// Bounds on every plan, from which all ranks derive the same chunk size.
-inline constexpr std::size_t max_rounds = 3;
-inline constexpr std::size_t max_slots_per_rank = 3;
 
 /// Shards and chunks start on multiples of the largest block.
 inline constexpr std::size_t granule = 256;
@@ -114,6 +121,10 @@ Plan all_gather(Ranks ranks, std::span<const Range> parts, bool encoded);
 /// Parts of at least `encode_from` elements are encoded.
 Plan all_to_all(Ranks ranks, std::span<const Range> sent, std::span<const Range> received,
                 std::size_t encode_from, bool in_place);
+
+/// Leaves the reduction of each part of the input to the transport. The first goes to `root`, or to
+/// all ranks if that is -1, and each further part to the next rank.
+Plan native(Ranks ranks, std::span<const Range> parts, int root);
 
 /// The root's input becomes the output of the other of two ranks.
 Plan send(Ranks ranks, std::size_t count, int root, bool encoded);

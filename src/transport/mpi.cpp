@@ -199,7 +199,10 @@ class MpiTransport final : public Transport {
   int size() const override { return size_; }
 
   TransportTraits traits() const override {
-    return {.concurrent = thread_level_ == MPI_THREAD_MULTIPLE, .cancellable = false};
+    // Just under the size up to which Open MPI sends over TCP without first asking the receiver.
+    return {.chunk_bytes = std::size_t{62} << 10,
+            .concurrent = thread_level_ == MPI_THREAD_MULTIPLE,
+            .cancellable = false};
   }
 
   std::shared_ptr<std::byte> allocate(std::size_t bytes) override {

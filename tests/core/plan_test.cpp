@@ -59,9 +59,9 @@ Outputs simulate(int size, const std::function<Plan(Ranks)>& make) {
   for (int rank = 0; rank < size; ++rank) {
     const Plan& plan = plans.emplace_back(make({rank, size}));
     slots.emplace_back(plan.slots.size());
-    require(plan.slots.size() <= max_slots_per_rank * n, "slots are bounded");
-    require(plan.rounds.size() <= max_rounds && plan.rounds.size() == plans[0].rounds.size(),
-            "all ranks have the same rounds");
+    require(plan.slots.size() <= plan.max_slots && plan.max_slots == plans[0].max_slots,
+            "slots are bounded");
+    require(plan.rounds.size() == plans[0].rounds.size(), "all ranks have the same rounds");
     require(plan.rounds.back().sends.empty() && plan.rounds.back().receives.empty(),
             "nothing is left in flight");
   }
