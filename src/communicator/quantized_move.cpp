@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -223,7 +224,7 @@ class Move {
   void allocate(const Table& table) {
     const Device device = workspace_->device;
     const auto storage = workspace_->codec->allocate(table.total_bytes());
-    to_.append({storage.get(), {static_cast<std::int64_t>(table.total_bytes())}, {}, device});
+    to_.append(std::span(storage.get(), table.total_bytes()));
     for (const Entry& entry : table.entries()) {
       static_cast<std::vector<QuantizedTensor>*>(call_.result)
           ->emplace_back(view_of(entry, storage.get(), device), storage);
@@ -246,6 +247,8 @@ class Move {
                              offers_ ? inputs_.data() : nullptr,
                              floats_.dtype.value_or(DType::float32), output);
     payload.raw_slots = false;
+    std::function move = [this](std::span<const Range> bytes) { return make_plan(bytes, false); };
+    co_await payload.send_parameters_ahead(lane_, std::move(move));
     const Plan plan = make_plan(parts, true);
     co_await execute(lane_, plan, payload);
   }

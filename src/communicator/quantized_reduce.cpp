@@ -1,5 +1,5 @@
 #include <algorithm>
-#include <array>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -55,11 +55,14 @@ class Reduction {
 
   Task run() {
     const Layout& layout = table_.entries()[0].layout;
-    std::vector<QuantizedPayload::Source> sources(1);
-    sources[0].layout = layout;
+    std::vector<QuantizedPayload::Source> sources(static_cast<std::size_t>(ranks_.size), {layout});
     QuantizedPayload payload(*workspace_, call_.options.stream, std::move(sources), &input_, dtype_,
                              output_);
     payload.op = call_.options.op;
+    std::function gather = [this](std::span<const Range> parts) {
+      return plan::all_gather(ranks_, parts, false);
+    };
+    co_await payload.send_parameters_ahead(lane_, std::move(gather));
     if (call_.form == Form::requantized) {
       co_await requantize(payload, table_.entries()[1].layout);
       co_return;
@@ -99,11 +102,11 @@ class Reduction {
   /// through so many groups at a time bounds the memory for their ranges too.
   Task requantize(QuantizedPayload& payload, const Layout& layout) {
     constexpr std::size_t bytes_a_group = sizeof(Reach) + sizeof(double) + sizeof(std::int64_t);
-    const bool interleaved = layout.groups() < ceil_div(layout.count(), layout.run());
     const std::size_t room =
-        std::max<std::size_t>(workspace_->parameters.limit() / bytes_a_group / 2 * 2, 2);
-    const std::size_t step = interleaved ? layout.groups() : std::min(layout.groups(), room);
-    std::byte* const memory = workspace_->parameters.reserve(step * bytes_a_group);
+        std::max<std::size_t>(workspace_->ranges.limit() / bytes_a_group / 2 * 2, 2);
+    const std::size_t step =
+        layout.interleaved() ? layout.groups() : std::min(layout.groups(), room);
+    std::byte* const memory = workspace_->ranges.reserve(step * bytes_a_group);
     Codec& codec = *workspace_->codec;
     const Launch launch{payload.stream};
     const Codes output = codes_of(layout, call_.quantized_outputs[0]);
@@ -144,8 +147,7 @@ class Reduction {
     co_await execute(lane_, sum, payload);
     payload.reach = nullptr;
 
-    Buffer reaches;
-    reaches.append({memory, {static_cast<std::int64_t>(bytes)}, {}, workspace_->device});
+    const Buffer reaches(std::span(memory, bytes));
     PlainPayload widest(*workspace_, payload.stream, DType::uint32, reaches, reaches);
     widest.op = Op::max;
     const Plan merge = plan::all_reduce(ranks_, bytes / sizeof(std::uint32_t),

@@ -16,6 +16,9 @@ class Buffer {
   Buffer() = default;
   explicit Buffer(std::span<const TensorView> views);
 
+  /// Bytes on any device.
+  explicit Buffer(std::span<std::byte> bytes) { append(bytes); }
+
   void reserve(std::size_t views) { segments_.reserve(views); }
   void append(const TensorView& view);
   /// Grows the buffer to `size` with bytes that read as zeros and ignore writes.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "engine/plain_payload.hpp"
 #include "support/memory.hpp"
 
 namespace qccl::detail {
@@ -11,17 +12,29 @@ namespace {
 /// The slot of `count` elements: their codes, then the scales and then the zero points of as many
 /// groups as that many elements can touch, from the first element's on.
 struct Window {
-  Window(const Layout& layout, std::size_t count)
-      : groups(count == 0 ? 0 : std::min(layout.groups(), ceil_div(count - 1, layout.run()) + 1)),
-        scale(bytes_of(layout.dtype, count)),
-        zero_point(scale + bytes_of(*layout.scale, groups)),
-        end(zero_point + (layout.zero_point ? bytes_of(*layout.zero_point, groups) : 0)) {}
+  Window(const QuantizedPayload::Source& source, std::size_t count) {
+    const Layout& layout = source.layout;
+    if (count > 0 && source.parameters == nullptr) {
+      groups = std::min(layout.groups(), ceil_div(count - 1, layout.run()) + 1);
+    }
+    scale = bytes_of(layout.dtype, count);
+    zero_point = scale + bytes_of(*layout.scale, groups);
+    end = zero_point + (layout.zero_point ? bytes_of(*layout.zero_point, groups) : 0);
+  }
 
-  std::size_t groups, scale, zero_point, end;
+  std::size_t groups = 0, scale, zero_point, end;
 };
 
-Codes codes_in(std::byte* slot, const Layout& layout, std::size_t position, std::size_t count) {
-  const Window window(layout, count);
+Codes codes_in(std::byte* slot, const QuantizedPayload::Source& source, std::size_t position,
+               std::size_t count) {
+  const Layout& layout = source.layout;
+  if (source.parameters != nullptr) {
+    Codes codes =
+        codes_of(layout, slot, source.parameters, source.parameters + layout.scale_bytes());
+    codes.phase = position;
+    return codes;
+  }
+  const Window window(source, count);
   Codes codes = codes_of(layout, slot, slot + window.scale, slot + window.zero_point);
   codes.groups = window.groups;
   codes.phase = position % codes.run;
@@ -39,21 +52,41 @@ QuantizedPayload::QuantizedPayload(Workspace& workspace, Stream stream, std::vec
       to_output_(output_launch(stream, output.size())) {
   if (input == nullptr) return;
   codes_.append(input->data);
-  layout_ = layout_of(*input, "the input");
-  parameters_ = codes_of(layout_, *input);
+  scales_and_zero_points_.append(input->scale);
+  scales_and_zero_points_.append(input->zero_point);
+  parameters_ = codes_of(*input);
 }
 
-const QuantizedPayload::Source& QuantizedPayload::source_of(const Slot& slot) const {
-  return sources_[sources_.size() == 1 ? 0 : slot.origin];
+Task QuantizedPayload::send_parameters_ahead(Lane& lane,
+                                             std::function<Plan(std::span<const Range>)> move) {
+  if (std::ranges::none_of(sources_, &Layout::interleaved, &Source::layout)) co_return;
+  std::vector<Range> parts;
+  std::size_t total = 0;
+  for (const Source& source : sources_) {
+    parts.push_back({total, source.layout.scale_bytes() + source.layout.zero_point_bytes()});
+    total = round_up(total + parts.back().count, cache_line);
+  }
+  if (total > workspace.parameters.limit()) co_return;
+
+  std::byte* const memory = workspace.parameters.reserve(total);
+  const Buffer all(std::span(memory, total));
+  PlainPayload bytes(workspace, stream, DType::byte, scales_and_zero_points_, all);
+  const Plan plan = move(parts);
+  co_await execute(lane, plan, bytes);
+  for (std::size_t i = 0; i < parts.size(); ++i) sources_[i].parameters = memory + parts[i].offset;
+}
+
+const QuantizedPayload::Source& QuantizedPayload::source_of(int rank) const {
+  return sources_[sources_.size() == 1 ? 0 : rank];
 }
 
 std::size_t QuantizedPayload::bytes(const Slot& slot, std::size_t count) const {
-  return slot.encoded ? Window(source_of(slot).layout, count).end : bytes_of(dtype, count);
+  return slot.encoded ? Window(source_of(slot.origin), count).end : bytes_of(dtype, count);
 }
 
 Payload::Footprint QuantizedPayload::footprint(std::size_t count) const {
   std::size_t slot = raw_slots ? bytes_of(dtype, count) : 0;
-  for (const Source& source : sources_) slot = std::max(slot, Window(source.layout, count).end);
+  for (const Source& source : sources_) slot = std::max(slot, Window(source, count).end);
   return {slot, 2 * count * sizeof(float) + slot};
 }
 
@@ -64,10 +97,12 @@ std::byte* QuantizedPayload::home(const Slot& slot, Range part) const {
 }
 
 /// Stages elements of this rank's input.
-Codes QuantizedPayload::fill(std::size_t position, std::size_t count, std::byte* to) const {
+Codes QuantizedPayload::fill(int rank, std::size_t position, std::size_t count,
+                             std::byte* to) const {
   Codec& codec = *workspace.codec;
-  const Codes codes = codes_in(to, layout_, position, count);
+  const Codes codes = codes_in(to, source_of(rank), position, count);
   codes_.read(codec, bytes_of(codes.dtype, position), bytes_of(codes.dtype, count), to, {stream});
+  if (source_of(rank).parameters != nullptr) return codes;
 
   // Groups repeat, so the window may wrap around.
   const std::size_t first = position / codes.run % parameters_.groups;
@@ -94,14 +129,16 @@ void QuantizedPayload::gather_terms(const Step& step, const Chunk& chunk, Range 
   terms_.clear();
   for (int index = step.first; index < step.first + step.sources; ++index) {
     const Slot& slot = chunk.plan.slots[index];
-    const Source& source = source_of(slot);
+    const Source& source = source_of(slot.origin);
     const std::size_t position = base + slot.range.offset - source.start + part.offset;
-    terms_.push_back(codes_in(chunk.slots[index], source.layout, position, part.count));
+    terms_.push_back(codes_in(chunk.slots[index], source, position, part.count));
   }
   if (!step.input) return;
   const bool offers = step.fills && chunk.plan.slots[*step.fills].encoded;
-  terms_.insert(terms_.begin() + step.own, fill(base + *step.input + part.offset, part.count,
-                                                offers ? chunk.slots[*step.fills] : spare));
+  terms_.insert(terms_.begin() + step.own,
+                fill(offers ? chunk.plan.slots[*step.fills].origin : step.own,
+                     base + *step.input + part.offset, part.count,
+                     offers ? chunk.slots[*step.fills] : spare));
 }
 
 void QuantizedPayload::run(const Step& step, const Chunk& chunk, Range part) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -12,19 +13,26 @@ namespace qccl::detail {
 
 /// Quantized inputs that are dequantized where they arrive.
 ///
-/// An encoded slot holds a chunk's codes and just the parameters that they use, so no rank ever
-/// holds all of a peer's. A raw slot holds results in the output's dtype.
+/// An encoded slot holds a chunk's codes and just the parameters that they use, so no rank need
+/// hold all of a peer's. A raw slot holds results in the output's dtype.
 class QuantizedPayload final : public Payload {
  public:
   /// A rank's tensor, and where its values start in the output.
   struct Source {
     Layout layout;
     std::size_t start = 0;
+    /// Its scales and then its zero points, if they have been sent ahead.
+    std::byte* parameters = nullptr;
   };
 
-  /// `sources` has an entry for each rank, or one for all. `input` is this rank's, if it has one.
+  /// `sources` has an entry for each rank, or one for the root. `input` is this rank's, if it has
+  /// one.
   QuantizedPayload(Workspace& workspace, Stream stream, std::vector<Source> sources,
                    const QuantizedView* input, DType output_dtype, const Buffer& output);
+
+  /// Where channels interleave, every chunk would carry all the parameters. This sends them once
+  /// instead, if there is room, by the plan that `move` makes from each source's range of bytes.
+  Task send_parameters_ahead(Lane& lane, std::function<Plan(std::span<const Range>)> move);
 
   /// The plan covers the tensors from this element on.
   std::size_t base = 0;
@@ -39,14 +47,14 @@ class QuantizedPayload final : public Payload {
   void run(std::span<const Step> steps, const Chunk& chunk) override;
 
  private:
-  const Source& source_of(const Slot& slot) const;
-  Codes fill(std::size_t position, std::size_t count, std::byte* to) const;
+  const Source& source_of(int rank) const;
+  Codes fill(int rank, std::size_t position, std::size_t count, std::byte* to) const;
   void gather_terms(const Step& step, const Chunk& chunk, Range part, std::byte* spare);
   void run(const Step& step, const Chunk& chunk, Range part);
 
   std::vector<Source> sources_;
   Buffer codes_;
-  Layout layout_;
+  Buffer scales_and_zero_points_;
   Codes parameters_;
   const Buffer& output_;
   Launch to_output_;

@@ -46,12 +46,14 @@ struct Workspace {
       : device(device),
         codec(codec),
         chunk_bytes(chunk_bytes),
-        staging(std::move(staging), budget / 8 * 6),
+        staging(std::move(staging), budget / 2),
         scratch([codec](std::size_t bytes) { return codec->allocate(bytes); }, budget / 8),
-        parameters(scratch) {
+        ranges(scratch),
+        parameters([codec](std::size_t bytes) { return codec->allocate(bytes); }, budget / 4) {
     if (device == Device::cpu) return;
     // A captured graph keeps its addresses, and nothing may be allocated during a capture.
-    for (Arena* arena : {&this->staging, &scratch, &parameters}) arena->reserve(arena->limit());
+    for (Arena* arena : {&this->staging, &scratch, &ranges, &parameters})
+      arena->reserve(arena->limit());
   }
 
   Device device;
@@ -62,6 +64,8 @@ struct Workspace {
   /// Contiguous copies of strided operands, for the length of a step.
   Arena scratch;
   /// The ranges and fresh parameters of a tensor that is being requantized.
+  Arena ranges;
+  /// Peers' scales and zero points, where every chunk needs them all.
   Arena parameters;
 };
 

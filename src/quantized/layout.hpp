@@ -63,6 +63,9 @@ struct Layout {
     return std::max<std::size_t>(count_from(axis ? *axis + 1 : 0), 1);
   }
 
+  /// Whether the elements of a group are spread through the tensor, rather than consecutive.
+  bool interleaved() const { return groups() < ceil_div(count(), run()); }
+
   std::size_t data_bytes() const { return bytes_of(dtype, count()); }
   std::size_t scale_bytes() const { return scale ? bytes_of(*scale, groups()) : 0; }
   std::size_t zero_point_bytes() const { return zero_point ? bytes_of(*zero_point, groups()) : 0; }

@@ -20,10 +20,7 @@ struct Site {
   std::size_t chunk = std::size_t{1} << 15;
 
   /// For an operation whose call writes `output_bytes` in all.
-  Launch launch(std::size_t output_bytes = 0) const {
-    constexpr std::size_t cache_bytes = std::size_t{16} << 20;
-    return {.stream = stream, .streaming = output_bytes >= cache_bytes};
-  }
+  Launch launch(std::size_t output_bytes = 0) const { return output_launch(stream, output_bytes); }
 
   /// The bytes at `data`, where the host can read them: in place, or else copied into `spare`.
   std::span<const std::byte> fetch(const std::byte* data, std::size_t bytes,
