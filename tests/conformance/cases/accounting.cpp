@@ -11,7 +11,7 @@ namespace {
 
 using enum Collective;
 
-CASE("C10: staging stays within its limit, whatever the tensor's size") {
+CASE("C10: staging stays within its limit, whatever the tensor's size", .max_ranks = 4) {
   constexpr std::size_t limit = 1 << 20;
   const auto [comm, probe] =
       connect_probed(ctx, {.timeout = test_config.timeout, .staging_bytes = limit});

@@ -1,5 +1,7 @@
 #include "harness/world.hpp"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <charconv>
 #include <condition_variable>
@@ -8,6 +10,8 @@
 #include <new>
 #include <string_view>
 #include <thread>
+
+#include "support/memory.hpp"
 
 namespace qccl::conformance {
 namespace {
@@ -47,9 +51,12 @@ int usage(const std::string& problem) {
 }  // namespace
 
 std::shared_ptr<std::byte> Memory::allocate(std::size_t bytes) {
-  static constexpr std::align_val_t alignment{64};
-  return {static_cast<std::byte*>(operator new(bytes, alignment)),
-          [](std::byte* data) { operator delete(data, alignment); }};
+  constexpr std::size_t huge_page = std::size_t{2} << 20;
+  if (bytes < 64 * huge_page) return detail::allocate_host(bytes);
+  // Faulting gigabytes in by small pages would take longer than the calls on them.
+  auto* data = static_cast<std::byte*>(operator new(bytes, std::align_val_t{huge_page}));
+  madvise(data, bytes, MADV_HUGEPAGE);
+  return {data, [](std::byte* memory) { operator delete(memory, std::align_val_t{huge_page}); }};
 }
 
 void Memory::upload(std::span<const std::byte> from, std::byte* to) {
