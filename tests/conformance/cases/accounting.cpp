@@ -11,12 +11,12 @@ namespace {
 
 using enum Collective;
 
-CASE("C10: staging stays within its limit, whatever the tensor's size", .max_ranks = 4) {
+CASE("C10: staging stays within its limit, whatever the tensor's size") {
   constexpr std::size_t limit = 1 << 20;
   const auto [comm, probe] =
       connect_probed(ctx, {.timeout = test_config.timeout, .staging_bytes = limit});
   // Strided, so that all of it passes through staging; and ones, which every format holds.
-  const std::size_t part = (ctx.size <= 2 ? limit : limit / 2) / ctx.size;
+  const std::size_t part = limit / std::min(ctx.size, 4) / ctx.size + 1;
   const Tensor data(ctx, DType::float32, Values(part * ctx.size, 1), Layout::reversed);
   const Tensor mine = data.part(part * ctx.rank, part);
   ctx.sync();
