@@ -44,6 +44,8 @@ constexpr Work decode{"decode", false, 1, false, true};
 // An owner's step in an all_reduce of 2 or 8 ranks.
 constexpr Work reduce2{"reduce2", true, 1, true, true};
 constexpr Work reduce8{"reduce8", true, 7, true, true};
+// An owner's step in a reduce_scatter.
+constexpr Work sum2{"sum2", true, 1, false, true};
 constexpr Work feedback{"feedback", true, 0, true, false, true};
 
 /// Room for the largest case. It starts 16 bytes into a cache line, as large blocks from malloc do.
@@ -79,16 +81,30 @@ void fill_normal(DType dtype, std::byte* to, std::size_t count) {
   }
 }
 
-/// The least time that a memcpy of `count` floats takes, in seconds.
-double time_memcpy(const Tensors& tensors, std::size_t count) {
-  std::chrono::duration<double> best = std::chrono::hours(1);
-  for (std::size_t run = 0; run < 2 + 100 * small / count; ++run) {
+/// The least time that any of several runs took, which a busy machine disturbs least.
+class BestTime {
+ public:
+  template <class Run>
+  void time(const Run& run) {
     const auto start = std::chrono::steady_clock::now();
-    std::memcpy(tensors.output.data(), tensors.input.data(), count * sizeof(float));
+    run();
     benchmark::ClobberMemory();
-    best = std::min<decltype(best)>(best, std::chrono::steady_clock::now() - start);
+    best_ = std::min<Seconds>(best_, std::chrono::steady_clock::now() - start);
   }
-  return best.count();
+  [[nodiscard]] double seconds() const { return best_.count(); }
+
+ private:
+  using Seconds = std::chrono::duration<double>;
+  Seconds best_ = Seconds::max();
+};
+
+double time_memcpy(const Tensors& tensors, std::size_t count) {
+  BestTime best;
+  for (std::size_t run = 0; run < 3 + 100 * small / count; ++run) {
+    best.time(
+        [&] { std::memcpy(tensors.output.data(), tensors.input.data(), count * sizeof(float)); });
+  }
+  return best.seconds();
 }
 
 void measure(benchmark::State& state, Work work, Format format, DType dtype, std::size_t count) {
@@ -114,8 +130,7 @@ void measure(benchmark::State& state, Work work, Format format, DType dtype, std
   std::vector<Term> last = make_terms(count % step_values);
 
   const Launch launch{.streaming = count * sizeof(float) >= streaming_from};
-  const auto start = std::chrono::steady_clock::now();
-  while (state.KeepRunning()) {
+  const auto run = [&] {
     for (std::size_t first = 0; first < count; first += step_values) {
       std::vector<Term>& terms = count - first < step_values ? last : whole;
       if (work.has_input) terms[0].data = tensors.input.data() + bytes_of(dtype, first);
@@ -126,11 +141,12 @@ void measure(benchmark::State& state, Work work, Format format, DType dtype, std
         step.residual = reinterpret_cast<float*>(tensors.residual.data()) + first;
       codec.fuse(format, dtype, {&step, 1}, launch);
     }
-  }
-  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  };
+  BestTime best;
+  while (state.KeepRunning()) best.time(run);
   state.SetItemsProcessed(state.iterations() * static_cast<std::int64_t>(count));
-  state.counters["over_memcpy"] =
-      elapsed.count() / static_cast<double>(state.iterations()) / time_memcpy(tensors, count);
+  state.counters["best_us"] = best.seconds() * 1e6;
+  state.counters["over_memcpy"] = best.seconds() / time_memcpy(tensors, count);
 }
 
 void add(Work work, Format format, DType dtype, std::size_t count, const char* size) {
@@ -142,7 +158,7 @@ void add(Work work, Format format, DType dtype, std::size_t count, const char* s
 }
 
 void add_all() {
-  for (const Work& work : {encode, decode, reduce2, reduce8, feedback}) {
+  for (const Work& work : {encode, decode, reduce2, reduce8, sum2, feedback}) {
     for (const DType dtype : {DType::float32, DType::float16, DType::bfloat16}) {
       for (const Format format : {int8, qint8, fp8, int6, int4, fp16, bf16}) {
         add(work, format, dtype, small, "256KiB");

@@ -51,9 +51,11 @@ void divide(const std::byte* values, Tile tile, float divisor, std::byte* to) {
   }
 }
 
-std::int32_t largest(const std::byte* values, Tile tile) {
+template <class... Lookaheads>
+std::int32_t largest(const std::byte* values, Tile tile, Lookaheads... arrays) {
   Int result = splat(0);
   for (std::size_t first = 0; first < tile.size; first += quad_size) {
+    (prefetch_quad(arrays, first), ...);
     const auto [a, b, c, d] = load_quad<fp32>(values, first);
     result = max(result, max(max(magnitude_bits(a), magnitude_bits(b)),
                              max(magnitude_bits(c), magnitude_bits(d))));
@@ -64,6 +66,7 @@ std::int32_t largest(const std::byte* values, Tile tile) {
 void find_residuals(const std::byte* values, Tile tile, const std::byte* decoded, float divisor,
                     std::byte* residual) {
   for (std::size_t first = 0; first < tile.size; first += quad_size) {
+    prefetch_quad({residual, sizeof(float)}, first);
     Quad x = load_quad<fp32>(values, first);
     const Quad sent = load_quad<fp32>(decoded, first);
     for (std::size_t k = 0; k < 4; ++k) x[k] = residual_of(x[k], sent[k], splat(divisor));
@@ -81,7 +84,8 @@ Arithmetic make_arithmetic(DType dtype) {
                       .add_floats = add<fp32>,
                       .add_residual = add_residuals<D::value>,
                       .divide = divide,
-                      .largest = largest,
+                      .largest = largest<>,
+                      .largest_prefetching = largest<Lookahead>,
                       .find_residual = find_residuals};
   });
 }

@@ -11,6 +11,7 @@
 #include <type_traits>
 
 #include "codec/lanes-inl.hpp"
+#include "codec/stages.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace qccl::detail::HWY_NAMESPACE {
@@ -126,6 +127,13 @@ QCCL_INLINE void store_quad(const Quad& x, std::byte* to, std::size_t first) {
   }
 #endif
   for (std::size_t k = 0; k < 4; ++k) store<dtype>(x[k], to + bytes_of(dtype, k * lanes));
+}
+
+QCCL_INLINE void prefetch_quad(Lookahead array, std::size_t first) {
+  for (std::size_t i = 0; i < quad_size; i += cache_line / sizeof(float)) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    __builtin_prefetch(reinterpret_cast<const void*>(array.address + (first + i) * array.element));
+  }
 }
 
 /// Stores `addend` plus `x`, in fp32.

@@ -86,23 +86,40 @@ std::int32_t measure(const std::byte* values, Tile tile, Calibrations& to) {
 }
 
 template <Encoding encoding>
+QCCL_INLINE void quantize_quad(Quad x, Tile tile, const Calibrations& blocks, Planes<std::byte> to,
+                               std::size_t first) {
+  QuadCodes codes;
+  for (std::size_t k = 0; k < 4; ++k) {
+    const std::size_t i = block_of(tile, first, k);
+    const Calibration block{splat(blocks.headers[i]), splat(blocks.inverses[i])};
+    if constexpr (encoding == Encoding::fp16) {
+      x[k] *= block.inverse;
+    } else if constexpr (encoding == Encoding::fp8) {
+      codes[k] = round_magnitude<3, 7>(magnitude(x[k]) * block.inverse);
+    } else {
+      codes[k] = quantize<encoding>(x[k], block);
+    }
+  }
+  if constexpr (encoding == Encoding::fp16) {
+    store_quad<DType::float16>(x, to.codes, first);
+  } else if constexpr (encoding == Encoding::fp8) {
+    store_vector(to_bytes<false>(codes) | sign_bytes(x), to.codes + first);
+  } else {
+    store_codes<encoding>(codes, to, first);
+  }
+}
+
+template <Encoding encoding>
 void quantize_tile(const std::byte* values, Tile tile, const Calibrations& blocks,
-                   const Planes<std::byte>& planes) {
+                   const Planes<std::byte>& planes, Lookahead input) {
   const Planes<std::byte> to = planes;  // A copy, which the stores cannot alias.
   for (std::size_t first = 0; first < tile.size; first += quad_size) {
-    Quad x = load_quad<DType::float32>(values, first);
+    prefetch_quad(input, first);
+    const Quad x = load_quad<DType::float32>(values, first);
     if constexpr (encoding == Encoding::bf16) {
       store_quad<DType::bfloat16>(x, to.codes, first);
-    } else if constexpr (encoding == Encoding::fp16) {
-      for (std::size_t k = 0; k < 4; ++k) x[k] *= splat(blocks.inverses[block_of(tile, first, k)]);
-      store_quad<DType::float16>(x, to.codes, first);
     } else {
-      QuadCodes codes;
-      for (std::size_t k = 0; k < 4; ++k) {
-        const std::size_t i = block_of(tile, first, k);
-        codes[k] = quantize<encoding>(x[k], {splat(blocks.headers[i]), splat(blocks.inverses[i])});
-      }
-      store_codes<encoding>(codes, to, first);
+      quantize_quad<encoding>(x, tile, blocks, to, first);
     }
   }
 }

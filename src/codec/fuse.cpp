@@ -37,7 +37,9 @@ class Fusion {
 
   void run(const FusedStep& step) {
     step_ = step;
-    const bool has_input = !std::ranges::all_of(step.terms, &Term::encoded);
+    const auto input = std::ranges::find(step.terms, false, &Term::encoded);
+    const bool has_input = input != step.terms.end();
+    input_ = has_input ? input->data : nullptr;
     feeds_back_ = has_input && step.residual != nullptr;
     const bool only_decodes =
         !has_input && step.terms.size() == 1 && step.divisor == 1 && step.encoded == nullptr;
@@ -58,6 +60,12 @@ class Fusion {
 
  private:
   using Source = Planes<const std::byte>;
+
+  /// Without an input, it stays on a line that is in use.
+  [[nodiscard]] Lookahead lookahead() const {
+    if (input_ == nullptr) return {reinterpret_cast<const std::byte*>(this), 0};
+    return {input_ + bytes_of(dtype_, window_.first()), bytes_of(dtype_)};
+  }
 
   /// The step's result, which may be the caller's own memory.
   const std::byte* sum() {
@@ -115,7 +123,9 @@ class Fusion {
 
   /// Ends a step that does not encode.
   void keep(const std::byte* values) {
-    if (arithmetic_.largest(values, tile_) > scalar::bits(limit_)) values = rescue(values);
+    const std::int32_t largest = arithmetic_.largest_prefetching(values, tile_, lookahead());
+    if (largest > scalar::bits(limit_)) [[unlikely]]
+      values = rescue(values);
     if (feeds_back_) std::memset(window_.residual(), 0, tile_.size * sizeof(float));
     store(arithmetic_.to_dtype, values);
   }
@@ -131,7 +141,8 @@ class Fusion {
     const bool saturates =
         encoding_ == Encoding::bf16 && largest > scalar::bits(largest_of(DType::bfloat16));
     const Planes<std::byte> to = window_.encoded_result();
-    encoder_.quantize(saturates ? saturate_to_bfloat(values) : values, tile_, calibrations_, to);
+    encoder_.quantize(saturates ? saturate_to_bfloat(values) : values, tile_, calibrations_, to,
+                      lookahead());
     std::memcpy(to.headers, calibrations_.headers.data(), tile_.blocks() * header_bytes(encoding_));
 
     if (feeds_back_) {
@@ -233,6 +244,8 @@ class Fusion {
   Arithmetic arithmetic_;
 
   FusedStep step_;
+  /// The term that is not encoded, if there is one.
+  const std::byte* input_ = nullptr;
   /// The step adds the residual to its input, and replaces it.
   bool feeds_back_ = false;
   Window window_;

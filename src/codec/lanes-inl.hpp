@@ -35,6 +35,7 @@ QCCL_INLINE Float from_bits(Int x) { return hn::BitCast(FloatTag{}, x); }
 QCCL_INLINE Float to_float(Int x) { return hn::ConvertTo(FloatTag{}, x); }
 QCCL_INLINE Int min(Int a, Int b) { return hn::Min(a, b); }
 QCCL_INLINE Int max(Int a, Int b) { return hn::Max(a, b); }
+QCCL_INLINE Float add_exact_product(Float a, Float b, Float c) { return hn::MulAdd(a, b, c); }
 QCCL_INLINE std::int32_t max_of_lanes(Int x) { return hn::GetLane(hn::MaxOfLanes(IntTag{}, x)); }
 QCCL_INLINE bool all(hn::Mask<FloatTag> mask) { return hn::AllTrue(FloatTag{}, mask); }
 QCCL_INLINE bool all(hn::Mask<hn::ScalableTag<double>> mask) {

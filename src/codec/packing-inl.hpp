@@ -53,6 +53,16 @@ QCCL_INLINE Int to_bytes(const QuadCodes& codes) {
 #endif
 }
 
+/// The sign of each value in the top bit of a byte, in order.
+QCCL_INLINE Int sign_bytes(const Quad& x) {
+  constexpr bool saturates = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2;
+  QuadCodes signs;
+  for (std::size_t k = 0; k < 4; ++k) {
+    signs[k] = saturates ? bits(x[k]) : shift_right<24>(bits(x[k]));
+  }
+  return to_bytes<true>(signs) & splat(~0x7F7F7F7F);
+}
+
 template <class Byte>
 QCCL_INLINE QuadCodes from_bytes(const std::byte* from) {
   QuadCodes codes;
@@ -60,18 +70,62 @@ QCCL_INLINE QuadCodes from_bytes(const std::byte* from) {
   return codes;
 }
 
+// int4 and int6 are packed from, and unpacked to, one code a byte. Their low four bits are the
+// nibbles, and bits 4 and 5 the crumbs.
+
+/// A 16-bit lane for each two codes. The scalar target needs two vectors for a quad.
+using PairTag = hn::ScalableTag<std::uint16_t>;
+using PackedPairTag = hn::Rebind<std::uint8_t, PairTag>;
+inline constexpr std::size_t pair_lanes = hn::MaxLanes(PairTag{});
+
+QCCL_INLINE void store_nibbles(Int bytes, std::byte* to) {
+  std::array<std::byte, quad_size> codes;
+  store_vector(bytes, codes.data());
+  for (std::size_t i = 0; i < quad_size / 2; i += pair_lanes) {
+    const auto pairs = load_vector(PairTag{}, &codes[2 * i]);
+    store_vector(hn::TruncateTo(PackedPairTag{}, pairs | hn::ShiftRight<4>(pairs)), to + i);
+  }
+}
+
+QCCL_INLINE Int load_nibbles(const std::byte* from) {
+  std::array<std::byte, quad_size> codes;
+  for (std::size_t i = 0; i < quad_size / 2; i += pair_lanes) {
+    const auto pairs = hn::PromoteTo(PairTag{}, load_vector(PackedPairTag{}, from + i));
+    store_vector((pairs | hn::ShiftLeft<4>(pairs)) & hn::Set(PairTag{}, 0x0F0F), &codes[2 * i]);
+  }
+  return load_vector(IntTag{}, codes.data());
+}
+
+QCCL_INLINE void store_crumbs(Int bytes, std::byte* to) {
+  // The product moves a lane's four crumbs to its top byte, and nothing else reaches that far.
+  store_narrow<std::uint8_t>(shift_right<24>((bytes & splat(0x30303030)) * splat(0x104104)), to);
+}
+
+QCCL_INLINE Int load_crumbs(const std::byte* from) {
+  // The product puts crumbs 0 and 2 in place, and the shift 1 and 3.
+  const Int even = load_narrow<std::uint8_t>(from) * splat(0x10010);
+  return (even | shift_left<6>(even)) & splat(0x30303030);
+}
+
 /// Stores the codes, of at most 8 bits, of the quad that starts at value `first`.
 template <Encoding encoding>
 QCCL_INLINE void store_codes(const QuadCodes& codes, Planes<std::byte> to, std::size_t first) {
   const Int bytes = to_bytes < encoding == Encoding::int8 > (codes);
   if constexpr (encoding == Encoding::int4) {
-    store_narrow<std::uint16_t>(pack_nibbles(bytes), to.codes + first / 2);
+    store_nibbles(bytes, to.codes + first / 2);
   } else if constexpr (encoding == Encoding::int6) {
-    store_narrow<std::uint16_t>(pack_nibbles(bytes & splat(0x0F0F0F0F)), to.codes + first / 2);
-    store_narrow<std::uint8_t>(pack_crumbs(bytes), to.crumbs + first / 4);
+    store_nibbles(bytes & splat(0x0F0F0F0F), to.codes + first / 2);
+    store_crumbs(bytes, to.crumbs + first / 4);
   } else {
     store_vector(bytes, to.codes + first);
   }
+}
+
+/// Loads the codes of int4 or int6, one to a byte.
+template <Encoding encoding>
+QCCL_INLINE Int load_code_bytes(Planes<const std::byte> from, std::size_t first) {
+  const Int nibbles = load_nibbles(from.codes + first / 2);
+  return encoding == Encoding::int6 ? nibbles | load_crumbs(from.crumbs + first / 4) : nibbles;
 }
 
 /// Loads the codes of an integer format.
@@ -82,13 +136,9 @@ QCCL_INLINE QuadCodes load_codes(Planes<const std::byte> from, std::size_t first
   } else if constexpr (encoding == Encoding::qint8) {
     return from_bytes<std::uint8_t>(from.codes + first);
   } else {
-    Int bytes = unpack_nibbles(load_narrow<std::uint16_t>(from.codes + first / 2));
-    if constexpr (encoding == Encoding::int6) {
-      bytes = bytes | unpack_crumbs(load_narrow<std::uint8_t>(from.crumbs + first / 4));
-    }
-    alignas(Int) std::array<std::byte, quad_size> spilled;
-    store_vector(bytes, spilled.data());
-    return from_bytes<std::uint8_t>(spilled.data());
+    alignas(Int) std::array<std::byte, quad_size> bytes;
+    store_vector(load_code_bytes<encoding>(from, first), bytes.data());
+    return from_bytes<std::uint8_t>(bytes.data());
   }
 }
 

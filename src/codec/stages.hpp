@@ -45,6 +45,17 @@ struct Planes {
   }
 };
 
+/// The tile after the next of an array, which a stage asks for as it goes. Otherwise memory would
+/// be idle while a tile is in L1. It may lie past the array's end, since a prefetch never faults.
+struct Lookahead {
+  Lookahead(const std::byte* tile, std::size_t element_bytes)
+      : address(reinterpret_cast<std::uintptr_t>(tile) + 2 * max_tile * element_bytes),
+        element(element_bytes) {}
+
+  std::uintptr_t address;
+  std::size_t element;
+};
+
 /// The Calibration of each block of a tile.
 struct alignas(cache_line) Calibrations {
   std::array<std::int32_t, max_tile_blocks> headers;
@@ -59,7 +70,8 @@ struct Encoder {
   /// for bf16, which has no headers.
   std::int32_t (*measure)(const std::byte* values, Tile, Calibrations&);
   /// Writes the codes. The values of a spoiled block must be zeros; those of bf16, in its range.
-  void (*quantize)(const std::byte* values, Tile, const Calibrations&, const Planes<std::byte>&);
+  void (*quantize)(const std::byte* values, Tile, const Calibrations&, const Planes<std::byte>&,
+                   Lookahead);
 };
 
 /// The stages that read one encoding. They do not saturate.
@@ -82,6 +94,7 @@ struct Arithmetic {
   void (*divide)(const std::byte* values, Tile, float divisor, std::byte* to);
   /// The magnitude_bits of the largest value.
   std::int32_t (*largest)(const std::byte* values, Tile);
+  std::int32_t (*largest_prefetching)(const std::byte* values, Tile, Lookahead);
   void (*find_residual)(const std::byte* values, Tile, const std::byte* decoded, float divisor,
                         std::byte* residual);
 };

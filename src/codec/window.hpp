@@ -21,6 +21,7 @@ class Window {
   void advance();
   [[nodiscard]] bool done() const { return first_ == step_->count; }
 
+  [[nodiscard]] std::size_t first() const { return first_; }
   [[nodiscard]] Tile tile() const { return tile_; }
   [[nodiscard]] bool padded() const { return count_ != tile_.size; }
 

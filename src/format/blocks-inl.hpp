@@ -45,14 +45,10 @@ QCCL_INLINE Calibration calibrate(Int below, Int above) {
   return {select(spoiled, splat(nan_bits), header), inverse};
 }
 
-/// The code of a value in a format of at most 8 bits. A spoiled block is encoded as zeros.
+/// The code of a value in an integer format.
 template <Encoding encoding>
 QCCL_INLINE Int quantize(Float x, Calibration block) {
-  if constexpr (encoding == Encoding::fp8) {
-    return to_e4m3_in_range(x * block.inverse);
-  } else {
-    return nearest(x * block.inverse, zero_point_of(encoding, block.header));
-  }
+  return nearest(x * block.inverse, zero_point_of(encoding, block.header));
 }
 
 /// The value of a code in an integer format, before it is saturated.
@@ -84,29 +80,4 @@ QCCL_INLINE Float rescue(Float scaled, Float tolerance, Float prescale, Float li
   const Float overflowed = scaled * from_bits(splat(infinity_bits));
   const Float kept = saturate(scaled, scaled_limit) / prescale;
   return canonical(select(magnitude(scaled) - scaled_limit < tolerance, kept, overflowed));
-}
-
-// The codes of int4 and int6 travel in planes of 4 and 2 bits. These move four codes between the
-// four bytes of a lane and its low bits, first code lowest.
-
-QCCL_INLINE Int pack_nibbles(Int codes) {
-  const Int pairs = (codes | shift_right<4>(codes)) & splat(0x00FF00FF);
-  return pairs | shift_right<8>(pairs);
-}
-
-QCCL_INLINE Int unpack_nibbles(Int packed) {
-  const Int pairs = (packed | shift_left<8>(packed)) & splat(0x00FF00FF);
-  return (pairs | shift_left<4>(pairs)) & splat(0x0F0F0F0F);
-}
-
-/// Packs bits 4 and 5 of each code.
-QCCL_INLINE Int pack_crumbs(Int codes) {
-  const Int crumbs = codes & splat(0x30303030);
-  const Int pairs = shift_right<4>(crumbs) | shift_right<10>(crumbs);
-  return pairs | shift_right<12>(pairs);
-}
-
-QCCL_INLINE Int unpack_crumbs(Int packed) {
-  const Int pairs = shift_left<4>(packed) | shift_left<16>(packed);
-  return (pairs | shift_left<6>(pairs)) & splat(0x30303030);
 }

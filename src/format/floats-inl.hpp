@@ -38,24 +38,25 @@ QCCL_INLINE Int to_bfloat(Float x) { return shift_right<16>(round_to_bfloat(cano
 
 QCCL_INLINE Float from_bfloat(Int code) { return from_bits(shift_left<16>(code)); }
 
-/// Bits whose low 23 are the code of a magnitude, in a float of `mantissa` bits and exponent `bias`
-/// that has room for it.
+/// The code of a magnitude, in a float of `mantissa` bits and exponent `bias` that has room for it.
 template <int mantissa, int bias>
 QCCL_INLINE Int round_magnitude(Float x) {
   constexpr int dropped = 23 - mantissa;
   constexpr int least = 128 - bias;  // Subnormals are spaced as the values with this exponent.
-  // The magic number's neighbours are one code apart, and its low bits hold the code's exponent.
   const Int exponent = max(bits(x) & splat(infinity_bits), splat(least << 23));
-  const Int magic =
-      exponent + shift_right<dropped>(exponent) + splat((dropped << 23) - (least << mantissa));
-  return bits(x + from_bits(magic));
+  // The magic number's neighbours are one code apart, so the sum's low bits are the significand.
+  // It has `offset` in those bits, to rebias the exponent that is added to them.
+  constexpr int offset = -((least + dropped) << mantissa) & ((32 << mantissa) - 1);
+  const Float to_magic = from_bits(splat(((127 + dropped) << 23) + offset));
+  const Int sum = bits(add_exact_product(from_bits(exponent), to_magic, x));
+  return (sum + shift_right<dropped>(sum)) & splat((32 << mantissa) - 1);
 }
 
 /// Converts to a float of `width` bits. What is too large for it gets the code `overflow`.
 template <int width, int mantissa, int bias, int overflow, int nan>
 QCCL_INLINE Int to_minifloat(Float x) {
   const Float bounded = from_bits(min(magnitude_bits(x), bits(splat(0x1p16F))));
-  const Int code = min(round_magnitude<mantissa, bias>(bounded) & splat(0x7FFFFF), splat(overflow));
+  const Int code = min(round_magnitude<mantissa, bias>(bounded), splat(overflow));
   const Int sign = shift_right<32 - width>(bits(x) & splat(sign_bit));
   return select(is_nan(x), splat(nan), select(code == splat(nan), code, code | sign));
 }
@@ -66,12 +67,6 @@ QCCL_INLINE Int to_e5m2(Float x) { return to_minifloat<8, 2, 15, 0x7C, 0x7E>(x);
 
 /// E4M3 has no infinity, so an overflow gives NaN.
 QCCL_INLINE Int to_e4m3(Float x) { return to_minifloat<8, 3, 7, 0x7F, 0x7F>(x); }
-
-/// As to_e4m3, for a value that is known to round to at most 448.
-QCCL_INLINE Int to_e4m3_in_range(Float x) {
-  const Int low = splat(0x7F);
-  return (round_magnitude<3, 7>(magnitude(x)) & low) | (shift_right<24>(bits(x)) & splat(~0x7F));
-}
 
 QCCL_INLINE Float from_half(Int code) {
   const Int size = code & splat(0x7FFF);

@@ -20,6 +20,8 @@ QCCL_INLINE Float from_bits(Int x) { return std::bit_cast<Float>(x); }
 QCCL_INLINE Float to_float(Int x) { return static_cast<Float>(x); }
 QCCL_INLINE Int min(Int a, Int b) { return a < b ? a : b; }
 QCCL_INLINE Int max(Int a, Int b) { return a < b ? b : a; }
+/// a * b + c, where the product is exact, so that it may be fused or not.
+QCCL_INLINE Float add_exact_product(Float a, Float b, Float c) { return a * b + c; }
 QCCL_INLINE bool all(bool mask) { return mask; }
 
 template <int count>
