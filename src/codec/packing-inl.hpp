@@ -96,14 +96,20 @@ QCCL_INLINE Int load_nibbles(const std::byte* from) {
   return load_vector(IntTag{}, codes.data());
 }
 
+/// Hides a factor from GCC, which would turn one multiplication by it into five shifts and adds.
+QCCL_INLINE Int opaque(std::int32_t factor) {
+  asm("" : "+r"(factor));
+  return splat(factor);
+}
+
 QCCL_INLINE void store_crumbs(Int bytes, std::byte* to) {
   // The product moves a lane's four crumbs to its top byte, and nothing else reaches that far.
-  store_narrow<std::uint8_t>(shift_right<24>((bytes & splat(0x30303030)) * splat(0x104104)), to);
+  store_narrow<std::uint8_t>(shift_right<24>((bytes & splat(0x30303030)) * opaque(0x104104)), to);
 }
 
 QCCL_INLINE Int load_crumbs(const std::byte* from) {
   // The product puts crumbs 0 and 2 in place, and the shift 1 and 3.
-  const Int even = load_narrow<std::uint8_t>(from) * splat(0x10010);
+  const Int even = load_narrow<std::uint8_t>(from) * opaque(0x10010);
   return (even | shift_left<6>(even)) & splat(0x30303030);
 }
 
