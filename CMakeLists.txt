@@ -18,6 +18,10 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 # Lossy results are the same everywhere only if no compiler fuses or reorders float arithmetic.
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fno-fast-math;-ffp-contract=off>")
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers>")
+if(CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+  # Instrumentation makes GCC see uninitialized values all through the standard library.
+  add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-maybe-uninitialized>)
+endif()
 
 include(cmake/Components.cmake)
 include(cmake/Dependencies.cmake)
