@@ -36,7 +36,7 @@ CASE("split: groups are ordered by key, then by rank") {
   std::ranges::reverse(members);
   expect_members(ctx, by_key, members);
   members = congruent(ctx, 1);
-  std::ranges::rotate(members, members.begin() + 1);
+  std::rotate(members.begin(), members.begin() + 1, members.end());
   expect_members(ctx, tied, members);
   expect_members(ctx, alone, {double(ctx.rank)});
 
