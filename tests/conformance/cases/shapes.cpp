@@ -1,6 +1,7 @@
 // Counts, shapes, strides and alignment: C7.
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "harness/probe.hpp"
@@ -316,7 +317,7 @@ Call drawn_call(Context& ctx, std::size_t seed) {
   call.parts = [=, most = bytes / bytes_of(call.dtype)](int from, int to) {
     if (call.in_place && from > to) std::swap(from, to);
     const double count =
-        integers(-double(most / 4), double(most), 1, (seed * 64 + from) * 64 + to)[0];
+        integers(-std::floor(double(most) / 4), double(most), 1, (seed * 64 + from) * 64 + to)[0];
     return static_cast<std::size_t>(std::max(count, 0.0));
   };
   return call;

@@ -99,7 +99,7 @@ std::vector<Case>& cases() {
 }
 
 int run_program(std::span<char* const> arguments, const Launcher& launcher) {
-  std::ranges::stable_sort(cases(), {}, &Case::name);
+  std::ranges::sort(cases(), {}, &Case::name);
   const std::string_view first = arguments.empty() ? "" : arguments.front();
   if (first == "--list") {
     for (const Case& each : cases()) {
