@@ -4,8 +4,6 @@
 #define HWY_TARGET_INCLUDE "codec/reduce.cpp"
 #include <hwy/foreach_target.h>
 
-#include <algorithm>
-
 #include "codec/cpu.hpp"
 #include "codec/elements-inl.hpp"
 #include "codec/float_environment.hpp"
@@ -79,7 +77,7 @@ QCCL_INLINE void reduce_integers(Terms terms, std::size_t first, std::byte* to) 
 template <class Rule>
 void reduce_integer_range(Terms terms, std::byte* to, std::size_t bytes) {
   constexpr std::size_t element = sizeof(typename Rule::Stored);
-  constexpr std::size_t group = std::max(sizeof(Int), std::size_t{16}) / element;
+  constexpr std::size_t group = 4 * cache_line / element;
   const std::size_t count = bytes / element;
   std::size_t first = 0;
   for (; count - first >= group; first += group) reduce_integers<Rule, group>(terms, first, to);

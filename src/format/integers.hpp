@@ -12,9 +12,10 @@ namespace qccl::detail {
 template <Op op, class T>
 struct IntegerRule {
   using Stored = T;
-  /// An average is summed in a type that cannot overflow.
-  using Wide = std::conditional_t<op != Op::avg, T,
-                                  std::conditional_t<sizeof(T) == 8, __int128_t, std::int64_t>>;
+  /// An average is summed where it is exact. A double is, for 2^21 terms of 32 bits, and so is the
+  /// integer part of its quotient; unlike an integer, it has a vector division.
+  using Wide =
+      std::conditional_t<op != Op::avg, T, std::conditional_t<sizeof(T) == 8, __int128_t, double>>;
 
   QCCL_INLINE static Wide widen(T term) { return term; }
 
