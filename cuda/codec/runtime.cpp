@@ -33,7 +33,6 @@ DeviceScope::DeviceScope(int device) : device_(device), previous_(current_device
 }
 
 DeviceScope::~DeviceScope() {
-  // Going back to a GPU that the thread never used would create a context there, so only if needed.
   if (previous_ != device_) cudaSetDevice(previous_);
 }
 

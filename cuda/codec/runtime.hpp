@@ -12,7 +12,8 @@ void check_cuda(cudaError_t status, std::string_view doing);
 /// The thread's current GPU. Throws ArgumentError if there is no driver or no GPU.
 int current_device();
 
-/// Makes a GPU the thread's current one for a scope.
+/// Makes a GPU the thread's current one for a scope. Going back creates a context on the earlier
+/// one, which for a new thread is GPU 0, so a thread of ours should call cudaSetDevice first.
 class DeviceScope {
  public:
   explicit DeviceScope(int device);

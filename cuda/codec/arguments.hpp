@@ -1,0 +1,176 @@
+#pragma once
+
+#include <array>
+#include <compare>
+#include <cstddef>
+#include <cstdint>
+
+#include "codec/codec.hpp"
+#include "format/constants.hpp"
+
+// What the host tells each kernel. All of it travels as the kernel's argument, so a launch needs no
+// memory that must outlive it, and a graph replays it as it was.
+namespace qccl::detail::gpu {
+
+/// Threads in a thread block.
+inline constexpr unsigned tile_threads = 256;
+/// The bytes of the widest load or store.
+inline constexpr int vector_bytes = 16;
+/// A thread that converts values takes 2^lane_shift of them.
+inline constexpr unsigned lane_shift = 4;
+inline constexpr int lane_values = 1 << lane_shift;
+
+enum class Job : std::uint8_t {
+  encode,
+  decode,
+  fuse,
+  reduce,
+  move,
+  dequantize,
+  dequantize_sum,
+  quantize,
+  observe,
+  calibrate,
+  inspect,
+  fill,
+};
+
+/// Names a kernel: its job, and those of its operands' properties that it is compiled for.
+struct KernelKey {
+  Job job;
+  DType dtype = DType::byte;
+  Encoding encoding = Encoding::exact;
+  Op op = Op::sum;
+
+  friend auto operator<=>(const KernelKey&, const KernelKey&) = default;
+};
+
+/// A thread's place in a launch.
+struct Thread {
+  std::size_t index;  ///< Among the threads of its step.
+  unsigned step;
+};
+
+/// A list of any length. One that is too long for an argument is in a table in device memory.
+template <class T, std::size_t size>
+struct List {
+  static constexpr std::size_t capacity = size;
+
+  QCCL_INLINE T operator[](std::size_t i) const { return table != nullptr ? table[i] : items[i]; }
+  QCCL_INLINE const T* data() const { return table != nullptr ? table : items.data(); }
+
+  const T* table;
+  std::array<T, size> items;
+};
+
+/// Divides by multiplying: a GPU has no instruction for division.
+struct Divisor {
+  static constexpr Divisor of(std::uint64_t value) { return {value, UINT64_MAX / value}; }
+
+  std::uint64_t value;
+  std::uint64_t reciprocal;
+};
+
+/// Steps that only encode, or only decode. Their encoded side is aligned to vector_bytes.
+struct ConvertArguments {
+  struct Step {
+    const std::byte* from;
+    std::byte* to;
+    std::size_t count;
+  };
+
+  unsigned shift;  ///< The base-2 logarithm of the block size.
+  std::array<Step, 32> steps;
+};
+
+struct FuseArguments {
+  /// A FusedStep, whose encoded terms are terms[first, last).
+  struct Step {
+    std::size_t count;
+    const std::byte* input;  ///< The term that is not encoded, or null.
+    std::byte* encoded;
+    std::byte* stored;
+    std::byte* residual;
+    unsigned first;
+    unsigned last;
+    unsigned input_at;  ///< The input is added before this term. UINT_MAX if there is none.
+    float divisor;
+    bool aligned;  ///< Every encoded term is aligned to vector_bytes.
+  };
+
+  unsigned shift;
+  DType dtype;
+  std::array<Step, 16> steps;
+  List<const std::byte*, 256> terms;
+};
+
+struct ReduceArguments {
+  std::byte* to;
+  std::size_t count;
+  unsigned term_count;
+  Op op;
+  List<const std::byte*, 256> terms;
+};
+
+/// A gather or a scatter, in units of 2^shift bytes.
+struct MoveArguments {
+  /// A thread moves this many units.
+  static constexpr int depth = 4;
+
+  std::byte* view;
+  std::byte* flat;
+  std::size_t first;
+  std::size_t count;
+  unsigned shift;
+  bool gathers;
+  /// Innermost first, starting with the units of a run. Strides are in bytes.
+  int dims;
+  std::array<Divisor, max_dims + 1> shape;
+  std::array<std::int64_t, max_dims + 1> strides;
+};
+
+/// The `run` and `groups` of a Codes.
+struct Grouping {
+  Divisor run;
+  Divisor groups;
+};
+
+template <std::size_t capacity>
+struct DequantizeArguments {
+  std::byte* to;
+  std::size_t count;
+  unsigned shift;  ///< Spans of 2^shift values look up their parameters once, where they can.
+  unsigned term_count;
+  float divisor;
+  List<Codes, capacity> terms;
+  List<Grouping, capacity> groupings;
+};
+
+inline constexpr std::size_t listed_codes = 40;
+
+/// Of quantize and observe.
+struct QuantizeArguments {
+  const std::byte* from;
+  std::size_t count;
+  unsigned shift;
+  DType dtype;
+  Codes codes;
+  Grouping grouping;
+  Reach* reach;
+};
+
+/// Of calibrate and inspect.
+struct ParameterArguments {
+  Codes codes;
+  const Reach* reach;
+  std::uint32_t* faults;
+};
+
+/// A part of a List's table.
+struct FillArguments {
+  std::uint64_t* to;
+  std::size_t count;
+  std::array<std::uint64_t, 500> words;
+};
+
+}  // namespace qccl::detail::gpu

@@ -1,0 +1,201 @@
+// The comparisons on plain tensors.
+
+#include <algorithm>
+#include <optional>
+
+#include "cuda_codec/twins.hpp"
+#include "format/layout.hpp"
+#include "support/text.hpp"
+
+namespace qccl::test {
+namespace {
+
+using namespace detail;
+
+struct Recipe {
+  /// A letter a term: 'i' for the input, 'e' for an encoded one.
+  std::string terms;
+  bool encodes = false;
+  bool stores = false;
+  bool has_residual = false;
+  float divisor = 1;
+};
+
+Recipe any_recipe(Dice& dice, std::size_t terms) {
+  Recipe recipe{std::string(terms, 'e'), dice.one_in(2)};
+  if (!dice.one_in(4)) recipe.terms[dice.below(terms)] = 'i';
+  recipe.stores = !recipe.encodes || dice.one_in(2);
+  recipe.has_residual = dice.one_in(2);
+  recipe.divisor = dice.pick(std::array{1.0F, 1.0F, static_cast<float>(terms), 2.0F, 3.0F});
+  return recipe;
+}
+
+/// The buffers of one step.
+class Operands {
+ public:
+  Operands(Twins& twins, Dice& dice, Format format, DType dtype, Recipe recipe, std::size_t count)
+      : recipe_(std::move(recipe)), count_(count) {
+    const bool wild = dice.one_in(2);
+    for (const char kind : recipe_.terms) {
+      // A term may come from a wider dtype, and then must saturate.
+      const DType source = kind == 'e' && dice.one_in(4) ? DType::float32 : dtype;
+      const Bytes values = dice.values(source, count, wild && dice.below(recipe_.terms.size()) < 3);
+      Bytes encoded(encoded_bytes(format, count));
+      const Term term{values.data()};
+      const FusedStep step{.count = count, .terms = {&term, 1}, .encoded = encoded.data()};
+      cpu_codec()->fuse(format, source, {&step, 1}, {});
+      terms_.push_back(twins.add(kind == 'e' ? encoded : values));
+      if (kind == 'i' && recipe_.stores && dice.one_in(2)) stored_ = terms_.back();
+    }
+    if (recipe_.encodes) encoded_ = twins.add(encoded_bytes(format, count));
+    if (recipe_.stores && !stored_) stored_ = twins.add(bytes_of(dtype, count));
+    if (recipe_.has_residual) residual_ = twins.add(dice.values(DType::float32, count, wild), 4);
+  }
+
+  /// Valid until the next call.
+  FusedStep on(const Twins::Side& side) {
+    bound_.clear();
+    for (std::size_t t = 0; t < terms_.size(); ++t) {
+      bound_.push_back({side[terms_[t]], recipe_.terms[t] == 'e'});
+    }
+    const auto at = [&](Buffer buffer) { return buffer ? side[*buffer] : nullptr; };
+    return {count_,       bound_,      recipe_.divisor,
+            at(encoded_), at(stored_), reinterpret_cast<float*>(at(residual_))};
+  }
+
+ private:
+  using Buffer = std::optional<std::size_t>;
+
+  Recipe recipe_;
+  std::size_t count_;
+  std::vector<std::size_t> terms_;
+  Buffer encoded_;
+  Buffer stored_;
+  Buffer residual_;
+  std::vector<Term> bound_;
+};
+
+void compare_steps(const Subject& subject, Dice& dice, Format format, DType dtype,
+                   const std::vector<Recipe>& recipes, std::size_t max_count = SIZE_MAX) {
+  Twins twins(subject, dice);
+  std::vector<Operands> operands;
+  std::string what = concat("fuse of ", to_string(dtype), " in ", to_string(format));
+  for (const Recipe& recipe : recipes) {
+    const std::size_t count = std::min(dice.count(), max_count);
+    operands.emplace_back(twins, dice, format, dtype, recipe, count);
+    what += concat(", ", count, " x ", recipe.terms, " / ", recipe.divisor,
+                   recipe.encodes ? " encoded" : "", recipe.stores ? " stored" : "",
+                   recipe.has_residual ? " with a residual" : "");
+  }
+  twins.compare(what, [&](const Twins::Side& side) {
+    std::vector<FusedStep> steps;
+    for (Operands& step : operands) steps.push_back(step.on(side));
+    side.codec.fuse(format, dtype, steps, side.launch);
+  });
+}
+
+void compare_reduction(const Subject& subject, Dice& dice, DType dtype, Op op, std::size_t terms,
+                       std::size_t count) {
+  Twins twins(subject, dice);
+  const bool any_bits = !is_compressible(dtype) || dice.one_in(2);
+  for (std::size_t t = 0; t < terms; ++t) {
+    Bytes term = any_bits ? dice.bytes(bytes_of(dtype, count)) : dice.values(dtype, count, true);
+    // Zeros, and the ends of every dtype's range, are otherwise too rare.
+    for (std::size_t i = 0; any_bits && i < count; i += 3) {
+      const auto element = std::span(term).subspan(bytes_of(dtype, i), bytes_of(dtype));
+      std::ranges::fill(element, dice.one_in(2) ? std::byte{0} : std::byte{0xE7});
+      element.back() = static_cast<std::byte>(dice.pick(std::array{0, 0x80, 0x7F, 0xFF, 0x7B}));
+    }
+    twins.add(term);
+  }
+  const std::size_t to = dice.one_in(2) ? dice.below(terms) : twins.add(bytes_of(dtype, count));
+  twins.compare(concat(to_string(op), " of ", terms, " x ", count, " ", to_string(dtype)),
+                [&](const Twins::Side& side) {
+                  const std::vector<const std::byte*> from(side.buffers.data(),
+                                                           side.buffers.data() + terms);
+                  side.codec.reduce(dtype, op, from, side[to], count, side.launch);
+                });
+}
+
+const Recipe plain_encode{.terms = "i", .encodes = true};
+const Recipe plain_decode{.terms = "e", .stores = true};
+
+}  // namespace
+
+void compare_fuse(const Subject& subject, Dice& dice) {
+  for (const Encoding encoding : lossy_encodings) {
+    for (const DType dtype : value_dtypes) {
+      for (const int block : {32, 64, 128, 256}) {
+        const Format format{encoding, block};
+        compare_steps(subject, dice, format, dtype, {plain_encode, plain_encode});
+        compare_steps(subject, dice, format, dtype, {plain_decode, plain_decode});
+        compare_steps(subject, dice, format, dtype,
+                      {any_recipe(dice, 1), any_recipe(dice, 2 + dice.below(9))});
+      }
+    }
+  }
+}
+
+void compare_long_lists(const Subject& subject, Dice& dice) {
+  const Format format{dice.pick(lossy_encodings), 32};
+  const DType dtype = dice.pick(value_dtypes);
+  compare_steps(subject, dice, format, dtype, std::vector(70, plain_encode), 40);
+  compare_steps(subject, dice, format, dtype, std::vector(33, plain_decode), 40);
+  std::vector<Recipe> recipes(17, plain_decode);
+  for (const int terms : {1, 200, 57, 257, 2, 520, 1}) recipes.push_back(any_recipe(dice, terms));
+  compare_steps(subject, dice, format, dtype, recipes, 40);
+  compare_reduction(subject, dice, DType::float32, Op::avg, 257, 21);
+  compare_reduction(subject, dice, DType::int16, Op::sum, 520, 21);
+}
+
+void compare_reduce(const Subject& subject, Dice& dice) {
+  for (auto number = static_cast<int>(DType::boolean);
+       number <= static_cast<int>(DType::float8_e5m2); ++number) {
+    const auto dtype = static_cast<DType>(number);
+    for (const Op op : {Op::sum, Op::avg, Op::min, Op::max, Op::product}) {
+      if (dtype == DType::boolean && op == Op::avg) continue;
+      const std::size_t terms = 1 + dice.below(5);
+      compare_reduction(subject, dice, dtype, op, terms, dice.count());
+    }
+  }
+}
+
+void compare_strided(const Subject& subject, Dice& dice) {
+  for (int trial = 0; trial < 60; ++trial) {
+    const std::size_t unit = std::size_t{1} << dice.below(6);
+    Strided view{.run = unit * (1 + dice.below(3)), .dims = static_cast<int>(dice.below(5))};
+    // Each dimension steps over all those before it, in either direction. Then they are mixed up.
+    std::size_t extent = view.run;
+    std::size_t origin = 0;
+    std::size_t units = view.run / unit;
+    for (int dim = 0; dim < view.dims; ++dim) {
+      const std::size_t size = 2 + dice.below(8);
+      const std::size_t stride = extent + unit * dice.below(2);
+      const bool backwards = dice.one_in(3);
+      view.shape[dim] = static_cast<std::int64_t>(size);
+      view.strides[dim] = static_cast<std::int64_t>(backwards ? -stride : stride);
+      origin += backwards ? (size - 1) * stride : 0;
+      extent += (size - 1) * stride;
+      units *= size;
+      const std::size_t other = dice.below(dim + 1);
+      std::swap(view.shape[dim], view.shape[other]);
+      std::swap(view.strides[dim], view.strides[other]);
+    }
+    const std::size_t grain = dice.one_in(4) ? 1 : unit;
+    const std::size_t first = dice.below(units * unit / grain) * grain;
+    const std::size_t bytes = units * unit - first - dice.below(2) * grain;
+
+    Twins twins(subject, dice);
+    const std::size_t memory = twins.add(extent);
+    const std::size_t gathered = twins.add(bytes);
+    const std::size_t scattered = twins.add(bytes);
+    twins.compare(concat("gather and scatter of ", bytes, " bytes in ", view.dims, " dimensions"),
+                  [&](const Twins::Side& side) {
+                    view.data = side[memory] + origin;
+                    side.codec.gather(view, first, bytes, side[gathered], side.launch);
+                    side.codec.scatter(side[scattered], view, first, bytes, side.launch);
+                  });
+  }
+}
+
+}  // namespace qccl::test
