@@ -6,5 +6,5 @@ target_include_directories(qccl_cuda PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(qccl_cuda PUBLIC CUDA::cudart_static)
 set_target_properties(qccl_cuda PROPERTIES CUDA_RUNTIME_LIBRARY None CUDA_STANDARD 20)
 # The formats' arithmetic calls constexpr functions, and must not be contracted.
-target_compile_options(qccl_cuda PRIVATE
-  $<$<COMPILE_LANGUAGE:CUDA>:--fmad=false --expt-relaxed-constexpr>)
+set(QCCL_NVCC_OPTIONS --fmad=false --expt-relaxed-constexpr CACHE INTERNAL "")
+target_compile_options(qccl_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${QCCL_NVCC_OPTIONS}>")

@@ -127,8 +127,10 @@ class Summation {
   }
 
  private:
-  /// How many terms are loaded before the first is used: about 64 bytes a thread.
-  static constexpr int in_flight = code_bits(encoding) == 16 ? 2 : 4;
+  /// How many terms are loaded before the first is used: as many as fit the registers.
+  static constexpr int in_flight = code_bits(encoding) == 16    ? 2
+                                   : encoding == Encoding::int6 ? 3
+                                                                : 4;
 
   template <class S>
   QCCL_KERNEL Values<S> input(S slice) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cuda/codec/quads.hpp"
 #include "cuda/codec/values.hpp"
 #include "quantized/element.hpp"
 
@@ -38,9 +39,7 @@ QCCL_KERNEL bool dequantize_group(const Codes& codes, std::size_t group, S slice
   if (nibbles) {
     Packed<4, S> raw;
     raw.load(slice, codes.data, count);
-    for_each<4>(x, [&](int k) {
-      bytes.set_quad(k, scalar::unpack_nibbles(static_cast<Int>(raw.quad(k))));
-    });
+    for_each<4>(x, [&](int k) { bytes.set_quad(k, unpack_nibbles(raw.quad(k))); });
   } else {
     bytes.load(slice, codes.data, count);
   }
@@ -157,8 +156,7 @@ struct Quantize {
     } else {
       for_each<4>(x, [&](int k) {
         const Word bytes = to_bytes(x[k], x[k + 1], x[k + 2], x[k + 3]);
-        codes.set_quad(
-            k, width == 8 ? bytes : scalar::pack_nibbles(static_cast<Int>(bytes & 0x0F0F0F0F)));
+        codes.set_quad(k, width == 8 ? bytes : pack_nibbles(bytes));
       });
     }
     codes.store(slice, call.codes.data, call.count);

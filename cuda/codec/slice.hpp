@@ -130,13 +130,13 @@ class Packed {
     }
   }
 
-  /// Elements k to k + 3, which have at most 8 bits each.
-  QCCL_KERNEL Word quad(int k) const { return words[word_of(k)] >> bit_of(k) & quad_mask(); }
+  /// Elements k to k + 3, of at most 8 bits each, in the low bits.
+  QCCL_KERNEL Word quad(int k) const { return words[word_of(k)] >> bit_of(k); }
 
   /// Set them in order.
   QCCL_KERNEL void set_quad(int k, Word quad) {
     Word& word = words[word_of(k)];
-    word = bit_of(k) == 0 ? quad : (word & quad_mask()) | quad << bit_of(k);
+    word = bit_of(k) == 0 ? quad : (word & ((1U << bit_of(k)) - 1)) | quad << bit_of(k);
   }
 
   std::array<Word, accesses * span> words;
@@ -144,7 +144,6 @@ class Packed {
  private:
   using Quad = std::array<Word, 4>;
 
-  QCCL_KERNEL static Word quad_mask() { return ~Word{0} >> (32 - 4 * width); }
   QCCL_KERNEL static int word_of(int k) { return k / reach * span + k % reach * width / 32; }
   QCCL_KERNEL static int bit_of(int k) { return k % reach * width % 32; }
 

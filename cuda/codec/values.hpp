@@ -130,30 +130,4 @@ QCCL_KERNEL void store_values(DType dtype, const Values<S>& x, bool plain, S sli
   std::bit_cast<Packed<32, S>>(x).store(slice, array, count);
 }
 
-/// The low bytes of four codes, first code lowest.
-QCCL_KERNEL Word to_bytes(Int a, Int b, Int c, Int d) {
-  return permute(permute(a, b, 0x40), permute(c, d, 0x40), 0x5410);
-}
-
-/// Writes each of four unsigned bytes minus `zero`, which is below 2^22 in magnitude. It equals
-/// to_float(byte - zero), whose instruction has an eighth of an addition's throughput.
-QCCL_KERNEL void center_bytes(Word bytes, Int zero, float* to) {
-  const auto magic = static_cast<Word>(bits(0x1.8p23F));  // Its neighbours are 1 apart.
-  const auto origin = std::bit_cast<float>(magic + static_cast<Word>(zero));
-  QCCL_UNROLLED
-  for (int i = 0; i < 4; ++i)
-    to[i] = std::bit_cast<float>(permute(bytes, magic, 0x7650 + i)) - origin;
-}
-
-/// Writes the values of four E5M2 codes, or 1/256 of those of four E4M3 codes that are not NaN.
-/// That is how they read as halves.
-template <bool e4m3>
-QCCL_KERNEL void widen_fp8(Word bytes, float* to) {
-  const auto halves = [](Word odd) {
-    return e4m3 ? (odd & 0x80008000) | (odd >> 1 & 0x3F803F80) : odd & 0xFF00FF00;
-  };
-  widen_halves(halves(bytes << 8), to[0], to[2]);
-  widen_halves(halves(bytes), to[1], to[3]);
-}
-
 }  // namespace qccl::detail::gpu

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cuda/codec/quads.hpp"
 #include "cuda/codec/values.hpp"
 
 namespace qccl::detail::gpu {
@@ -45,10 +46,13 @@ class Encoded {
       } else if constexpr (encoding == Encoding::fp16) {
         for_each(x, [&](int k) { x[k] *= block.inverse; });
         codes_ = narrow<S>(DType::float16, x, true);
+      } else if constexpr (encoding == Encoding::fp8) {
+        for_each(x, [&](int k) { x[k] *= block.inverse; });
+        for_each<4>(x, [&](int k) { set_bytes(k, narrow_e4m3(&x[k])); });
       } else {
         const auto code = [&](int k) { return scalar::quantize<encoding>(x[k], block); };
         for_each<4>(x, [&](int k) {
-          set_bytes(k, static_cast<Int>(to_bytes(code(k), code(k + 1), code(k + 2), code(k + 3))));
+          set_bytes(k, to_bytes(code(k), code(k + 1), code(k + 2), code(k + 3)));
         });
       }
     }
@@ -132,17 +136,16 @@ class Encoded {
     if constexpr (has_crumbs) visit(crumbs_, wire + planes.crumbs);
   }
 
-  QCCL_KERNEL void set_bytes(int k, Int bytes) {
-    if constexpr (has_crumbs) crumbs_.set_quad(k, scalar::pack_crumbs(bytes));
-    if constexpr (has_crumbs) bytes &= 0x0F0F0F0F;
-    codes_.set_quad(k, width == 4 ? scalar::pack_nibbles(bytes) : bytes);
+  QCCL_KERNEL void set_bytes(int k, Word bytes) {
+    if constexpr (has_crumbs) crumbs_.set_quad(k, pack_crumbs(bytes));
+    codes_.set_quad(k, width == 4 ? pack_nibbles(bytes) : bytes);
   }
 
   /// Codes k to k + 3, those of int8 plus 128.
   QCCL_KERNEL Word unsigned_bytes(int k) const {
     if constexpr (width == 8) return codes_.quad(k) ^ (encoding == Encoding::int8 ? 0x80808080 : 0);
-    Int bytes = scalar::unpack_nibbles(static_cast<Int>(codes_.quad(k)));
-    if constexpr (has_crumbs) bytes |= scalar::unpack_crumbs(static_cast<Int>(crumbs_.quad(k)));
+    Word bytes = unpack_nibbles(codes_.quad(k));
+    if constexpr (has_crumbs) bytes |= unpack_crumbs(crumbs_.quad(k));
     return bytes;
   }
 

@@ -7,8 +7,10 @@
 
 #include "cuda/codec/arguments.hpp"
 #include "cuda_codec/emulated_codec.hpp"
-#include "cuda_codec/twins.hpp"
+#include "cuda_codec/functions.hpp"
 #include "format/layout.hpp"
+#include "pack/pack.hpp"
+#include "quantized/quantize.hpp"
 #include "support/catch.hpp"
 
 namespace qccl::test {
@@ -25,6 +27,20 @@ TEST_CASE("the emulated kernels write the CPU codec's bytes") {
       CHECK_NOTHROW(comparison.run({*codec}, dice));
     }
   }
+}
+
+TEST_CASE("the public functions give the host's results on the emulated kernels") {
+  const auto codec = emulated_cuda_codec();
+  const Site site{.codec = *codec, .device = Device::cuda, .chunk = 1000};
+  const Functions functions{
+      std::bind_front(detail::quantize, site),
+      std::bind_front(detail::calibrate, site),
+      std::bind_front(detail::quantize_into, site),
+      std::bind_front(detail::dequantize, site),
+      [&](const auto& tensors, auto buffer) { return pack(site, tensors.views(), buffer); },
+      std::bind_front(detail::unpack, site)};
+  Dice dice(GENERATE(1, 2, 3));
+  CHECK_NOTHROW(compare_functions({*codec}, functions, dice));
 }
 
 TEST_CASE("the kernels refuse what the CPU codec refuses") {
