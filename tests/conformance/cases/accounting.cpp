@@ -180,10 +180,13 @@ CASE("quantized: the wire carries the payload and a small header, within C10", .
   Communicator& comm = probed.comm;
   const Probe& probe = *probed.probe;
   // Two ranks each send more than the staging holds, and their blocks' parameters are more too.
-  const Shape shape{64, ctx.size == 2 ? 18'000 : 500};
+  const Shape shape = ctx.size == 2 ? Shape{256, 4500} : Shape{64, 500};
+  // Parameters of the last axis that the staging cannot hold are resent with each dequantized
+  // chunk.
+  const Spec too_wide{DType::int8, {2, 40'000}, 1};
   for (const Spec& spec :
        {Spec{DType::int8, shape}, Spec{DType::int8, shape, 0}, Spec{DType::int8, shape, 1},
-        Spec{DType::int8, shape, std::nullopt, 8}}) {
+        Spec{DType::int8, shape, std::nullopt, 8}, too_wide}) {
     const Note note(spec.describe());
     const Sample sample = sample_of(spec, 0);
     const Held mine(ctx, sample);
@@ -206,7 +209,8 @@ CASE("quantized: the wire carries the payload and a small header, within C10", .
     expect_payload(" into views",
                    [&] { comm.all_gather(mine.view(), views_of(outputs), ctx.with()); });
     expect_payload(" into new tensors", [&] { comm.all_gather(mine.view(), ctx.with()); });
-    expect_payload(" into floats", [&] { comm.all_gather(mine.view(), floats, ctx.with()); });
+    const auto into_floats = [&] { comm.all_gather(mine.view(), floats, ctx.with()); };
+    spec.shape == too_wide.shape ? into_floats() : expect_payload(" into floats", into_floats);
     EXPECT(outputs[ctx.next()].bytes() == mine.bytes());
     expect_values(floats.part(spec.count() * ctx.next(), spec.count()).values(),
                   dequantized_sum({sample}, Op::sum, DType::float32));
