@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <iosfwd>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "qccl/tensor.hpp"
@@ -18,6 +19,10 @@ class Codec;
 class ErrorFeedback {
  public:
   ErrorFeedback() = default;
+  /// Keeps the residual in the caller's memory, which is on the device of the tensors that it will
+  /// serve. The caller then reads and saves it too: `values` and `save` throw ArgumentError.
+  explicit ErrorFeedback(std::span<float> residual)
+      : borrowed_(residual.empty() ? nullptr : residual.data()), count_(residual.size()) {}
   ErrorFeedback(ErrorFeedback&&) noexcept;
   ErrorFeedback& operator=(ErrorFeedback&&) noexcept;
 
@@ -39,6 +44,7 @@ class ErrorFeedback {
  private:
   std::shared_ptr<detail::Codec> codec_;
   std::shared_ptr<std::byte> memory_;
+  float* borrowed_ = nullptr;
   std::size_t count_ = 0;
   /// Of the last call.
   Stream stream_ = nullptr;

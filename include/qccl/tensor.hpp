@@ -73,6 +73,14 @@ class TensorView {
                  tensor.device.device_type);
   }
 
+  /// A view that no call accepts, for a rank that has found a fault of its own and must still tell
+  /// the others. `defect` outlives the call, and continues "the input ...".
+  static TensorView rejected(const char* defect) noexcept {
+    TensorView view;
+    view.defect_ = defect;
+    return view;
+  }
+
   /// The element whose indices are all zero.
   void* data() const { return data_; }
   DType dtype() const { return dtype_; }

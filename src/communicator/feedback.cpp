@@ -50,12 +50,14 @@ ErrorFeedback::ErrorFeedback(ErrorFeedback&& other) noexcept { *this = std::move
 ErrorFeedback& ErrorFeedback::operator=(ErrorFeedback&& other) noexcept {
   memory_ = std::exchange(other.memory_, {});
   codec_ = std::exchange(other.codec_, {});
+  borrowed_ = std::exchange(other.borrowed_, nullptr);
   count_ = std::exchange(other.count_, 0);
   stream_ = other.stream_;
   return *this;
 }
 
 std::vector<float> ErrorFeedback::values() const {
+  if (borrowed_ != nullptr) reject("this error feedback is in the caller's memory; read it there");
   std::vector<float> values(count_);
   if (count_ > 0) {
     codec_->copy(memory_.get(), reinterpret_cast<std::byte*>(values.data()), count_ * sizeof(float),
@@ -67,6 +69,7 @@ std::vector<float> ErrorFeedback::values() const {
 
 float* ErrorFeedback::bind(const std::shared_ptr<detail::Codec>& codec, std::size_t count,
                            Stream stream) {
+  if (borrowed_ != nullptr) return borrowed_;
   if (count > 0 && (count_ == 0 || codec != codec_)) {
     const std::vector<float> old = values();
     auto memory = codec->allocate(count * sizeof(float));
