@@ -3,6 +3,7 @@ project(qccl VERSION 0.1.0 DESCRIPTION "Collectives for quantized tensors" LANGU
 
 option(QCCL_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(QCCL_BUILD_BENCHMARKS "Build qccl-perf and the codec benchmark" ${PROJECT_IS_TOP_LEVEL})
+option(QCCL_PYTHON "Build the PyTorch extension, for the PyTorch of Python_EXECUTABLE" OFF)
 option(QCCL_INSTALL "Add the install rules" ${PROJECT_IS_TOP_LEVEL})
 
 if(PROJECT_IS_TOP_LEVEL)
@@ -29,6 +30,9 @@ include(cmake/Dependencies.cmake)
 add_subdirectory(src)
 if(QCCL_HAS_CUDA)
   add_subdirectory(cuda)
+endif()
+if(QCCL_PYTHON)
+  add_subdirectory(src/torch)
 endif()
 if(QCCL_INSTALL)
   include(cmake/Package.cmake)

@@ -1,0 +1,52 @@
+"""Collectives for quantized tensors, as a backend of `torch.distributed`.
+
+dist.init_process_group("qccl")     # exact, so safe for a whole job
+model = DistributedDataParallel(model)
+qccl.compress(model, "int8")        # gradients only
+"""
+
+import qccl_autoload
+
+from . import _version_check  # noqa: F401  (before the extension is loaded)
+from ._backend import Options
+from ._collectives import (
+    Quantized,
+    all_gather,
+    all_gather_into_tensor,
+    all_reduce,
+    all_to_all,
+    all_to_all_single,
+    broadcast,
+    reduce,
+    reduce_scatter,
+    reduce_scatter_tensor,
+)
+from ._compress import Compression, compress
+from ._native import ArgumentError, TimeoutError, TransportError, error_bound
+from ._observers import sync_observers
+from ._stats import reset_stats, stats
+
+__all__ = [
+    "ArgumentError",
+    "Compression",
+    "Options",
+    "Quantized",
+    "TimeoutError",
+    "TransportError",
+    "all_gather",
+    "all_gather_into_tensor",
+    "all_reduce",
+    "all_to_all",
+    "all_to_all_single",
+    "broadcast",
+    "compress",
+    "error_bound",
+    "reduce",
+    "reduce_scatter",
+    "reduce_scatter_tensor",
+    "reset_stats",
+    "stats",
+    "sync_observers",
+]
+
+qccl_autoload.register()

@@ -1,0 +1,87 @@
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from enum import Enum
+
+import torch
+import torch.distributed as dist
+from torch._C import _distributed_c10d as c10d
+
+exact_below_bytes: int
+
+class ArgumentError(ValueError, RuntimeError):
+    """An argument is bad, or ranks disagree on one. The group stays usable."""
+
+class TransportError(dist.DistBackendError):
+    """A peer died or the group was aborted. The group refuses further calls."""
+
+class TimeoutError(dist.DistBackendError):
+    """A peer stayed silent for the group's timeout. The group refuses further calls."""
+
+class GpuRoute(Enum):
+    nccl = ...
+    host = ...
+
+class Codes:
+    def __init__(
+        self,
+        data: torch.Tensor,
+        scale: torch.Tensor | None,
+        zero_point: torch.Tensor | None,
+        axis: int | None,
+        block: int,
+        /,
+    ) -> None: ...
+
+class Backend(c10d.Backend):
+    def __init__(
+        self,
+        inner: c10d.Backend,
+        connect: Callable[[dist.Store, int, int, timedelta], c10d.Backend] | None,
+        route: GpuRoute,
+        timeout: timedelta,
+        format: str,
+        /,
+    ) -> None: ...
+    def with_format(self, format: str, /) -> Backend: ...
+    def all_gather_codes(
+        self, outputs: Sequence[Codes], inputs: Sequence[Codes], dequantize: bool, async_: bool, /
+    ) -> dist.Work: ...
+    def broadcast_codes(
+        self, tensors: Sequence[Codes], root: int, async_: bool, /
+    ) -> dist.Work: ...
+    def stats(self) -> list[tuple[str, str, dict[str, int]]]:
+        """A format, a collective and their counters, for each pair in use."""
+    def reset_stats(self) -> None: ...
+    def abandon(self) -> None:
+        """Disconnects, and aborts the calls that do not finish within a second."""
+
+class Step:
+    def __init__(self, loss_scale: float, gain: float, /) -> None: ...
+
+class Compressor:
+    """Registers itself as the reducer's communication hook."""
+
+    def __init__(
+        self, reducer: dist.Reducer, backend: Backend, begin_step: Callable[[], Step], /
+    ) -> None: ...
+    def configure(self, format: str, feedback: bool, /) -> None: ...
+    def residual(self, parameter: torch.Tensor, /) -> torch.Tensor | None: ...
+    def load(
+        self,
+        parameters: Sequence[torch.Tensor],
+        residuals: Sequence[torch.Tensor],
+        loss_scale: float,
+        /,
+    ) -> None: ...
+    @property
+    def loss_scale(self) -> float: ...
+
+def canonical_format(format: str, /) -> str: ...
+def code_bits(format: str, /) -> int:
+    """Bits of one value's code, or 0 for `exact`."""
+
+def error_bound(format: str, /) -> float:
+    """The most that one quantization changes a value, over its block's largest magnitude."""
+
+def round_trip(values: torch.Tensor, format: str, /) -> tuple[torch.Tensor, int]:
+    """What a receiver would get of `values`, and the bytes that would travel."""

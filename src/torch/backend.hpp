@@ -1,0 +1,100 @@
+#pragma once
+
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+
+#include "torch/group.hpp"
+#include "torch/quantized.hpp"
+
+namespace qccl::pytorch {
+
+/// The backend that PyTorch calls "qccl". It translates PyTorch's arguments, and no more.
+class Backend final : public c10d::Backend {
+ public:
+  using WorkPtr = c10::intrusive_ptr<c10d::Work>;
+  using Nested = std::vector<TensorList>;
+  using Milliseconds = std::chrono::milliseconds;
+  /// Makes the PyTorch backend that carries a group's bytes, from a store, rank, size and timeout.
+  using Connect = std::function<c10::intrusive_ptr<c10d::Backend>(c10::intrusive_ptr<c10d::Store>,
+                                                                  int, int, Milliseconds)>;
+
+  /// Every collective that can be compressed uses `format`; empty means exact.
+  Backend(std::shared_ptr<Group> group, Connect connect, std::string format);
+
+  Group& group() const { return *group_; }
+  /// A backend on the same connections, whose calls are in order with this one's.
+  c10::intrusive_ptr<Backend> with_format(std::string format) const;
+
+  WorkPtr allreduce(TensorList& tensors, const c10d::AllreduceOptions&) override;
+  WorkPtr allreduce_sparse(TensorList& tensors, const c10d::AllreduceOptions&) override;
+  WorkPtr allreduce_coalesced(TensorList& tensors, const c10d::AllreduceCoalescedOptions&) override;
+  WorkPtr reduce(TensorList& tensors, const c10d::ReduceOptions&) override;
+  WorkPtr reduce_scatter(TensorList& outputs, Nested& inputs,
+                         const c10d::ReduceScatterOptions&) override;
+  WorkPtr _reduce_scatter_base(at::Tensor& output, at::Tensor& input,
+                               const c10d::ReduceScatterOptions&) override;
+  WorkPtr reduce_scatter_tensor_coalesced(TensorList& outputs, TensorList& inputs,
+                                          const c10d::ReduceScatterOptions&) override;
+
+  WorkPtr broadcast(TensorList& tensors, const c10d::BroadcastOptions&) override;
+  WorkPtr allgather(Nested& outputs, TensorList& inputs, const c10d::AllgatherOptions&) override;
+  WorkPtr _allgather_base(at::Tensor& output, at::Tensor& input,
+                          const c10d::AllgatherOptions&) override;
+  WorkPtr allgather_coalesced(Nested& outputs, TensorList& inputs,
+                              const c10d::AllgatherOptions&) override;
+  WorkPtr allgather_into_tensor_coalesced(TensorList& outputs, TensorList& inputs,
+                                          const c10d::AllgatherOptions&) override;
+  WorkPtr gather(Nested& outputs, TensorList& inputs, const c10d::GatherOptions&) override;
+  WorkPtr scatter(TensorList& outputs, Nested& inputs, const c10d::ScatterOptions&) override;
+  WorkPtr alltoall(TensorList& outputs, TensorList& inputs, const c10d::AllToAllOptions&) override;
+  WorkPtr alltoall_base(at::Tensor& output, at::Tensor& input,
+                        std::vector<std::int64_t>& output_splits,
+                        std::vector<std::int64_t>& input_splits,
+                        const c10d::AllToAllOptions&) override;
+
+  /// For qccl.all_gather and qccl.broadcast. Float outputs take one input, dequantized.
+  WorkPtr all_gather_codes(std::vector<Codes> outputs, std::vector<Codes> inputs, bool dequantize,
+                           bool async);
+  WorkPtr broadcast_codes(std::vector<Codes> tensors, int root, bool async);
+
+  WorkPtr send(TensorList& tensors, int peer, int tag) override {
+    return group_->send(tensors, peer, tag);
+  }
+  WorkPtr recv(TensorList& tensors, int peer, int tag) override;
+  WorkPtr recvAnysource(TensorList& tensors, int tag) override {
+    return group_->receive(tensors, Link::any_peer, tag);
+  }
+
+  WorkPtr barrier(const c10d::BarrierOptions&) override;
+  void monitoredBarrier(const c10d::BarrierOptions& options, bool /*wait_all_ranks*/) override {
+    barrier(options)->wait();
+  }
+
+  void startCoalescing() override { group_->start_batch(); }
+  WorkPtr endCoalescing() override { return group_->end_batch(); }
+
+  bool supportsSplitting() const override { return static_cast<bool>(connect_); }
+  c10::intrusive_ptr<c10d::Backend> split(const c10::intrusive_ptr<c10d::Store>& store,
+                                          const std::vector<int>& ranks,
+                                          const c10::intrusive_ptr<Options>& options) override;
+
+  const std::string getBackendName() const override { return "qccl"; }
+  c10::intrusive_ptr<Options> getBackendOptions() override;
+  void setTimeout(Milliseconds timeout) override { group_->communicators().set_timeout(timeout); }
+  void setSequenceNumberForGroup() override {}
+  std::uint64_t getSequenceNumberForGroup() override { return group_->sequence(); }
+  void abort() override { group_->communicators().abort(); }
+  void shutdown() override { group_->close(Milliseconds::max()); }
+
+ private:
+  template <class CallOptions>
+  WorkPtr submit(Task task, const CallOptions& options, Collective opening, Group::Body body);
+
+  std::shared_ptr<Group> group_;
+  Connect connect_;
+  std::string format_;
+  /// PyTorch asks for a split once for each device type, and must get the same group.
+  std::weak_ptr<Group> last_split_;
+  std::string last_split_name_;
+};
+
+}  // namespace qccl::pytorch

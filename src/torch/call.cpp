@@ -1,0 +1,130 @@
+#include "torch/call.hpp"
+
+#include <algorithm>
+#include <array>
+
+namespace qccl::pytorch {
+namespace {
+
+constexpr std::array<std::pair<at::ScalarType, DType>, 18> dtypes{{
+    {at::kFloat, DType::float32},
+    {at::kBFloat16, DType::bfloat16},
+    {at::kHalf, DType::float16},
+    {at::kDouble, DType::float64},
+    {at::kBool, DType::boolean},
+    {at::kChar, DType::int8},
+    {at::kByte, DType::uint8},
+    {at::kShort, DType::int16},
+    {at::kUInt16, DType::uint16},
+    {at::kInt, DType::int32},
+    {at::kUInt32, DType::uint32},
+    {at::kLong, DType::int64},
+    {at::kUInt64, DType::uint64},
+    {at::kFloat8_e4m3fn, DType::float8_e4m3fn},
+    {at::kFloat8_e5m2, DType::float8_e5m2},
+    {at::kQInt8, DType::int8},
+    {at::kQUInt8, DType::uint8},
+    {at::kQInt32, DType::int32},
+}};
+
+Op op_of(const c10d::ReduceOp& op) {
+  switch (op.op_) {
+    case c10d::ReduceOp::AVG:
+      return Op::avg;
+    case c10d::ReduceOp::MIN:
+      return Op::min;
+    case c10d::ReduceOp::MAX:
+      return Op::max;
+    case c10d::ReduceOp::PRODUCT:
+      return Op::product;
+    default:
+      return Op::sum;
+  }
+}
+
+const char* defect_of(const at::Tensor& tensor) {
+  if (!tensor.defined()) return "is missing";
+  if (tensor.layout() != at::kStrided || tensor.is_nested()) {
+    return "is not dense; only all_reduce takes sparse tensors, in the COO layout";
+  }
+  if (!tensor.is_cpu() && !tensor.is_cuda()) return "is neither on the CPU nor on a CUDA GPU";
+  if (tensor.is_conj() || tensor.is_neg()) return "is a lazily conjugated or negated view";
+  if (tensor.scalar_type() == at::kQUInt4x2 || tensor.scalar_type() == at::kQUInt2x4) {
+    return "packs several codes a byte; of the quantized dtypes, use qint8, quint8 or qint32";
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+TensorView view_of(const at::Tensor& tensor) {
+  if (const char* defect = defect_of(tensor)) return TensorView::rejected(defect);
+  const auto* known = std::ranges::find(dtypes, c10::toRealValueType(tensor.scalar_type()),
+                                        [](const auto& pair) { return pair.first; });
+  const DType dtype = known != dtypes.end() ? known->second : DType::byte;
+
+  c10::DimVector shape(tensor.sizes()), strides(tensor.strides());
+  if (const auto parts = tensor.element_size() / std::int64_t(bytes_of(dtype)); parts > 1) {
+    for (std::int64_t& stride : strides) stride *= parts;
+    shape.push_back(parts);
+    strides.push_back(1);
+  }
+  return {tensor.data_ptr(), dtype, Dims(shape.data(), shape.size()),
+          Dims(strides.data(), strides.size()), tensor.is_cuda() ? Device::cuda : Device::cpu};
+}
+
+std::vector<TensorView> views_of(std::span<const at::Tensor> tensors) {
+  std::vector<TensorView> views(tensors.size());
+  std::ranges::transform(tensors, views.begin(), view_of);
+  return views;
+}
+
+Call::Call(Communicator& comm, Terms terms, const std::string& format, Stream stream)
+    : comm(comm), terms(std::move(terms)), options{.op = op_of(this->terms.op), .stream = stream} {
+  try {
+    if (!format.empty()) options.format = parse_format(format);
+  } catch (const ArgumentError& error) {
+    refuse(error.what());
+  }
+}
+
+void Call::refuse(const std::string& reason) const {
+  const std::string defect = "is refused: " + reason;
+  const TensorView view = TensorView::rejected(defect.c_str());
+  const Options bare{.op = options.op, .stream = options.stream};
+  switch (terms.opening) {
+    case Collective::all_gather:
+      comm.all_gather(view, view, bare);
+      break;
+    case Collective::broadcast:
+      comm.broadcast(view, terms.root, bare);
+      break;
+    case Collective::reduce_scatter:
+      comm.reduce_scatter(view, view, bare);
+      break;
+    case Collective::all_to_all:
+      comm.all_to_all(view, view, bare);
+      break;
+    case Collective::reduce:
+      comm.reduce(view, view, terms.root, bare);
+      break;
+    default:
+      comm.all_reduce(view, bare);
+  }
+  throw ArgumentError(reason);
+}
+
+const at::Tensor& Call::only(const TensorList& tensors) const {
+  require(tensors.size() == 1, "expected one tensor, not a list of ", tensors.size());
+  return tensors[0];
+}
+
+std::vector<std::size_t> Call::counts(const TensorList& tensors, const char* name) const {
+  require(std::ssize(tensors) == size(), "the ", name, " list has ", tensors.size(),
+          " tensors for ", size(), " ranks");
+  std::vector<std::size_t> counts;
+  for (const at::Tensor& tensor : tensors) counts.push_back(view_of(tensor).count());
+  return counts;
+}
+
+}  // namespace qccl::pytorch

@@ -1,0 +1,115 @@
+#include "torch/communicators.hpp"
+
+#include <numeric>
+
+#include "support/text.hpp"
+#include "torch/patience.hpp"
+
+namespace qccl::pytorch {
+namespace {
+
+/// The bands of the link. Sends have two, for those to higher and to lower ranks.
+constexpr int host_band = 0, gpu_band = 1, gpu_sends_band = 2;
+
+/// Host waits end when the call's Patience does.
+constexpr auto no_timeout = std::chrono::milliseconds::max();
+
+std::vector<int> all_ranks(const Link& link) {
+  std::vector<int> ranks(static_cast<std::size_t>(link.size()));
+  std::iota(ranks.begin(), ranks.end(), 0);
+  return ranks;
+}
+
+}  // namespace
+
+Communicators::Communicators(c10::intrusive_ptr<c10d::Backend> inner, GpuRoute route,
+                             std::chrono::milliseconds timeout)
+    : link_(std::move(inner)), route_(route) {
+  set_timeout(timeout);
+  const Patience patience(timeout);
+  host_ = adopt(with_patience(link_transport(link_, all_ranks(link_), host_band)), no_timeout);
+}
+
+void Communicators::set_timeout(std::chrono::milliseconds timeout) {
+  if (timeout.count() <= 0) {
+    detail::reject("the timeout must be positive, not ", timeout.count(), " ms");
+  }
+  timeout_ = timeout;
+}
+
+Communicator Communicators::adopt(std::unique_ptr<Transport> transport,
+                                  std::chrono::milliseconds timeout) {
+  Transport* address = transport.get();
+  Communicator comm(std::move(transport), {.timeout = timeout});
+  const std::lock_guard lock(mutex_);
+  transports_.push_back(address);
+  return comm;
+}
+
+std::optional<c10::Device> Communicators::gpu() const {
+  const std::lock_guard lock(mutex_);
+  return gpu_;
+}
+
+Communicator& Communicators::for_collectives(c10::Device device) {
+  return device.is_cuda() ? on_gpu(device, everyone) : host_.value();
+}
+
+Communicators::Channel Communicators::for_sends(c10::Device device, int from, int to) {
+  const bool sends = from == link_.rank();
+  if (!device.is_cuda()) return {host_.value(), sends ? to : from};
+  return {on_gpu(device, {from, to}), sends ? 1 : 0};
+}
+
+/// Each `ends` has a worker of its own, so only one thread can be making its communicator.
+Communicator& Communicators::on_gpu(c10::Device device, Ends ends) {
+  std::unique_lock lock(mutex_);
+  TORCH_CHECK(gpu_.value_or(device) == device, "a qccl group serves one GPU a rank; this one has ",
+              *gpu_, ", but a tensor is on ", device);
+  gpu_ = device;
+  if (const auto found = on_gpu_.find(ends); found != on_gpu_.end()) return found->second;
+  lock.unlock();
+
+  const auto [from, to] = ends;
+  auto host = ends == everyone
+                  ? link_transport(link_, all_ranks(link_), gpu_band)
+                  : link_transport(link_, {from, to}, gpu_sends_band + (from < to ? 0 : 1));
+  Communicator comm = adopt(gpu_transport(with_patience(std::move(host)), route_),
+                            route_ == GpuRoute::nccl ? timeout() : no_timeout);
+  lock.lock();
+  return on_gpu_.emplace(ends, std::move(comm)).first->second;
+}
+
+template <class Self, class Visit>
+void Communicators::visit(Self& self, Visit each) {
+  const std::lock_guard lock(self.mutex_);
+  if (self.host_) each(*self.host_);
+  for (auto& [ends, comm] : self.on_gpu_) each(comm);
+}
+
+std::vector<Counter> Communicators::stats() const {
+  std::vector<Counter> all;
+  visit(*this, [&](const Communicator& comm) {
+    std::ranges::copy(comm.stats(), std::back_inserter(all));
+  });
+  return all;
+}
+
+void Communicators::reset_stats() {
+  visit(*this, [](Communicator& comm) { comm.reset_stats(); });
+}
+
+void Communicators::abort() {
+  const std::lock_guard lock(mutex_);
+  for (Transport* transport : transports_) transport->abort();
+}
+
+void Communicators::close() {
+  const std::lock_guard lock(mutex_);
+  transports_.clear();
+  on_gpu_.clear();
+  host_.reset();
+  link_.disconnect();
+}
+
+}  // namespace qccl::pytorch

@@ -1,0 +1,161 @@
+#include "torch/link.hpp"
+
+#include <c10/util/ScopeExit.h>
+
+#include "transport/common.hpp"
+
+namespace qccl::pytorch {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr int sentinel_tag = 0;
+constexpr auto alarm_tick = 20ms;
+
+/// A Gloo wait that times out closes every connection, so ordinary waits never do.
+constexpr std::chrono::hours never{24 * 365};
+
+/// Returns if the work has finished. Otherwise closes every connection, and throws.
+void finish_or_close(c10d::Work& work) {
+  while (!work.wait(1ms)) {
+  }
+}
+
+}  // namespace
+
+Link::Link(c10::intrusive_ptr<c10d::Backend> inner)
+    : inner_(std::move(inner)),
+      rank_(inner_->getRank()),
+      size_(inner_->getSize()),
+      polled_(inner_->getBackendName() == "mpi"),
+      sentinels_(static_cast<std::size_t>(size_)) {
+  if (polled_) return;
+  static std::byte unused;
+  for (int peer = 0; peer < size_; ++peer) {
+    try {
+      if (peer != rank_) sentinels_[peer] = start(false, peer, sentinel_tag, {&unused, 1}).work;
+    } catch (const TransportError&) {
+      // A peer may leave a group that it never uses.
+    }
+  }
+  alarm_ = std::thread([this] { wake_sleepers(); });
+}
+
+Link::~Link() { disconnect(); }
+
+void Link::disconnect() {
+  aborted_ = true;
+  {
+    const std::lock_guard lock(sleepers_mutex_);
+    closing_ = true;
+  }
+  alarm_needed_.notify_one();
+  if (alarm_.joinable()) alarm_.join();
+  const std::lock_guard lock(sentinels_mutex_);
+  sentinels_.assign(sentinels_.size(), {});
+  inner_.reset();
+}
+
+template <class Step>
+void Link::attempt(const Transfer& transfer, const char* cause, Step step) {
+  try {
+    if (!aborted_) return step();
+  } catch (const std::exception& error) {
+    if (!aborted_ && transfer.peer != any_peer) {
+      detail::fail_transport(transfer.sends ? "a send to rank " : "a receive from rank ",
+                             transfer.peer, " failed: ", cause != nullptr ? cause : error.what());
+    }
+  }
+  detail::fail_transport("the group has been aborted");
+}
+
+Link::Transfer Link::start(bool sends, int peer, int tag, std::span<std::byte> memory) {
+  Transfer transfer{{}, peer, sends};
+  attempt(transfer, nullptr, [&] {
+    std::vector tensors{at::from_blob(memory.data(), {std::ssize(memory)}, at::kByte)};
+    transfer.work = sends              ? inner_->send(tensors, peer, tag)
+                    : peer == any_peer ? inner_->recvAnysource(tensors, tag)
+                                       : inner_->recv(tensors, peer, tag);
+  });
+  // MPI's work ends the process if it is destroyed unfinished, so it is kept until it is done.
+  if (polled_) c10::raw::intrusive_ptr::incref(transfer.work.get());
+  return transfer;
+}
+
+bool Link::wait(Transfer& transfer, Clock::time_point deadline) {
+  if (transfer.done) return true;
+  attempt(transfer, nullptr, [&] {
+    if (!polled_) {
+      transfer.done = sleep(*transfer.work, deadline);
+      return;
+    }
+    while (!transfer.work->isCompleted()) {
+      if (Clock::now() >= deadline) return;
+      std::this_thread::sleep_for(20us);
+    }
+    c10::raw::intrusive_ptr::decref(transfer.work.get());
+    transfer.done = transfer.work->wait();
+  });
+  return transfer.done;
+}
+
+/// On Gloo, aborting a work only interrupts its current or next wait, and leaves it posted.
+bool Link::sleep(c10d::Work& work, Clock::time_point until) {
+  {
+    const std::lock_guard lock(sleepers_mutex_);
+    sleepers_.push_back({&work, until});
+    if (!std::exchange(alarm_set_, true)) alarm_needed_.notify_one();
+  }
+  const auto awake = c10::make_scope_exit([&] {
+    const std::lock_guard lock(sleepers_mutex_);
+    std::erase_if(sleepers_, [&](const Sleeper& sleeper) { return sleeper.work == &work; });
+  });
+  return work.wait(never);
+}
+
+void Link::wake_sleepers() {
+  std::unique_lock lock(sleepers_mutex_);
+  while (!closing_) {
+    alarm_needed_.wait(lock, [&] { return alarm_set_ || closing_; });
+    alarm_needed_.wait_for(lock, alarm_tick, [&] { return closing_; });
+    for (const Sleeper& sleeper : sleepers_) {
+      if (aborted_ || sleeper.until <= Clock::now()) sleeper.work->abort();
+    }
+    alarm_set_ = !sleepers_.empty();
+  }
+}
+
+bool Link::connected(int peer) {
+  if (polled_) return true;  // MPI ends the job instead.
+  const std::lock_guard lock(sentinels_mutex_);
+  auto& sentinel = sentinels_[peer];
+  if (!sentinel) return false;
+  try {
+    sentinel->abort();
+    sentinel->wait(never);
+  } catch (const std::exception&) {
+    sentinel.reset();
+  }
+  return static_cast<bool>(sentinel);
+}
+
+/// When a connection breaks, Gloo fails the transfers that have not begun but forgets the others.
+void Link::check(Transfer& transfer) {
+  if (transfer.done || connected(transfer.peer)) return;
+  attempt(transfer, "the connection was lost", [&] { finish_or_close(*transfer.work); });
+  transfer.done = true;
+}
+
+void Link::abort() noexcept {
+  aborted_ = true;
+  const std::lock_guard lock(sentinels_mutex_);
+  for (auto& sentinel : sentinels_) {
+    try {
+      if (sentinel) finish_or_close(*sentinel);
+    } catch (const std::exception&) {
+      sentinel.reset();
+    }
+  }
+}
+
+}  // namespace qccl::pytorch

@@ -1,0 +1,237 @@
+#include "torch/mail.hpp"
+
+#include "torch/call.hpp"
+#include "torch/patience.hpp"
+#include "torch/quantized.hpp"
+#include "transport/common.hpp"
+
+namespace qccl::pytorch {
+namespace {
+
+constexpr int notice_tag = Link::first_tag;
+
+}  // namespace
+
+struct Mail::Letter {
+  Notice notice;
+  /// A job has been posted that receives it.
+  bool claimed = false;
+  /// Its tensor, if that came before its receive.
+  at::Tensor copy;
+};
+
+Mail::Mail(Communicators& communicators)
+    : communicators_(communicators),
+      link_(communicators.link()),
+      peers_(static_cast<std::size_t>(link_.size())) {}
+
+Mail::~Mail() { stop_listening(); }
+
+void Mail::check(const TensorList& tensors, std::optional<int> peer, const char* call) const {
+  if (tensors.size() != 1) detail::reject(call, " takes one tensor, not ", tensors.size());
+  if (const char* defect = view_of(tensors[0]).defect()) {
+    detail::reject(call, ": the tensor ", defect);
+  }
+  if (peer && (*peer < 0 || *peer >= link_.size() || *peer == link_.rank())) {
+    detail::reject(call, ": on rank ", link_.rank(), ", the peer is ", *peer,
+                   ", but must be another rank below ", link_.size());
+  }
+}
+
+void Mail::send(const c10::intrusive_ptr<Work>& work, int peer, int tag) {
+  check(work->task().inputs, peer, "send");
+  const at::Tensor& tensor = work->task().inputs[0];
+  if (const char* defect = tensor.is_quantized() ? quantizer_defect(tensor) : nullptr) {
+    detail::reject("send: the tensor is refused: ", defect);
+  }
+
+  struct Announcement {
+    Notice notice;
+    Link::Transfer transfer;
+  };
+  const auto announcement = std::make_shared<Announcement>(
+      Announcement{{tensor.numel(), tag, tensor.scalar_type(), tensor.is_cuda()}, {}});
+  const auto body = [=, this](Stream stream) {
+    Patience patience(communicators_.timeout());
+    const auto heard = [&, &transfer = announcement->transfer](Clock::time_point deadline) {
+      if (!link_.wait(transfer, deadline)) link_.check(transfer);
+      return transfer.done;
+    };
+    if (!patience.wait(heard)) patience.time_out(std::array{peer});
+    const auto [comm, to] = communicators_.for_sends(tensor.device(), link_.rank(), peer);
+    tensor.is_quantized() ? send_quantized(comm, tensor, to, {.stream = stream})
+                          : comm.send(Tensors(view_of(tensor)), to, {.stream = stream});
+  };
+
+  // Notices and tensors must go in the same order.
+  const std::lock_guard lock(send_mutex_);
+  announcement->transfer = link_.start(true, peer, notice_tag,
+                                       std::as_writable_bytes(std::span(&announcement->notice, 1)));
+  Worker& outbox = peers_[peer].outbox;
+  outbox.enqueue([=, &outbox] { work->run(outbox, body); });
+}
+
+void Mail::receive(const c10::intrusive_ptr<Work>& work, int peer, int tag) {
+  check(work->task().outputs, peer == Link::any_peer ? std::nullopt : std::optional(peer), "recv");
+  const std::lock_guard lock(mutex_);
+  if (closed_) std::rethrow_exception(closed_);
+  const auto patience = std::min(communicators_.timeout(), Patience::longest);
+  const Receive receive{work, peer, tag, Clock::now() + patience};
+  if (match(receive)) return;
+  receives_.push_back(receive);
+  if (!listener_.joinable()) listener_ = std::thread([this] { listen(); });
+  wanted_.notify_one();
+}
+
+bool Mail::match(const Receive& receive) {
+  const bool any = receive.peer == Link::any_peer;
+  for (int peer = any ? 0 : receive.peer; peer < (any ? link_.size() : receive.peer + 1); ++peer) {
+    auto& letters = peers_[peer].letters;
+    const auto found = std::ranges::find(letters, receive.tag,
+                                         [](const auto& letter) { return letter->notice.tag; });
+    if (found == letters.end()) continue;
+
+    std::vector<std::shared_ptr<Letter>> ahead;
+    for (auto letter = letters.begin(); letter != found; ++letter) {
+      if (!std::exchange((*letter)->claimed, true)) ahead.push_back(*letter);
+    }
+    const auto body = [=, this, letter = *found, work = receive.work](Stream stream) {
+      const Patience patience(communicators_.timeout());
+      const at::Tensor& output = work->task().outputs[0];
+      for (const auto& earlier : ahead) fetch(*earlier, peer, output.device(), stream);
+      deliver(*letter, peer, output, stream);
+    };
+    letters.erase(found);
+    receive.work->set_source(peer);
+    Worker& inbox = peers_[peer].inbox;
+    inbox.enqueue([=, &inbox, work = receive.work] { work->run(inbox, body); });
+    return true;
+  }
+  return false;
+}
+
+/// `device` and `stream` are those of the receive that this is done for.
+void Mail::fetch(Letter& letter, int peer, c10::Device device, Stream stream) {
+  const Notice& notice = letter.notice;
+  if (!notice.on_gpu) {
+    device = at::kCPU;
+  } else if (!device.is_cuda()) {
+    device = communicators_.gpu().value_or(c10::Device(at::kCUDA, 0));
+  }
+  const c10::DeviceGuard guard(device);
+  const auto [comm, from] = communicators_.for_sends(device, peer, link_.rank());
+  if (c10::isQIntType(notice.dtype)) {
+    letter.copy = receive_quantized(comm, notice.dtype, device, from, {.stream = stream});
+  } else {
+    letter.copy = at::empty({notice.count}, at::device(device).dtype(notice.dtype));
+    comm.recv(Tensors(view_of(letter.copy)), from, {.stream = stream});
+  }
+  // The receive that takes it may be on another stream.
+  if (notice.on_gpu) c10::impl::VirtualGuardImpl(at::kCUDA).getStream(device).synchronize();
+}
+
+void Mail::deliver(Letter& letter, int peer, const at::Tensor& output, Stream stream) {
+  const Notice& notice = letter.notice;
+  if (!letter.copy.defined() && notice.on_gpu == output.is_cuda() &&
+      notice.dtype == output.scalar_type() && notice.count == output.numel() &&
+      !output.is_quantized()) {
+    const auto [comm, from] = communicators_.for_sends(output.device(), peer, link_.rank());
+    return comm.recv(Tensors(view_of(output)), from, {.stream = stream});
+  }
+
+  if (!letter.copy.defined()) fetch(letter, peer, output.device(), stream);
+  const auto expect = [&](const char* field, const auto& sent, const auto& wanted) {
+    if (sent == wanted) return;
+    detail::reject("recv: ranks disagree on ", field, ": rank ", peer, " has ", sent, ", rank ",
+                   link_.rank(), " has ", wanted);
+  };
+  expect("dtype", c10::getDtypeNames(notice.dtype).first,
+         c10::getDtypeNames(output.scalar_type()).first);
+  expect("count", notice.count, output.numel());
+  if (output.is_quantized()) {
+    expect("shape", letter.copy.sizes(), output.sizes());
+    assign_quantized(output, letter.copy);
+  } else {
+    output.copy_(letter.copy.view(output.sizes()));
+  }
+}
+
+/// Throws if a receive has waited too long, or for a rank that has gone.
+void Mail::check_receives() {
+  const std::lock_guard lock(mutex_);
+  for (const Receive& receive : receives_) {
+    const bool any = receive.peer == Link::any_peer;
+    bool possible = false;
+    for (int peer = 0; peer < link_.size() && !possible; ++peer) {
+      possible = (any ? peer != link_.rank() : peer == receive.peer) && link_.connected(peer);
+    }
+    const std::string from = any ? "any rank" : detail::concat("rank ", receive.peer);
+    if (!possible) detail::fail_transport("recv from ", from, ": the connection was lost");
+    if (Clock::now() >= receive.deadline) {
+      throw TimeoutError(detail::concat("recv: timed out after ", communicators_.timeout().count(),
+                                        " ms waiting for ", from, " to send with tag ",
+                                        receive.tag));
+    }
+  }
+}
+
+/// Returns false once no receive is taken any more.
+bool Mail::await_receives() {
+  std::unique_lock lock(mutex_);
+  wanted_.wait(lock, [&] { return closed_ || !receives_.empty(); });
+  return !closed_;
+}
+
+void Mail::sort(int peer, const Notice& notice) {
+  if (notice.count < 0 || static_cast<std::uint8_t>(notice.dtype) >= c10::NumScalarTypes) {
+    detail::fail_transport("recv: rank ", peer, " sent a malformed notice");
+  }
+  std::list<Receive> matched;  // Outlives the lock, as releasing a tensor may need Python's.
+  const std::lock_guard lock(mutex_);
+  peers_[peer].letters.push_back(std::make_shared<Letter>(Letter{notice}));
+  const auto first = std::ranges::find_if(receives_, [&](const Receive& r) { return match(r); });
+  if (first != receives_.end()) matched.splice(matched.end(), receives_, first);
+}
+
+void Mail::listen() {
+  std::exception_ptr failure;
+  Link::Transfer next;
+  try {
+    for (auto checked = Clock::now(); await_receives();) {
+      if (!next.work) {
+        next = link_.start(false, Link::any_peer, notice_tag,
+                           std::as_writable_bytes(std::span(&incoming_, 1)));
+      }
+      if (link_.wait(next, Clock::now() + Link::period)) {
+        sort(std::exchange(next, {}).work->sourceRank(), incoming_);
+        if (Clock::now() < checked + Link::period) continue;
+      }
+      check_receives();
+      checked = Clock::now();
+    }
+  } catch (...) {
+    failure = std::current_exception();
+    communicators_.abort();
+  }
+  std::unique_lock lock(mutex_);
+  if (!closed_) closed_ = failure;
+  const std::list<Receive> unmatched = std::exchange(receives_, {});
+  lock.unlock();
+  for (const Receive& receive : unmatched) receive.work->fail(closed_);
+}
+
+void Mail::stop_listening() {
+  std::unique_lock lock(mutex_);
+  if (!closed_) closed_ = std::make_exception_ptr(TransportError("recv: the group was destroyed"));
+  wanted_.notify_one();
+  lock.unlock();
+  if (listener_.joinable()) listener_.join();
+}
+
+bool Mail::drain(Clock::time_point deadline) {
+  return std::ranges::all_of(peers_, [&](Peer& peer) {
+    return peer.outbox.drain(deadline) && peer.inbox.drain(deadline);
+  });
+}
+
+}  // namespace qccl::pytorch

@@ -1,0 +1,119 @@
+// The extension module qccl._native. python/qccl/_native.pyi documents it.
+
+#include <pybind11/chrono.h>
+#include <pybind11/functional.h>
+#include <torch/csrc/utils/pybind.h>
+
+#include <torch/csrc/distributed/c10d/reducer.hpp>
+
+#include "format/layout.hpp"
+#include "torch/backend.hpp"
+#include "torch/compressor.hpp"
+#include "torch/interpreter.hpp"
+#include "torch/round_trip.hpp"
+
+namespace qccl::pytorch {
+namespace {
+
+namespace py = pybind11;
+using Unlocked = py::call_guard<py::gil_scoped_release>;
+
+unsigned long main_thread = 0;
+
+void add_errors(py::module_& module) {
+  const py::handle failure = py::module_::import("torch.distributed").attr("DistBackendError");
+  // PyTorch's own backends raise RuntimeError for bad arguments, and programs catch that.
+  py::register_exception<ArgumentError>(
+      module, "ArgumentError",
+      py::make_tuple(py::handle(PyExc_ValueError), py::handle(PyExc_RuntimeError)));
+  py::register_exception<TransportError>(module, "TransportError", failure);
+  py::register_exception<TimeoutError>(module, "TimeoutError", failure);
+}
+
+py::list stats_of(Backend& backend) {
+  using namespace py::literals;
+  py::list counters;
+  for (const Counter& counter : backend.group().communicators().stats()) {
+    const ExactCalls& why = counter.exact;
+    counters.append(py::make_tuple(
+        to_string(counter.format), to_string(counter.collective),
+        py::dict("calls"_a = counter.calls, "logical_bytes"_a = counter.logical_bytes,
+                 "wire_bytes"_a = counter.wire_bytes, "exact_calls"_a = why.total(),
+                 "exact_for_dtype"_a = why.dtype, "exact_for_op"_a = why.op,
+                 "exact_for_size"_a = why.size)));
+  }
+  return counters;
+}
+
+void add_backend(py::module_& module) {
+  py::enum_<GpuRoute>(module, "GpuRoute")
+      .value("nccl", GpuRoute::nccl)
+      .value("host", GpuRoute::host);
+  py::class_<Codes>(module, "Codes")
+      .def(py::init<at::Tensor, std::optional<at::Tensor>, std::optional<at::Tensor>,
+                    std::optional<int>, std::int64_t>());
+
+  py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
+      .def(py::init([](c10::intrusive_ptr<c10d::Backend> inner, Backend::Connect connect,
+                       GpuRoute route, Backend::Milliseconds timeout, std::string format) {
+        std::shared_ptr<Group> group;
+        without_gil([&] { group = std::make_shared<Group>(std::move(inner), route, timeout); });
+        return c10::make_intrusive<Backend>(std::move(group), std::move(connect),
+                                            std::move(format));
+      }))
+      .def("with_format", &Backend::with_format)
+      .def("all_gather_codes", &Backend::all_gather_codes, Unlocked())
+      .def("broadcast_codes", &Backend::broadcast_codes, Unlocked())
+      .def("stats", stats_of)
+      .def("reset_stats", [](Backend& backend) { backend.group().communicators().reset_stats(); })
+      .def("abandon", [](Backend& backend) { backend.group().close(Group::brief); })
+      // new_group calls this on the ranks that it leaves out, for NCCL's sake.
+      .def("perform_nocolor_split", [](Backend&, const py::object&) {});
+}
+
+void add_compressor(py::module_& module) {
+  py::class_<Compressor::Step>(module, "Step").def(py::init<double, double>());
+  py::class_<Compressor, std::shared_ptr<Compressor>>(module, "Compressor")
+      .def(py::init([](c10d::Reducer& reducer, c10::intrusive_ptr<Backend> backend,
+                       std::function<Compressor::Step()> begin_step) {
+        auto compressor = std::make_shared<Compressor>(std::move(backend), std::move(begin_step));
+        reducer.register_comm_hook(hook_for(compressor));
+        return compressor;
+      }))
+      .def("configure", &Compressor::configure)
+      .def("residual", &Compressor::residual)
+      .def("load", &Compressor::load)
+      .def_property_readonly("loss_scale", &Compressor::loss_scale);
+}
+
+}  // namespace
+
+std::exception_ptr run_signal_handlers() {
+  if (PyThread_get_thread_ident() != main_thread || Py_IsInitialized() == 0) return nullptr;
+  const py::gil_scoped_acquire lock;
+  return PyErr_CheckSignals() == 0 ? nullptr : std::make_exception_ptr(py::error_already_set());
+}
+
+void without_gil(const std::function<void()>& action) {
+  std::optional<py::gil_scoped_release> unlocked;
+  if (Py_IsInitialized() != 0 && PyGILState_Check() != 0) unlocked.emplace();
+  action();
+}
+
+PYBIND11_MODULE(_native, module) {
+  main_thread =
+      py::module_::import("threading").attr("main_thread")().attr("ident").cast<unsigned long>();
+  add_errors(module);
+  add_backend(module);
+  add_compressor(module);
+
+  module.attr("exact_below_bytes") = exact_below_bytes;
+  module.def("canonical_format",
+             [](std::string_view text) { return to_string(parse_format(text)); });
+  module.def("code_bits",
+             [](std::string_view text) { return detail::code_bits(parse_format(text).encoding); });
+  module.def("error_bound", [](std::string_view text) { return error_bound(parse_format(text)); });
+  module.def("round_trip", round_trip, Unlocked());
+}
+
+}  // namespace qccl::pytorch

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <exception>
+#include <memory>
+
+#include "qccl/transport.hpp"
+
+namespace qccl::pytorch {
+
+/// How long the waits of one call last. A Config's timeout cannot serve, because PyTorch changes it
+/// by group and by call, and because Ctrl-C must end a wait too. It applies to the thread that made
+/// it, for as long as it lives.
+class Patience {
+ public:
+  /// Much beyond this a deadline would overflow the clock.
+  static constexpr std::chrono::milliseconds longest = std::chrono::years(10);
+
+  explicit Patience(std::chrono::milliseconds timeout);
+  Patience(const Patience&) = delete;
+  ~Patience();
+
+  /// Calls `attempt` with near deadlines until it returns true, or returns false at the timeout.
+  /// Throws TransportError if a signal handler raises.
+  template <class Attempt>
+  bool wait(Attempt attempt) {
+    const auto deadline = Clock::now() + timeout_;
+    while (!attempt(std::min(deadline, Clock::now() + between_signal_checks))) {
+      if (Clock::now() >= deadline) return false;
+      check_signals();
+    }
+    return true;
+  }
+
+  /// Throws TimeoutError.
+  [[noreturn]] void time_out(std::span<const int> silent_ranks) const;
+
+  /// What a signal handler raised, if that ended a wait.
+  std::exception_ptr interruption() const { return interruption_; }
+
+  /// This thread's, or null.
+  static Patience* current();
+
+ private:
+  static constexpr std::chrono::milliseconds between_signal_checks{100};
+
+  void check_signals();
+
+  std::chrono::milliseconds timeout_;
+  std::exception_ptr interruption_;
+  Patience* outer_;
+};
+
+/// `transport`, with its waits bound by the waiting thread's Patience.
+std::unique_ptr<Transport> with_patience(std::unique_ptr<Transport> transport);
+
+}  // namespace qccl::pytorch
