@@ -1,6 +1,7 @@
 // Times the CPU codec on one thread, as the engine calls it: in steps that reuse their staging.
 
 #include <benchmark/benchmark.h>
+#include <strings.h>
 
 #include <algorithm>
 #include <chrono>
@@ -177,9 +178,11 @@ void add_all() {
 /// Takes --target=NAME out of the arguments, and makes the codec use that instruction set.
 bool choose_target(int& argc, char** argv) {
   constexpr std::string_view flag = "--target=";
-  char** const end = std::stable_partition(
-      argv + 1, argv + argc, [&](std::string_view text) { return !text.starts_with(flag); });
-  const std::string wanted = end == argv + argc ? "" : argv[argc - 1] + flag.size();
+  std::string wanted;
+  char** const end = std::remove_if(argv + 1, argv + argc, [&](std::string_view text) {
+    if (text.starts_with(flag)) wanted = text.substr(flag.size());
+    return text.starts_with(flag);
+  });
   argc = static_cast<int>(end - argv);
 
   std::string names;

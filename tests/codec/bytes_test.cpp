@@ -26,9 +26,9 @@ Bytes from_hex(std::string_view text) {
 void check_golden(Encoding encoding, const Floats& values, std::string_view hex) {
   const Format format{encoding, 32};
   INFO(to_string(format));
-  CHECK(difference(oracle::encode(format, values), from_hex(hex)) == "");
+  CHECK(difference(oracle::encode(format, values), from_hex(hex)) == "none");
   for_each_target(
-      [&] { CHECK(difference(encode(format, DType::float32, values), from_hex(hex)) == ""); });
+      [&] { CHECK(difference(encode(format, DType::float32, values), from_hex(hex)) == "none"); });
 }
 
 TEST_CASE("Golden bytes", "[bytes]") {
@@ -105,9 +105,10 @@ TEST_CASE("Every code, and each side of every tie, gives the oracle's bytes", "[
     const Bytes encoded = oracle::encode(format, values);
     const Floats decoded = oracle::decode(format, DType::float32, encoded.data(), values.size());
     for_each_target([&] {
-      CHECK(difference(encode(format, DType::float32, values), encoded) == "");
+      CHECK(difference(encode(format, DType::float32, values), encoded) == "none");
       const Floats actual = decode(format, DType::float32, encoded, values.size());
-      CHECK(difference(std::as_bytes(std::span(actual)), std::as_bytes(std::span(decoded))) == "");
+      CHECK(difference(std::as_bytes(std::span(actual)), std::as_bytes(std::span(decoded))) ==
+            "none");
     });
   }
 }
@@ -118,7 +119,7 @@ TEST_CASE("fp16 and bf16 tensors survive the format of the same name", "[bytes]"
     Floats values = every_finite(dtype);
     std::ranges::shuffle(values, random);
     const Floats back = round_trip(dtype == DType::float16 ? fp16 : bf16, dtype, values);
-    CHECK(difference(std::as_bytes(std::span(back)), std::as_bytes(std::span(values))) == "");
+    CHECK(difference(std::as_bytes(std::span(back)), std::as_bytes(std::span(values))) == "none");
   }
 }
 

@@ -23,9 +23,9 @@ TEST_CASE("copy and zero write their range and nothing else", "[copy]") {
         for (const bool streaming : {false, true}) {
           Guarded to(Bytes(size, std::byte{1}), offset);
           codec().copy(from.data(), to.data(), size, {.streaming = streaming});
-          REQUIRE(difference(to.contents(), bytes) == "");
+          REQUIRE(difference(to.contents(), bytes) == "none");
           codec().zero(to.data(), size, {.streaming = streaming});
-          REQUIRE(difference(to.contents(), Bytes(size)) == "");
+          REQUIRE(difference(to.contents(), Bytes(size)) == "none");
         }
       }
     }
@@ -78,9 +78,9 @@ TEST_CASE("gather and scatter move any range of any view", "[copy]") {
     }
     Guarded gathered(fresh, random());
     codec().gather(view, first, bytes, gathered.data(), {});
-    REQUIRE(difference(gathered.contents(), old) == "");
+    REQUIRE(difference(gathered.contents(), old) == "none");
     codec().scatter(fresh.data(), view, first, bytes, {});
-    REQUIRE(difference(memory.contents(), expected) == "");
+    REQUIRE(difference(memory.contents(), expected) == "none");
   }
 }
 
@@ -98,7 +98,7 @@ TEST_CASE("gather and scatter reach past 2^32", "[copy]") {
   CHECK(view.data[2 * (first + 2)] == markers[2]);
   Bytes back(3);
   codec().gather(view, first, 3, back.data(), {});
-  CHECK(difference(back, markers) == "");
+  CHECK(difference(back, markers) == "none");
 }
 
 }  // namespace

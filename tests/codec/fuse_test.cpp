@@ -127,7 +127,7 @@ class Trial {
     if (random() % 2 == 0) step.residual = reinterpret_cast<float*>(residual.data());
     fuse(step, {.streaming = random() % 2 == 0});
     for (std::size_t t = 0; t < terms_.size(); ++t) {
-      if (&memory[t] != &stored) REQUIRE(difference(memory[t].contents(), terms_[t]) == "");
+      if (&memory[t] != &stored) REQUIRE(difference(memory[t].contents(), terms_[t]) == "none");
     }
     return {encoded.contents(), stored.contents(), residual.contents()};
   }
@@ -143,9 +143,9 @@ class Trial {
       const Outputs actual = run([&](const FusedStep& step, detail::Launch launch) {
         around([&] { codec().fuse(format_, dtype_, {&step, 1}, launch); });
       });
-      REQUIRE(difference(actual.encoded, expected.encoded) == "");
-      REQUIRE(difference(actual.stored, expected.stored) == "");
-      REQUIRE(difference(actual.residual, expected.residual) == "");
+      REQUIRE(difference(actual.encoded, expected.encoded) == "none");
+      REQUIRE(difference(actual.stored, expected.stored) == "none");
+      REQUIRE(difference(actual.residual, expected.residual) == "none");
     });
   }
 
@@ -236,8 +236,8 @@ TEST_CASE("Cutting a range into steps at block boundaries changes no value", "[f
     };
     const Outputs whole = run({0, count});
     const Outputs parts = run({0, 128, 128, 2304, 6912, count});
-    CHECK(difference(parts.stored, whole.stored) == "");
-    CHECK(difference(parts.residual, whole.residual) == "");
+    CHECK(difference(parts.stored, whole.stored) == "none");
+    CHECK(difference(parts.residual, whole.residual) == "none");
   });
 }
 

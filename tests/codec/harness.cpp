@@ -61,7 +61,7 @@ std::string difference(std::span<const std::byte> actual, std::span<const std::b
     return detail::concat(actual.size(), " bytes, not ", expected.size());
   }
   const auto [a, e] = std::ranges::mismatch(actual, expected);
-  if (a == actual.end()) return "";
+  if (a == actual.end()) return "none";
   return detail::concat("byte ", a - actual.begin(), " is ", static_cast<int>(*a), ", not ",
                         static_cast<int>(*e));
 }

@@ -43,7 +43,7 @@ class Guarded {
   std::size_t size_;
 };
 
-/// Empty if they are equal, so that a failure prints one byte and not two buffers.
+/// The first difference, or "none", so that a failure prints one byte and not two buffers.
 std::string difference(std::span<const std::byte> actual, std::span<const std::byte> expected);
 
 Bytes random_bytes(std::size_t size, std::mt19937& random);

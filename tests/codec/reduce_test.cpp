@@ -51,7 +51,7 @@ void check_against_oracle(DType dtype, Op op, const std::vector<Bytes>& terms, s
     }
     Guarded& to = alias < terms.size() ? memory[alias] : memory.emplace_back(terms[0], count);
     codec().reduce(dtype, op, pointers, to.data(), count, {});
-    REQUIRE(difference(to.contents(), expected) == "");
+    REQUIRE(difference(to.contents(), expected) == "none");
   });
 }
 
