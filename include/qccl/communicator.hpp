@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "qccl/feedback.hpp"
@@ -32,6 +33,8 @@ struct Config {
   std::size_t gpu_staging_bytes = std::size_t{256} << 20;
   /// The largest message of a pipeline; 0 leaves it to the transport. No result depends on it.
   std::size_t chunk_bytes = 0;
+  /// Ranks with the same name share a host. Empty means QCCL_HOST_ID, or else the host's name.
+  std::string_view host;
 };
 
 /// Settings of one call.
@@ -52,6 +55,7 @@ struct Options {
 /// twin and reports every error through its Request.
 class Communicator {
  public:
+  /// All ranks of the transport make theirs together.
   explicit Communicator(std::unique_ptr<Transport> transport, const Config& config = {});
   Communicator(Communicator&&) noexcept;
   Communicator& operator=(Communicator&&) noexcept;

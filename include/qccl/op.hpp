@@ -20,6 +20,7 @@ enum class Collective : std::uint8_t {
   recv,
   barrier,
   split,
+  connect,  ///< Making a Communicator.
 };
 
 /// "SUM", "AVG", "MIN", "MAX", "PRODUCT", or "unknown".

@@ -29,6 +29,8 @@ struct Message {
   std::byte* data;
   /// For a receive, the capacity: the matching send may be shorter, never longer.
   std::size_t bytes;
+  /// For a receive in a batch that lends: the bytes may stay in the sender's memory.
+  bool borrow = false;
 };
 
 /// Messages that start together. The spans are valid only during Transport::post.
@@ -37,6 +39,8 @@ struct Batch {
   std::span<const Message> receives;
   Device device = Device::cpu;
   Stream stream = nullptr;
+  /// Set only if the transport `lends`. The batch then takes two waits: see Flight::give_back.
+  bool lends = false;
 };
 
 /// How to wait for a batch.
@@ -58,6 +62,13 @@ class Flight {
 
   /// The peers that a wait which returned false was still waiting for.
   virtual std::vector<int> pending() const = 0;
+
+  /// Where a receive's bytes are, if they have stayed in the sender's memory, and otherwise null.
+  virtual std::byte* borrowed(std::size_t /*receive*/) { return nullptr; }
+
+  /// For a batch that lends, a wait covers only the receives until this is called. It ends the use
+  /// of borrowed memory, and a wait then covers the sends, which end when peers have done the same.
+  virtual void give_back() {}
 };
 
 /// What the executor needs to know of a transport. The same on all ranks, bar `concurrent`.
@@ -70,6 +81,10 @@ struct TransportTraits {
   /// Nothing touches a message's memory once `abort` has returned and its Flight is destroyed, so
   /// messages may point into the caller's tensors. If not, they point only into `allocate`d memory.
   bool cancellable = true;
+  /// Ranks can read each other's `allocate`d memory, so a receive need not copy.
+  bool lends = false;
+  /// The ranks are threads of one process, and gain nothing from shared memory.
+  bool in_process = false;
 };
 
 /// Moves bytes between ranks, and knows nothing of tensors.

@@ -1,6 +1,7 @@
 target_sources(qccl PRIVATE
   arguments.cpp
   communicator.cpp
+  connect.cpp
   control.cpp
   feedback.cpp
   plain.cpp

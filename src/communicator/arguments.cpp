@@ -92,7 +92,8 @@ std::vector<Range> parts_of(std::span<const std::size_t> counts, std::string_vie
     }
     offset += parts[rank].count;
   }
-  check_count(tensor, total, offset);
+  if (offset != total)
+    reject(option, " adds up to ", offset, ", but ", tensor, " has ", total, " elements");
   return parts;
 }
 

@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "communicator/bodies.hpp"
+#include "communicator/connect.hpp"
 #include "engine/engine.hpp"
-#include "support/text.hpp"
 
 namespace qccl {
 namespace {
@@ -55,28 +55,10 @@ std::vector<QuantizedTensor> run_allocating(detail::Engine& engine, Call call) {
   return tensors;
 }
 
-std::unique_ptr<detail::Engine> make_engine(std::unique_ptr<Transport> transport,
-                                            const Config& config) {
-  if (!transport) detail::reject("a Communicator needs a transport");
-  const int rank = transport->rank(), size = transport->size();
-  if (rank < 0 || rank >= size || size > detail::max_ranks) {
-    detail::reject("the transport has rank ", rank, " of ", size, "; the limit is ",
-                   detail::max_ranks, " ranks");
-  }
-  auto fabric = std::make_shared<detail::Fabric>(std::move(transport));
-  const int channel = fabric->claim_channels();
-  std::vector<detail::Member> members;
-  members.reserve(static_cast<std::size_t>(size));
-  for (int member = 0; member < size; ++member) members.push_back({member, channel, member});
-  auto engine = std::make_unique<detail::Engine>(fabric, std::move(members), rank, config);
-  if (detail::Gpu* gpu = fabric->gpu()) gpu->set_timeout(engine->config().timeout);
-  return engine;
-}
-
 }  // namespace
 
 Communicator::Communicator(std::unique_ptr<Transport> transport, const Config& config)
-    : engine_(make_engine(std::move(transport), config)) {}
+    : engine_(detail::connect(std::move(transport), config)) {}
 Communicator::Communicator(std::unique_ptr<detail::Engine> engine) : engine_(std::move(engine)) {}
 Communicator::Communicator(Communicator&&) noexcept = default;
 Communicator& Communicator::operator=(Communicator&&) noexcept = default;

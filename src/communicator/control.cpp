@@ -1,6 +1,4 @@
 #include <algorithm>
-#include <cstring>
-#include <string>
 #include <vector>
 
 #include "communicator/arguments.hpp"
@@ -27,15 +25,14 @@ Task run_split(Lane& lane, const Call& call, Outcome& /*outcome*/) {
   agreement.attempt([&] {
     describe(lane, call, agreement.mine);
     const Ballot mine{split.color, split.key, ranks.rank, lane.fabric().claim_channels()};
-    agreement.attach(std::string(reinterpret_cast<const char*>(&mine), sizeof mine));
+    agreement.attach(to_note(mine));
   });
   co_await agreement.reach();
   if (split.color < 0) co_return;
 
   std::vector<Ballot> ballots;
   for (int rank = 0; rank < ranks.size; ++rank) {
-    Ballot ballot{};
-    agreement.note(rank).copy(reinterpret_cast<char*>(&ballot), sizeof ballot);
+    auto ballot = from_note<Ballot>(agreement.note(rank));
     ballot.rank = rank;
     if (ballot.color == split.color) ballots.push_back(ballot);
   }
@@ -44,7 +41,8 @@ Task run_split(Lane& lane, const Call& call, Outcome& /*outcome*/) {
   for (const Ballot& ballot : ballots) {
     const auto name = static_cast<int>(split.members.size());
     if (ballot.rank == ranks.rank) split.rank = name;
-    split.members.push_back({lane.members()[ballot.rank].address, ballot.channel, name});
+    const Member& member = lane.members()[ballot.rank];
+    split.members.push_back({member.address, ballot.channel, name, member.host});
   }
 }
 

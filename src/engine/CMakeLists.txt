@@ -6,7 +6,9 @@ target_sources(qccl PRIVATE
   engine.cpp
   executor.cpp
   fabric.cpp
+  gossip.cpp
   lane.cpp
   plain_payload.cpp
   quantized_payload.cpp
-  queue.cpp)
+  queue.cpp
+  slots.cpp)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "engine/gossip.hpp"
 #include "support/memory.hpp"
 #include "support/text.hpp"
 
@@ -59,11 +60,10 @@ Agreement::Agreement(Lane& lane, Stream stream)
       ranks_(lane.ranks()),
       stride_(sizeof(Descriptor) + lane.limits().inline_bytes),
       envelopes_(lane.envelopes(footprint(ranks_.size, lane.limits().inline_bytes))),
-      peers_(static_cast<std::size_t>(ranks_.size)) {
-  const Config& config = lane.limits().config;
-  mine.chunk_bytes = static_cast<std::uint32_t>(config.chunk_bytes);
-  mine.staging_bytes = config.staging_bytes;
-  mine.gpu_staging_mib = static_cast<std::uint32_t>(config.gpu_staging_bytes >> 20);
+      peers_(static_cast<std::size_t>(ranks_.size)) {}
+
+bool Agreement::gossips(const Lane& lane) {
+  return lane.ranks().size > gossip_above && lane.fabric().stream_ordered() == nullptr;
 }
 
 std::byte* Agreement::outbox(int peer) const {
@@ -78,6 +78,10 @@ void Agreement::pair(int peer, std::uint64_t offer, std::uint64_t expectation) {
 }
 
 std::byte* Agreement::enclose(int peer, std::size_t bytes) {
+  if (gossips(lane_)) {
+    peers_[ranks_.rank].enclosed = bytes;
+    return envelopes_ + sizeof(Descriptor);
+  }
   peers_[peer].enclosed = bytes;
   return outbox(peer) + sizeof(Descriptor);
 }
@@ -100,15 +104,15 @@ std::size_t Agreement::seal(int peer, std::size_t page, std::byte* envelope) {
 Task Agreement::exchange(bool first) {
   const std::size_t room = stride_ - sizeof(Descriptor);
   statements_.resize(peers_.size());
-  Flights flights(lane_, 1);
+  Flights flights(lane_);
   for (std::size_t page = 0, pages = 1; page < pages; ++page) {
     for (int peer = 0; peer < ranks_.size; ++peer) {
       if (peer == ranks_.rank) continue;
       lane_.receive(peer, inbox(peer), stride_);
       lane_.send(peer, outbox(peer), seal(peer, page, outbox(peer)));
     }
-    flights[0] = lane_.post(Device::cpu, stream_);
-    co_await lane_.land(flights[0]);
+    flights.add(lane_.post({.stream = stream_}));
+    co_await flights.finish();
 
     for (int rank = 0; rank < ranks_.size; ++rank) {
       Statement& statement = statements_[rank];
@@ -131,6 +135,27 @@ Task Agreement::exchange(bool first) {
     }
   }
   if (first) refuse(judge(statements_, ranks_.rank));
+}
+
+/// Gossip has no room for notes and offers, so if either matters the ranks also meet directly.
+Task Agreement::spread() {
+  mine.note_bytes = static_cast<std::uint32_t>(note_.size());
+  mine.offer = peers_[ranks_.rank].enclosed;
+  std::memcpy(envelopes_, &mine, sizeof mine);
+  gossiped_.resize(peers_.size());
+  co_await gossip(lane_, envelopes_, stride_, gossiped_);
+
+  bool notes = false;
+  statements_.reserve(peers_.size());
+  for (int rank = 0; rank < ranks_.size; ++rank) {
+    notes |= statements_.emplace_back(open(lane_.name(rank), gossiped_[rank], 0))
+                 .descriptor.note_bytes != 0;
+  }
+  if (notes || !balanced()) {
+    co_await exchange(true);
+  } else {
+    refuse(judge(statements_, ranks_.rank));
+  }
 }
 
 void Agreement::announce() {
@@ -164,6 +189,8 @@ void Agreement::announce() {
 Task Agreement::reach() {
   if (deferred()) {
     announce();
+  } else if (gossips(lane_)) {
+    co_await spread();
   } else {
     co_await exchange(true);
   }

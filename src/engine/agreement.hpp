@@ -21,6 +21,19 @@ class Refusal : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// A plain struct as a note, and back.
+template <class T>
+std::string to_note(const T& value) {
+  return {reinterpret_cast<const char*>(&value), sizeof value};
+}
+
+template <class T>
+T from_note(std::string_view note) {
+  T value{};
+  note.copy(reinterpret_cast<char*>(&value), sizeof value);
+  return value;
+}
+
 /// How a call starts: each rank sends every other an envelope with its descriptor, so all reach the
 /// same verdict before any writes an output.
 ///
@@ -53,6 +66,8 @@ class Agreement {
 
   /// Sends every peer a note, of any length.
   void attach(std::string note) { note_ = std::move(note); }
+  /// Whether a lane's agreements pass envelopes from rank to rank, so that all peers get the same.
+  static bool gossips(const Lane& lane);
   /// Where to put `bytes` of payload for `peer`, instead of a note.
   std::byte* enclose(int peer, std::size_t bytes);
 
@@ -76,7 +91,9 @@ class Agreement {
     return detail::unexpected_count(statements_, ranks_.rank, expected_);
   }
   std::string_view note(int rank) const { return statements_[rank].note; }
-  std::byte* enclosed(int peer) const { return inbox(peer) + sizeof(Descriptor); }
+  std::byte* enclosed(int peer) const {
+    return (gossiped_.empty() ? inbox(peer) : gossiped_[peer]) + sizeof(Descriptor);
+  }
 
   /// A further exchange, which replaces the notes and payloads.
   Task share(std::string note);
@@ -92,6 +109,7 @@ class Agreement {
 
   std::size_t seal(int peer, std::size_t page, std::byte* envelope);
   Task exchange(bool first);
+  Task spread();
   void announce();
   std::byte* outbox(int peer) const;
   std::byte* inbox(int peer) const { return outbox(peer) + stride_; }
@@ -106,6 +124,7 @@ class Agreement {
   std::vector<Peer> peers_;
   std::vector<std::uint64_t> expected_;
   std::vector<Statement> statements_;
+  std::vector<std::byte*> gossiped_;
 };
 
 }  // namespace qccl::detail

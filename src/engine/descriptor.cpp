@@ -57,10 +57,7 @@ std::string compare(const Statement& a, const Statement& b) {
       (x.uneven == 0 && y.uneven == 0 && differ("count", x.count, y.count)) ||
       differ("format", Format{x.encoding, x.block}, Format{y.encoding, y.block}) ||
       differ("error feedback", x.feedback != 0, y.feedback != 0) ||
-      differ("device", x.device, y.device) || differ("chunk_bytes", x.chunk_bytes, y.chunk_bytes) ||
-      differ("staging_bytes", x.staging_bytes, y.staging_bytes) ||
-      differ("gpu_staging_bytes", std::uint64_t{x.gpu_staging_mib} << 20,
-             std::uint64_t{y.gpu_staging_mib} << 20)) {
+      differ("device", x.device, y.device)) {
     return message;
   }
   return {};

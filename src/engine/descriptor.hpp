@@ -45,9 +45,6 @@ struct Descriptor {
   std::int32_t root = 0;
   /// The length of the note that follows.
   std::uint32_t note_bytes = 0;
-  std::uint32_t chunk_bytes = 0;
-  std::uint32_t gpu_staging_mib = 0;
-  std::uint64_t staging_bytes = 0;
   std::uint64_t count = 0;
   /// The count, or the hash of the layouts, that the recipient will get from this rank.
   std::uint64_t offer = 0;
@@ -55,7 +52,7 @@ struct Descriptor {
   /// disagrees, but all ranks see that these do not sum to zero.
   std::uint64_t balance = 0;
 };
-static_assert(std::has_unique_object_representations_v<Descriptor> && sizeof(Descriptor) == 64);
+static_assert(std::has_unique_object_representations_v<Descriptor> && sizeof(Descriptor) == 48);
 
 /// The same on every platform.
 std::uint64_t hash_bytes(std::span<const std::byte> bytes);

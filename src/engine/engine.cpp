@@ -17,10 +17,13 @@ constexpr std::size_t mebibyte = std::size_t{1} << 20;
 
 std::size_t pair_lanes(int ranks) { return 2 * static_cast<std::size_t>(std::max(ranks - 1, 1)); }
 
+}  // namespace
+
 Lane::Limits collective_limits(const Fabric& fabric, Config config, int ranks) {
   if (config.timeout.count() <= 0) {
     reject("the timeout must be positive, not ", config.timeout.count(), " ms");
   }
+  config.host = {};  // It points into the caller's memory, and has served.
   // Beyond this a deadline would overflow the clock.
   config.timeout = std::min<std::chrono::milliseconds>(config.timeout, std::chrono::years(100));
   if (config.chunk_bytes > std::size_t{1} << 30) {
@@ -50,8 +53,6 @@ Lane::Limits collective_limits(const Fabric& fabric, Config config, int ranks) {
   };
   return {config, capacity, share(host), share(gpu)};
 }
-
-}  // namespace
 
 Engine::Engine(std::shared_ptr<Fabric> fabric, std::vector<Member> members, int rank,
                const Config& config)

@@ -14,6 +14,9 @@ namespace qccl::detail {
 /// The most ranks that a communicator may have.
 inline constexpr int max_ranks = 1 << 16;
 
+/// The limits of a communicator's collectives. Throws ArgumentError for a bad `config`.
+Lane::Limits collective_limits(const Fabric& fabric, Config config, int ranks);
+
 /// What is behind a Communicator: a queue for its collectives, and one for each peer and direction
 /// of send and recv that it has used, so that none of them waits for another.
 class Engine {

@@ -4,21 +4,38 @@
 #include <bit>
 #include <vector>
 
+#include "engine/slots.hpp"
 #include "support/memory.hpp"
 
 namespace qccl::detail {
 namespace {
 
-/// A chunk's next round comes this many chunks later, which is the time its transfers get.
-constexpr std::size_t lag = 2;
+/// How a plan's chunks and peers take turns, which is the same on all ranks.
+struct Pace {
+  Pace(const Lane& lane, const Plan& plan, Device device)
+      : waves(lane.fabric().stream_ordered() != nullptr
+                  ? 1
+                  : std::max<std::size_t>(ceil_div(plan.max_peers, peers_in_flight), 1)),
+        lag(waves > 1 ? 0 : 2),
+        lends(device == Device::cpu && lane.fabric().traits().lends),
+        depth((plan.rounds.size() - (lends ? 0 : 1)) * lag + 1) {}
 
-std::size_t chunks_in_flight(std::size_t rounds) { return (rounds - 1) * lag + 1; }
+  /// A round's transfers go in this many batches, one after another.
+  std::size_t waves;
+  /// A chunk's next round comes this many chunks later, which is the time its transfers get. With
+  /// waves, staging memory is better spent on larger messages.
+  std::size_t lag;
+  bool lends;
+  /// The chunks under way. One whose memory is lent lasts until peers have finished it too.
+  std::size_t depth;
+};
 
 /// The most elements a chunk that the workspace's limits allow, which all ranks work out alike. A
 /// rank whose longest range is shorter than that may stop there.
-std::size_t chunk_size(const Plan& plan, const Payload& payload, std::size_t longest) {
+std::size_t chunk_size(const Plan& plan, const Payload& payload, std::size_t depth,
+                       std::size_t longest) {
   const Workspace& workspace = payload.workspace;
-  const std::size_t slots = chunks_in_flight(plan.rounds.size()) * plan.max_slots;
+  const std::size_t slots = depth * plan.max_slots;
   std::size_t widest = workspace.staging.limit() / slots / cache_line * cache_line;
   // A transport pipelines its own reductions.
   if (plan.rounds[0].natives.empty()) widest = std::min(widest, workspace.chunk_bytes);
@@ -42,78 +59,6 @@ std::size_t longest_range(const Plan& plan) {
   return longest;
 }
 
-/// Finds each slot a place, chunk by chunk: its envelope, its home, or staging memory.
-class Slots {
- public:
-  Slots(Lane& lane, const Plan& plan, const Payload& payload, const Agreement* carrier,
-        std::size_t chunk, std::size_t depth)
-      : plan_(plan),
-        payload_(payload),
-        chunk_(chunk),
-        depth_(depth),
-        use_homes_(payload.workspace.device != Device::cpu || lane.fabric().traits().cancellable),
-        places_(plan.slots.size()),
-        addresses_(depth * plan.slots.size()) {
-    if (carrier != nullptr) {
-      for (const Transfer& send : plan.rounds[0].sends) {
-        places_[send.slot].carried = fits_envelope(lane, payload, plan.slots[send.slot]);
-      }
-      for (const auto& [peer, slot] : plan.rounds[0].receives) {
-        places_[slot].carried = fits_envelope(lane, payload, plan.slots[slot]);
-        if (places_[slot].carried) places_[slot].envelope = carrier->enclosed(peer);
-      }
-    }
-    for (std::size_t i = 0; i < places_.size(); ++i) {
-      if (places_[i].envelope != nullptr) continue;
-      const Slot& slot = plan.slots[i];
-      places_[i].offset = stride_;
-      stride_ += round_up(payload.bytes(slot, std::min(slot.range.count, chunk)), cache_line);
-    }
-    staging_ = payload.workspace.staging.reserve(stride_ * depth);
-  }
-
-  bool carried(int slot) const { return places_[slot].carried; }
-
-  Chunk chunk(std::size_t index) const {
-    return {plan_, chunk_, index, std::span(addresses_).subspan(row(index), places_.size())};
-  }
-
-  /// Takes over the places of chunk `index - depth`, which has finished.
-  void place(std::size_t index) {
-    for (std::size_t i = 0; i < places_.size(); ++i) {
-      const Slot& slot = plan_.slots[i];
-      const Place& place = places_[i];
-      const Range part = chunk_of(slot.range.count, chunk_, index);
-      std::byte* address = nullptr;
-      if (place.envelope != nullptr) {
-        address = place.envelope + payload_.bytes(slot, part.offset);
-      } else if ((use_homes_ || place.carried) && part.count > 0) {
-        address = payload_.home(slot, part);
-      }
-      addresses_[row(index) + i] =
-          address != nullptr ? address : staging_ + index % depth_ * stride_ + place.offset;
-    }
-  }
-
- private:
-  struct Place {
-    std::size_t offset = 0;
-    std::byte* envelope = nullptr;
-    bool carried = false;
-  };
-
-  std::size_t row(std::size_t index) const { return index % depth_ * places_.size(); }
-
-  const Plan& plan_;
-  const Payload& payload_;
-  std::size_t chunk_, depth_;
-  bool use_homes_;
-  std::vector<Place> places_;
-  std::vector<std::byte*> addresses_;
-  std::byte* staging_ = nullptr;
-  std::size_t stride_ = 0;
-};
-
 std::unique_ptr<Flight> post_natives(Lane& lane, const Round& round, const Payload& payload,
                                      const Chunk& chunk) {
   std::vector<NativeReduction> reductions;
@@ -129,50 +74,116 @@ std::unique_ptr<Flight> post_natives(Lane& lane, const Round& round, const Paylo
                                                 payload.stream);
 }
 
-}  // namespace
+class Pipeline {
+ public:
+  Pipeline(Lane& lane, const Plan& plan, Payload& payload, const Agreement* carrier,
+           std::size_t longest)
+      : lane_(lane),
+        plan_(plan),
+        payload_(payload),
+        pace_(lane, plan, payload.workspace.device),
+        size_(chunk_size(plan, payload, pace_.depth, longest)),
+        chunks_(ceil_div(longest, size_)),
+        slots_(lane, plan, payload, carrier, size_, std::min(chunks_, pace_.depth)) {
+    rows_.reserve(std::min(chunks_, pace_.depth));
+    while (rows_.size() < std::min(chunks_, pace_.depth)) rows_.push_back({Flights(lane)});
+  }
 
-bool fits_envelope(const Lane& lane, const Payload& payload, const Slot& slot) {
-  return !slot.encoded && payload.bytes(slot, slot.range.count) <= lane.limits().inline_bytes;
-}
+  /// All ranks post in the order of these loops, and wait only for what all post earlier in it, so
+  /// messages match without tags and no wait is circular.
+  Task run() {
+    const std::size_t rounds = plan_.rounds.size();
+    for (std::size_t tick = 0; tick < chunks_ + (rounds - 1) * pace_.lag; ++tick) {
+      if (tick < chunks_) {
+        if (!row(tick).flights.empty()) co_await row(tick).flights.finish();
+        slots_.place(tick);
+      }
+      for (std::size_t round = 0; round < rounds && round * pace_.lag <= tick; ++round) {
+        const std::size_t index = tick - round * pace_.lag;
+        if (index >= chunks_) continue;
+        if (row(index).latest != nullptr) co_await land(index);
+        payload_.run(plan_.rounds[round].steps, slots_.chunk(index));
+        for (std::size_t wave = 0; wave < pace_.waves; ++wave) {
+          if (row(index).latest != nullptr) co_await land(index);
+          post(index, round, wave);
+        }
+        if (round + 1 == rounds) row(index).flights.give_back();
+      }
+    }
+    for (Row& last : rows_) {
+      if (!last.flights.empty()) co_await last.flights.finish();
+    }
+  }
+
+ private:
+  /// A chunk's batches.
+  struct Row {
+    Flights flights;
+    /// The one that has not been waited for, and the slots of its receives.
+    Flight* latest = nullptr;
+    std::vector<int> receives;
+  };
+
+  Row& row(std::size_t index) { return rows_[index % rows_.size()]; }
+
+  void post(std::size_t index, std::size_t number, std::size_t wave) {
+    const Round& round = plan_.rounds[number];
+    const Chunk chunk = slots_.chunk(index);
+    Row& mine = row(index);
+    if (!round.natives.empty()) {
+      mine.latest = mine.flights.add(post_natives(lane_, round, payload_, chunk));
+      return;
+    }
+
+    const Ranks ranks = lane_.ranks();
+    const auto bytes = [&](int slot, int from, int to) -> std::size_t {
+      const auto distance = static_cast<std::size_t>((to - from + ranks.size) % ranks.size);
+      if (distance * pace_.waves / static_cast<std::size_t>(ranks.size) != wave) return 0;
+      if (number == 0 && slots_.carried(slot)) return 0;
+      return payload_.bytes(plan_.slots[slot], chunk.of(plan_.slots[slot].range.count).count);
+    };
+    mine.receives.clear();
+    for (const auto& [peer, slot] : round.receives) {
+      const std::size_t size = bytes(slot, peer, ranks.rank);
+      lane_.receive(peer, chunk.slots[slot], size, pace_.lends && !slots_.forwarded(slot));
+      if (pace_.lends && size > 0) mine.receives.push_back(slot);
+    }
+    for (const auto& [peer, slot] : round.sends) {
+      lane_.send(peer, chunk.slots[slot], bytes(slot, ranks.rank, peer));
+    }
+    mine.latest = mine.flights.add(lane_.post(
+        {.device = payload_.workspace.device, .stream = payload_.stream, .lends = pace_.lends}));
+  }
+
+  Task land(std::size_t index) {
+    Row& mine = row(index);
+    Flight& flight = *std::exchange(mine.latest, nullptr);
+    if (!pace_.lends) {
+      co_await mine.flights.finish();
+      co_return;
+    }
+    co_await lane_.land(flight);
+    for (std::size_t i = 0; i < mine.receives.size(); ++i) {
+      if (std::byte* lent = flight.borrowed(i)) slots_.relocate(index, mine.receives[i], lent);
+    }
+  }
+
+  Lane& lane_;
+  const Plan& plan_;
+  Payload& payload_;
+  Pace pace_;
+  std::size_t size_, chunks_;
+  Slots slots_;
+  std::vector<Row> rows_;
+};
+
+}  // namespace
 
 Task execute(Lane& lane, const Plan& plan, Payload& payload, const Agreement* carrier) {
   const std::size_t longest = longest_range(plan);
   if (longest == 0) co_return;
-  const std::size_t size = chunk_size(plan, payload, longest);
-  const std::size_t chunks = ceil_div(longest, size);
-  const std::size_t rounds = plan.rounds.size();
-  const std::size_t depth = std::min(chunks, chunks_in_flight(rounds));
-  Slots slots(lane, plan, payload, carrier, size, depth);
-  Flights flights(lane, depth);
-
-  // All ranks post in the order of these loops, and wait only for what was posted in an earlier
-  // tick, so messages match without tags and no wait is circular.
-  for (std::size_t tick = 0; tick < chunks + (rounds - 1) * lag; ++tick) {
-    if (tick < chunks) slots.place(tick);
-    for (std::size_t r = 0; r < rounds && r * lag <= tick; ++r) {
-      if (tick - r * lag >= chunks) continue;
-      const Chunk chunk = slots.chunk(tick - r * lag);
-      const Round& round = plan.rounds[r];
-      auto& flight = flights[chunk.index % depth];
-      if (flight) co_await lane.land(flight);
-
-      payload.run(round.steps, chunk);
-
-      if (!round.natives.empty()) {
-        flight = post_natives(lane, round, payload, chunk);
-        continue;
-      }
-      const auto bytes = [&](int index) -> std::size_t {
-        const Slot& slot = plan.slots[index];
-        if (r == 0 && slots.carried(index)) return 0;
-        return payload.bytes(slot, chunk.of(slot.range.count).count);
-      };
-      for (const auto& [peer, slot] : round.receives)
-        lane.receive(peer, chunk.slots[slot], bytes(slot));
-      for (const auto& [peer, slot] : round.sends) lane.send(peer, chunk.slots[slot], bytes(slot));
-      flight = lane.post(payload.workspace.device, payload.stream);
-    }
-  }
+  Pipeline pipeline(lane, plan, payload, carrier, longest);
+  co_await pipeline.run();
 }
 
 }  // namespace qccl::detail

@@ -26,6 +26,7 @@ class Fabric {
         stream_ordered_(gpu_ != nullptr ? gpu_->stream_ordered() : nullptr) {}
 
   Transport& transport() const { return *transport_; }
+  std::unique_ptr<Transport> release() && { return std::move(transport_); }
   const TransportTraits& traits() const { return traits_; }
   Gpu* gpu() const { return gpu_; }
   StreamOrdered* stream_ordered() const { return stream_ordered_; }

@@ -14,6 +14,12 @@ Arena::Allocate staging_of(Transport& transport) {
   return [&transport](std::size_t bytes) { return transport.allocate(bytes); };
 }
 
+Hosts hosts_of(const std::vector<Member>& members) {
+  std::vector<std::uint64_t> ids(members.size());
+  std::ranges::transform(members, ids.begin(), &Member::host);
+  return Hosts(ids);
+}
+
 struct Park : std::suspend_always {
   std::coroutine_handle<>* handle;
   void await_suspend(std::coroutine_handle<> self) const { *handle = self; }
@@ -25,6 +31,7 @@ Lane::Lane(Fabric& fabric, std::vector<Member> members, int rank, const Limits& 
     : fabric_(fabric),
       members_(std::move(members)),
       rank_(rank),
+      hosts_(hosts_of(members_)),
       limits_(limits),
       host_(
           Device::cpu, cpu_codec(), staging_of(fabric.transport()), limits.host_budget,
@@ -58,35 +65,35 @@ void Lane::send(int peer, std::byte* data, std::size_t bytes) {
   bytes_sent += bytes;
 }
 
-void Lane::receive(int peer, std::byte* data, std::size_t bytes) {
-  if (bytes != 0)
-    receives_.push_back({members_[peer].address, members_[rank_].channel, data, bytes});
+void Lane::receive(int peer, std::byte* data, std::size_t bytes, bool borrow) {
+  if (bytes == 0) return;
+  receives_.push_back({members_[peer].address, members_[rank_].channel, data, bytes, borrow});
 }
 
-std::unique_ptr<Flight> Lane::post(Device device, Stream stream) {
+std::unique_ptr<Flight> Lane::post(Batch how) {
   if (sends_.empty() && receives_.empty()) return nullptr;
-  auto flight = fabric_.transport().post({sends_, receives_, device, stream});
+  how.sends = sends_;
+  how.receives = receives_;
+  auto flight = fabric_.transport().post(how);
   sends_.clear();
   receives_.clear();
   return flight;
 }
 
-Task Lane::land(std::unique_ptr<Flight>& flight) {
-  if (!flight) co_return;
+Task Lane::land(Flight& flight) {
   auto deadline = Clock::now() + limits_.config.timeout;
   if (polling) {
-    while (!flight->wait({})) {
+    while (!flight.wait({})) {
       if (Clock::now() >= deadline) {
         // The application may have been away, so give the transport time to catch up.
-        if (flight->wait({Clock::now() + std::chrono::milliseconds(100)})) break;
-        time_out(*flight);
+        if (flight.wait({Clock::now() + std::chrono::milliseconds(100)})) break;
+        time_out(flight);
       }
       co_await Park{{}, &parked_};
     }
-  } else if (!flight->wait({deadline, awaited != nullptr && !*awaited})) {
-    time_out(*flight);
+  } else if (!flight.wait({deadline, awaited != nullptr && !*awaited})) {
+    time_out(flight);
   }
-  flight.reset();
 }
 
 void Lane::time_out(const Flight& flight) const {
@@ -101,9 +108,20 @@ void Lane::time_out(const Flight& flight) const {
 }
 
 Flights::~Flights() {
-  if (std::any_of(flights_.begin(), flights_.end(), [](const auto& f) { return f != nullptr; })) {
-    transport_.abort();
-  }
+  if (!empty()) lane_->fabric().transport().abort();
+}
+
+Flight* Flights::add(std::unique_ptr<Flight> flight) {
+  return flight ? flights_.emplace_back(std::move(flight)).get() : nullptr;
+}
+
+void Flights::give_back() {
+  for (const auto& flight : flights_) flight->give_back();
+}
+
+Task Flights::finish() {
+  for (const auto& flight : flights_) co_await lane_->land(*flight);
+  flights_.clear();
 }
 
 }  // namespace qccl::detail

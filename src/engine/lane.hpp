@@ -11,6 +11,7 @@
 #include "engine/fabric.hpp"
 #include "engine/task.hpp"
 #include "engine/workspace.hpp"
+#include "plan/hosts.hpp"
 #include "plan/plan.hpp"
 #include "qccl/communicator.hpp"
 
@@ -21,6 +22,8 @@ struct Member {
   int address;
   int channel;
   int name;
+  /// Equal among the ranks of one host.
+  std::uint64_t host = 0;
 };
 
 /// Some ranks, and the channels on which they take turns to make calls: all of a communicator's for
@@ -41,6 +44,7 @@ class Lane {
   const Limits& limits() const { return limits_; }
   Ranks ranks() const { return {rank_, static_cast<int>(members_.size())}; }
   const std::vector<Member>& members() const { return members_; }
+  const Hosts& hosts() const { return hosts_; }
   int name(int rank) const { return members_[rank].name; }
 
   /// Throws ArgumentError if the transport does not serve `device`.
@@ -58,11 +62,11 @@ class Lane {
 
   /// Add a message to the next batch, unless it is empty.
   void send(int peer, std::byte* data, std::size_t bytes);
-  void receive(int peer, std::byte* data, std::size_t bytes);
-  /// Starts the batch. Null if it is empty.
-  std::unique_ptr<Flight> post(Device device, Stream stream);
-  /// Finishes when the batch has, and then releases it. Throws TimeoutError and TransportError.
-  Task land(std::unique_ptr<Flight>& flight);
+  void receive(int peer, std::byte* data, std::size_t bytes, bool borrow = false);
+  /// Starts the batch, whose other members are as in `how`. Null if it is empty.
+  std::unique_ptr<Flight> post(Batch how);
+  /// Finishes when a wait for the batch does. Throws TimeoutError and TransportError.
+  Task land(Flight& flight);
 
   /// Lets a task that is suspended in `land` look again.
   void resume() { std::exchange(parked_, {}).resume(); }
@@ -80,6 +84,7 @@ class Lane {
   Fabric& fabric_;
   std::vector<Member> members_;
   int rank_;
+  Hosts hosts_;
   Limits limits_;
   Workspace host_;
   std::optional<Workspace> on_gpu_;
@@ -93,15 +98,19 @@ class Lane {
 /// Batches under way. Leaving any behind aborts the transport, before their memory goes away.
 class Flights {
  public:
-  Flights(Lane& lane, std::size_t count) : transport_(lane.fabric().transport()), flights_(count) {}
-  Flights(const Flights&) = delete;
-  Flights& operator=(const Flights&) = delete;
+  explicit Flights(Lane& lane) : lane_(&lane) {}
+  Flights(Flights&&) = default;
   ~Flights();
 
-  std::unique_ptr<Flight>& operator[](std::size_t index) { return flights_[index]; }
+  bool empty() const { return flights_.empty(); }
+  /// Returns the batch, which may be null.
+  Flight* add(std::unique_ptr<Flight> flight);
+  void give_back();
+  /// Lands and releases them all.
+  Task finish();
 
  private:
-  Transport& transport_;
+  Lane* lane_;
   std::vector<std::unique_ptr<Flight>> flights_;
 };
 

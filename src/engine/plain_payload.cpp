@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/slots.hpp"
 #include "format/layout.hpp"
 
 namespace qccl::detail {
@@ -31,10 +32,11 @@ std::byte* PlainPayload::home(const Slot& slot, Range part) const {
 void PlainPayload::enclose(const Lane& lane, const Plan& plan, Agreement& agreement) const {
   for (const auto& [peer, index] : plan.rounds[0].sends) {
     const Slot& slot = plan.slots[index];
-    if (!fits_envelope(lane, *this, slot)) continue;
+    if (!fits_envelope(lane, plan, *this, slot)) continue;
     const std::size_t size = slot.range.count * element_;
     input_.read(*workspace.codec, slot.range.offset * element_, size, agreement.enclose(peer, size),
                 {});
+    if (Agreement::gossips(lane)) return;  // All peers get that one envelope.
   }
 }
 

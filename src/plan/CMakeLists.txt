@@ -1,1 +1,2 @@
-target_sources(qccl PRIVATE plan.cpp)
+target_sources(qccl PRIVATE
+  plan.cpp)

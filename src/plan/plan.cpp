@@ -10,7 +10,10 @@ namespace {
 /// The moves that plans are made of.
 class Builder {
  public:
-  Builder(Ranks ranks, std::size_t rounds, int max_slots) : ranks_(ranks) {
+  Builder(Ranks ranks, std::size_t rounds, int max_slots, Carry carry = Carry::per_peer)
+      : ranks_(ranks) {
+    plan_.carry = carry;
+    plan_.max_peers = static_cast<std::size_t>(ranks.size - 1);
     plan_.rounds.resize(rounds);
     plan_.max_slots = static_cast<std::size_t>(max_slots);
     plan_.slots.reserve(plan_.max_slots);
@@ -105,7 +108,7 @@ Plan plan::local(std::size_t count) {
 
 Plan plan::all_reduce(Ranks ranks, std::size_t count, Route route, Encoded encoded) {
   if (route == Route::direct) {
-    Builder b(ranks, 2, ranks.size);
+    Builder b(ranks, 2, ranks.size, Carry::alike);
     if (ranks.size > 1) b.send_to_all(0, b.offer({0, count}, encoded.inputs));
     b.collect({0, count}, encoded.inputs, 0);
     return b.finish();
@@ -122,7 +125,7 @@ Plan plan::all_reduce(Ranks ranks, std::size_t count, Route route, Encoded encod
 
 Plan plan::reduce(Ranks ranks, std::size_t count, int root, Route route, bool encoded) {
   if (route == Route::direct) {
-    Builder b(ranks, 2, ranks.size);
+    Builder b(ranks, 2, ranks.size, Carry::alike);
     if (ranks.rank == root) {
       b.collect({0, count}, encoded, 0);
     } else {
@@ -145,7 +148,7 @@ Plan plan::reduce(Ranks ranks, std::size_t count, int root, Route route, bool en
 
 Plan plan::broadcast(Ranks ranks, std::size_t count, int root, Route route, bool encoded) {
   if (route == Route::direct) {
-    Builder b(ranks, 2, 1);
+    Builder b(ranks, 2, 1, Carry::alike);
     if (ranks.rank == root) {
       b.send_to_all(0, b.offer({0, count}, encoded, 0));
     } else {
@@ -180,7 +183,7 @@ Plan plan::reduce_scatter(Ranks ranks, std::span<const Range> parts, bool encode
 }
 
 Plan plan::all_gather(Ranks ranks, std::span<const Range> parts, bool encoded) {
-  Builder b(ranks, 2, ranks.size);
+  Builder b(ranks, 2, ranks.size, Carry::alike);
   const Range mine = parts[ranks.rank];
   b.send_to_all(0, b.offer({0, mine.count}, encoded, mine.offset));
   b.each_peer([&](int peer) { b.deliver(0, peer, parts[peer], encoded); });

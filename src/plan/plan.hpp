@@ -69,6 +69,15 @@ struct Round {
   std::vector<Native> natives;
 };
 
+/// Whether the first round's sends, if small, can go with the agreement.
+enum class Carry : std::uint8_t {
+  never,
+  /// Each rank sends each peer at most one slot.
+  per_peer,
+  /// Each rank sends at most one slot, to any number of peers.
+  alike,
+};
+
 /// One rank's share of a collective. The executor runs it once for each chunk, several at a time.
 /// The last round has no transfers, and the sends of the first are ranges of the input.
 struct Plan {
@@ -76,6 +85,9 @@ struct Plan {
   std::vector<Round> rounds;
   /// The most slots that any rank has, so that all ranks derive the same chunk size.
   std::size_t max_slots = 0;
+  /// The most peers that any rank sends to in one round.
+  std::size_t max_peers = 0;
+  Carry carry = Carry::never;
 };
 
 /// Shards and chunks start on multiples of the largest block.

@@ -31,7 +31,7 @@ std::string_view to_string(Op op) {
 std::string_view to_string(Collective collective) {
   static constexpr std::array names{"all_reduce", "all_gather", "broadcast", "reduce_scatter",
                                     "all_to_all", "reduce",     "send",      "recv",
-                                    "barrier",    "split"};
+                                    "barrier",    "split",      "connect"};
   return name_of(collective, names);
 }
 

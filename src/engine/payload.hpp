@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "engine/workspace.hpp"
+#include "plan/plan.hpp"
+
+namespace qccl::detail {
+
+/// One pass of a plan: the same stretch of each of its ranges.
+struct Chunk {
+  const Plan& plan;
+  std::size_t size;
+  std::size_t index;
+  /// Where each of the plan's slots is.
+  std::span<std::byte* const> slots;
+
+  /// This chunk's elements in a range of `count`.
+  Range of(std::size_t count) const { return chunk_of(count, size, index); }
+};
+
+/// What a plan's slots hold and its steps compute.
+class Payload {
+ public:
+  Payload(Workspace& workspace, Stream stream, DType dtype)
+      : workspace(workspace), stream(stream), dtype(dtype) {}
+  virtual ~Payload() = default;
+
+  /// The size of `count` elements in `slot`.
+  virtual std::size_t bytes(const Slot& slot, std::size_t count) const = 0;
+
+  /// Bounds for a chunk of `count` elements that are the same on all ranks.
+  struct Footprint {
+    std::size_t slot;
+    std::size_t scratch;
+  };
+  virtual Footprint footprint(std::size_t count) const = 0;
+
+  /// The caller's memory that can stand in for `part` of `slot`, or null.
+  virtual std::byte* home(const Slot& slot, Range part) const = 0;
+
+  virtual void run(std::span<const Step> steps, const Chunk& chunk) = 0;
+
+  Workspace& workspace;
+  Stream stream;
+  /// Of the output, and of slots that are not encoded.
+  DType dtype;
+  Op op = Op::sum;
+  /// Whether any rank's plan has a slot that is not encoded.
+  bool raw_slots = true;
+};
+
+}  // namespace qccl::detail

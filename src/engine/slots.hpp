@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "engine/agreement.hpp"
+#include "engine/payload.hpp"
+
+namespace qccl::detail {
+
+/// Whether a slot that is sent in a plan's first round goes with the agreement.
+bool fits_envelope(const Lane& lane, const Plan& plan, const Payload& payload, const Slot& slot);
+
+/// Finds each slot of a plan a place, chunk by chunk: its envelope, its home, or staging memory.
+class Slots {
+ public:
+  /// `depth` chunks of `chunk` elements are under way at a time.
+  Slots(const Lane& lane, const Plan& plan, const Payload& payload, const Agreement* carrier,
+        std::size_t chunk, std::size_t depth);
+
+  /// Whether the agreement has done the slot's transfers of the first round.
+  bool carried(int slot) const { return places_[slot].carried; }
+  /// Whether a received slot is sent on, and so must be in this rank's memory.
+  bool forwarded(int slot) const { return places_[slot].sent; }
+
+  /// Takes over the places of chunk `index - depth`, which has finished.
+  void place(std::size_t index);
+  /// Moves a slot to memory that a peer has lent.
+  void relocate(std::size_t index, int slot, std::byte* address) {
+    addresses_[row(index) + slot] = address;
+  }
+
+  Chunk chunk(std::size_t index) const {
+    return {plan_, chunk_, index, std::span(addresses_).subspan(row(index), places_.size())};
+  }
+
+ private:
+  struct Place {
+    std::size_t offset = 0;
+    std::byte* envelope = nullptr;
+    bool carried = false;
+    bool sent = false;
+  };
+
+  std::size_t row(std::size_t index) const { return index % depth_ * places_.size(); }
+
+  const Plan& plan_;
+  const Payload& payload_;
+  std::size_t chunk_, depth_;
+  bool use_homes_;
+  std::vector<Place> places_;
+  std::vector<std::byte*> addresses_;
+  std::byte* staging_ = nullptr;
+  std::size_t stride_ = 0;
+};
+
+}  // namespace qccl::detail
