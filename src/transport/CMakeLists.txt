@@ -6,6 +6,6 @@ if(QCCL_HAS_MPI)
 endif()
 
 if(QCCL_HAS_GLOO)
-  qccl_add_component(gloo gloo/alarm.cpp gloo/context.cpp gloo/sigpipe.cpp gloo/transport.cpp)
+  qccl_add_component(gloo gloo/alarm.cpp gloo/context.cpp gloo/io_thread.cpp gloo/sigpipe.cpp gloo/transport.cpp)
   target_link_libraries(qccl_gloo PUBLIC gloo)
 endif()

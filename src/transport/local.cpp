@@ -164,6 +164,8 @@ class LocalTransport final : public Transport {
   int rank() const override { return rank_; }
   int size() const override { return static_cast<int>(world_->ranks.size()); }
 
+  TransportTraits traits() const override { return {.in_process = true}; }
+
   std::unique_ptr<Flight> post(const Batch& batch) override {
     return std::make_unique<LocalFlight>(*world_, rank_, batch);
   }

@@ -1,18 +1,12 @@
 // The suite on Gloo, over loopback TCP between threads.
 
 #include <gloo/rendezvous/hash_store.h>
-#include <sched.h>
 
 #include "harness/world.hpp"
 #include "qccl/gloo.hpp"
 
 int main(int argc, char** argv) {
   using namespace qccl::conformance;
-  // Gloo's I/O thread spins for a lock that the thread it has just preempted holds. Threads of this
-  // policy do not preempt, which makes the suite several times as fast on few cores.
-  const sched_param priority{};
-  sched_setscheduler(0, SCHED_BATCH, &priority);
-
   std::shared_ptr<gloo::rendezvous::Store> store;
   const auto equip = [&store](World& world) {
     world.connect = [&] {

@@ -3,8 +3,6 @@
 // Gloo writes to its sockets with writev, so a dead peer raises SIGPIPE in the writing thread. The
 // signal's disposition belongs to the application; masks, which are per thread, are ours to use.
 
-#include <gloo/transport/device.h>
-
 namespace qccl::detail {
 
 /// While it lives, a SIGPIPE that this thread raises is discarded.
@@ -18,7 +16,7 @@ class SigpipeGuard {
   bool was_blocked_;
 };
 
-/// Blocks SIGPIPE for good in the I/O thread of a TCP device. Other devices are left alone.
-void block_sigpipe_in(gloo::transport::Device& device);
+/// Blocks SIGPIPE in this thread for good.
+void block_sigpipe();
 
 }  // namespace qccl::detail

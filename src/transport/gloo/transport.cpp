@@ -5,6 +5,7 @@
 #include "qccl/gloo.hpp"
 #include "transport/common.hpp"
 #include "transport/gloo/alarm.hpp"
+#include "transport/gloo/io_thread.hpp"
 #include "transport/gloo/sigpipe.hpp"
 
 namespace qccl::detail {
@@ -52,7 +53,7 @@ class GlooTransport final : public Transport {
         first_slot_(message_slots +
                     static_cast<std::uint64_t>(context_->nextSlot()) * max_channels),
         sentinels_(static_cast<std::size_t>(context_->size)) {
-    block_sigpipe_in(*context_->getDevice());
+    prepare_io_thread(*context_->getDevice());
     const SigpipeGuard guard;
     for (int peer = 0; peer < size(); ++peer) {
       if (peer != rank()) sentinels_[peer].post(*context_, peer);
