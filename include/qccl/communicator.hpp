@@ -108,6 +108,10 @@ class Communicator {
   /// failed. Elsewhere errors come from the calls themselves, and this does nothing.
   void synchronize();
 
+  /// Fails the blocked, pending and later calls of every communicator on this one's transport, here
+  /// and on the peers. Any thread may call it, though not from a signal handler.
+  void abort() noexcept;
+
   /// Groups the ranks by color, ordered by key and then by rank. A negative color joins no group.
   std::optional<Communicator> split(int color, int key = 0);
 
@@ -158,6 +162,8 @@ class Communicator {
 
  private:
   explicit Communicator(std::unique_ptr<detail::Engine> engine);
+  /// Throws ArgumentError if this object has been moved from.
+  detail::Engine& engine() const;
 
   std::unique_ptr<detail::Engine> engine_;
 };

@@ -5,6 +5,7 @@
 #include "communicator/bodies.hpp"
 #include "communicator/connect.hpp"
 #include "engine/engine.hpp"
+#include "support/text.hpp"
 
 namespace qccl {
 namespace {
@@ -64,192 +65,201 @@ Communicator::Communicator(Communicator&&) noexcept = default;
 Communicator& Communicator::operator=(Communicator&&) noexcept = default;
 Communicator::~Communicator() = default;
 
-int Communicator::rank() const { return engine_->rank(); }
-int Communicator::size() const { return engine_->size(); }
-std::vector<Counter> Communicator::stats() const { return engine_->counters().read(); }
-void Communicator::reset_stats() { engine_->counters().reset(); }
+detail::Engine& Communicator::engine() const {
+  if (!engine_) detail::reject("this Communicator has been moved from");
+  return *engine_;
+}
+
+void Communicator::abort() noexcept {
+  if (engine_) engine_->fabric()->fail("the application called abort");
+}
+
+int Communicator::rank() const { return engine().rank(); }
+int Communicator::size() const { return engine().size(); }
+std::vector<Counter> Communicator::stats() const { return engine().counters().read(); }
+void Communicator::reset_stats() { engine().counters().reset(); }
 
 std::optional<Communicator> Communicator::split(int color, int key) {
   detail::Split group{color, key};
-  engine_->run({.body = detail::run_split, .collective = Collective::split, .result = &group});
+  engine().run({.body = detail::run_split, .collective = Collective::split, .result = &group});
   if (group.members.empty()) return std::nullopt;
-  return Communicator(std::make_unique<detail::Engine>(engine_->fabric(), std::move(group.members),
-                                                       group.rank, engine_->config()));
+  return Communicator(std::make_unique<detail::Engine>(engine().fabric(), std::move(group.members),
+                                                       group.rank, engine().config()));
 }
 
 void Communicator::synchronize() {
-  if (detail::StreamOrdered* transport = engine_->fabric()->stream_ordered())
+  if (detail::StreamOrdered* transport = engine().fabric()->stream_ordered())
     transport->synchronize();
 }
 
-void Communicator::barrier() { engine_->run({detail::run_barrier, Collective::barrier}); }
+void Communicator::barrier() { engine().run({detail::run_barrier, Collective::barrier}); }
 Request Communicator::barrier_async() {
-  return engine_->submit({detail::run_barrier, Collective::barrier});
+  return engine().submit({detail::run_barrier, Collective::barrier});
 }
 
 void Communicator::all_reduce(const Tensors& data, const Options& options) {
-  engine_->run(plain(Collective::all_reduce, data, data, 0, options));
+  engine().run(plain(Collective::all_reduce, data, data, 0, options));
 }
 Request Communicator::all_reduce_async(const Tensors& data, const Options& options) {
-  return engine_->submit(plain(Collective::all_reduce, data, data, 0, options));
+  return engine().submit(plain(Collective::all_reduce, data, data, 0, options));
 }
 
 void Communicator::all_reduce(const Tensors& input, const Tensors& output, const Options& options) {
-  engine_->run(plain(Collective::all_reduce, input, output, 0, options));
+  engine().run(plain(Collective::all_reduce, input, output, 0, options));
 }
 Request Communicator::all_reduce_async(const Tensors& input, const Tensors& output,
                                        const Options& options) {
-  return engine_->submit(plain(Collective::all_reduce, input, output, 0, options));
+  return engine().submit(plain(Collective::all_reduce, input, output, 0, options));
 }
 
 void Communicator::reduce_scatter(const Tensors& input, const Tensors& output,
                                   const Options& options) {
-  engine_->run(plain(Collective::reduce_scatter, input, output, 0, options));
+  engine().run(plain(Collective::reduce_scatter, input, output, 0, options));
 }
 Request Communicator::reduce_scatter_async(const Tensors& input, const Tensors& output,
                                            const Options& options) {
-  return engine_->submit(plain(Collective::reduce_scatter, input, output, 0, options));
+  return engine().submit(plain(Collective::reduce_scatter, input, output, 0, options));
 }
 
 void Communicator::all_gather(const Tensors& input, const Tensors& output, const Options& options) {
-  engine_->run(plain(Collective::all_gather, input, output, 0, options));
+  engine().run(plain(Collective::all_gather, input, output, 0, options));
 }
 Request Communicator::all_gather_async(const Tensors& input, const Tensors& output,
                                        const Options& options) {
-  return engine_->submit(plain(Collective::all_gather, input, output, 0, options));
+  return engine().submit(plain(Collective::all_gather, input, output, 0, options));
 }
 
 void Communicator::all_to_all(const Tensors& input, const Tensors& output, const Options& options) {
-  engine_->run(plain(Collective::all_to_all, input, output, 0, options));
+  engine().run(plain(Collective::all_to_all, input, output, 0, options));
 }
 Request Communicator::all_to_all_async(const Tensors& input, const Tensors& output,
                                        const Options& options) {
-  return engine_->submit(plain(Collective::all_to_all, input, output, 0, options));
+  return engine().submit(plain(Collective::all_to_all, input, output, 0, options));
 }
 
 void Communicator::reduce(const Tensors& input, const Tensors& output, int root,
                           const Options& options) {
-  engine_->run(plain(Collective::reduce, input, output, root, options));
+  engine().run(plain(Collective::reduce, input, output, root, options));
 }
 Request Communicator::reduce_async(const Tensors& input, const Tensors& output, int root,
                                    const Options& options) {
-  return engine_->submit(plain(Collective::reduce, input, output, root, options));
+  return engine().submit(plain(Collective::reduce, input, output, root, options));
 }
 
 void Communicator::broadcast(const Tensors& data, int root, const Options& options) {
-  engine_->run(plain(Collective::broadcast, data, data, root, options));
+  engine().run(plain(Collective::broadcast, data, data, root, options));
 }
 Request Communicator::broadcast_async(const Tensors& data, int root, const Options& options) {
-  return engine_->submit(plain(Collective::broadcast, data, data, root, options));
+  return engine().submit(plain(Collective::broadcast, data, data, root, options));
 }
 
 void Communicator::broadcast(const Tensors& input, const Tensors& output, int root,
                              const Options& options) {
-  engine_->run(plain(Collective::broadcast, input, output, root, options));
+  engine().run(plain(Collective::broadcast, input, output, root, options));
 }
 Request Communicator::broadcast_async(const Tensors& input, const Tensors& output, int root,
                                       const Options& options) {
-  return engine_->submit(plain(Collective::broadcast, input, output, root, options));
+  return engine().submit(plain(Collective::broadcast, input, output, root, options));
 }
 
 void Communicator::send(const Tensors& input, int peer, const Options& options) {
-  engine_->run(plain(Collective::send, input, {}, peer, options));
+  engine().run(plain(Collective::send, input, {}, peer, options));
 }
 Request Communicator::send_async(const Tensors& input, int peer, const Options& options) {
-  return engine_->submit(plain(Collective::send, input, {}, peer, options));
+  return engine().submit(plain(Collective::send, input, {}, peer, options));
 }
 
 void Communicator::recv(const Tensors& output, int peer, const Options& options) {
-  engine_->run(plain(Collective::recv, {}, output, peer, options));
+  engine().run(plain(Collective::recv, {}, output, peer, options));
 }
 Request Communicator::recv_async(const Tensors& output, int peer, const Options& options) {
-  return engine_->submit(plain(Collective::recv, {}, output, peer, options));
+  return engine().submit(plain(Collective::recv, {}, output, peer, options));
 }
 
 void Communicator::all_gather(const QuantizedViews& inputs, const QuantizedViews& outputs,
                               const Options& options) {
-  engine_->run(quantized(Collective::all_gather, inputs, outputs, 0, options));
+  engine().run(quantized(Collective::all_gather, inputs, outputs, 0, options));
 }
 Request Communicator::all_gather_async(const QuantizedViews& inputs, const QuantizedViews& outputs,
                                        const Options& options) {
-  return engine_->submit(quantized(Collective::all_gather, inputs, outputs, 0, options));
+  return engine().submit(quantized(Collective::all_gather, inputs, outputs, 0, options));
 }
 
 void Communicator::all_gather(const QuantizedView& input, const Tensors& output,
                               const Options& options) {
-  engine_->run(dequantized(Collective::all_gather, input, output, 0, options));
+  engine().run(dequantized(Collective::all_gather, input, output, 0, options));
 }
 Request Communicator::all_gather_async(const QuantizedView& input, const Tensors& output,
                                        const Options& options) {
-  return engine_->submit(dequantized(Collective::all_gather, input, output, 0, options));
+  return engine().submit(dequantized(Collective::all_gather, input, output, 0, options));
 }
 
 void Communicator::broadcast(const QuantizedViews& data, int root, const Options& options) {
-  engine_->run(quantized(Collective::broadcast, data, data, root, options));
+  engine().run(quantized(Collective::broadcast, data, data, root, options));
 }
 Request Communicator::broadcast_async(const QuantizedViews& data, int root,
                                       const Options& options) {
-  return engine_->submit(quantized(Collective::broadcast, data, data, root, options));
+  return engine().submit(quantized(Collective::broadcast, data, data, root, options));
 }
 
 void Communicator::broadcast(const QuantizedView& input, const Tensors& output, int root,
                              const Options& options) {
-  engine_->run(dequantized(Collective::broadcast, input, output, root, options));
+  engine().run(dequantized(Collective::broadcast, input, output, root, options));
 }
 Request Communicator::broadcast_async(const QuantizedView& input, const Tensors& output, int root,
                                       const Options& options) {
-  return engine_->submit(dequantized(Collective::broadcast, input, output, root, options));
+  return engine().submit(dequantized(Collective::broadcast, input, output, root, options));
 }
 
 void Communicator::send(const QuantizedViews& inputs, int peer, const Options& options) {
-  engine_->run(quantized(Collective::send, inputs, {}, peer, options));
+  engine().run(quantized(Collective::send, inputs, {}, peer, options));
 }
 Request Communicator::send_async(const QuantizedViews& inputs, int peer, const Options& options) {
-  return engine_->submit(quantized(Collective::send, inputs, {}, peer, options));
+  return engine().submit(quantized(Collective::send, inputs, {}, peer, options));
 }
 
 void Communicator::recv(const QuantizedViews& outputs, int peer, const Options& options) {
-  engine_->run(quantized(Collective::recv, {}, outputs, peer, options));
+  engine().run(quantized(Collective::recv, {}, outputs, peer, options));
 }
 Request Communicator::recv_async(const QuantizedViews& outputs, int peer, const Options& options) {
-  return engine_->submit(quantized(Collective::recv, {}, outputs, peer, options));
+  return engine().submit(quantized(Collective::recv, {}, outputs, peer, options));
 }
 
 void Communicator::recv_dequantized(const Tensors& output, int peer, const Options& options) {
-  engine_->run(dequantized(Collective::recv, {}, output, peer, options));
+  engine().run(dequantized(Collective::recv, {}, output, peer, options));
 }
 Request Communicator::recv_dequantized_async(const Tensors& output, int peer,
                                              const Options& options) {
-  return engine_->submit(dequantized(Collective::recv, {}, output, peer, options));
+  return engine().submit(dequantized(Collective::recv, {}, output, peer, options));
 }
 
 void Communicator::all_reduce(const QuantizedView& input, const Tensors& output,
                               const Options& options) {
-  engine_->run(dequantized(Collective::all_reduce, input, output, 0, options));
+  engine().run(dequantized(Collective::all_reduce, input, output, 0, options));
 }
 Request Communicator::all_reduce_async(const QuantizedView& input, const Tensors& output,
                                        const Options& options) {
-  return engine_->submit(dequantized(Collective::all_reduce, input, output, 0, options));
+  return engine().submit(dequantized(Collective::all_reduce, input, output, 0, options));
 }
 
 void Communicator::all_reduce(const QuantizedView& input, const QuantizedView& output,
                               const Options& options) {
-  engine_->run(quantized(Collective::all_reduce, input, output, 0, options));
+  engine().run(quantized(Collective::all_reduce, input, output, 0, options));
 }
 Request Communicator::all_reduce_async(const QuantizedView& input, const QuantizedView& output,
                                        const Options& options) {
-  return engine_->submit(quantized(Collective::all_reduce, input, output, 0, options));
+  return engine().submit(quantized(Collective::all_reduce, input, output, 0, options));
 }
 
 std::vector<QuantizedTensor> Communicator::all_gather(const QuantizedView& input,
                                                       const Options& options) {
-  return run_allocating(*engine_, quantized(Collective::all_gather, input, {}, 0, options));
+  return run_allocating(engine(), quantized(Collective::all_gather, input, {}, 0, options));
 }
 
 std::vector<QuantizedTensor> Communicator::recv_quantized(int peer, const Options& options,
                                                           Device device) {
   const QuantizedView none{.data = TensorView(static_cast<std::byte*>(nullptr), {0}, {}, device)};
-  return run_allocating(*engine_, quantized(Collective::recv, {}, none, peer, options));
+  return run_allocating(engine(), quantized(Collective::recv, {}, none, peer, options));
 }
 
 }  // namespace qccl
