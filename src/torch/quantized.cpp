@@ -62,6 +62,12 @@ struct Parameters {
   }
 };
 
+/// The memory of a quantized tensor, as plain integers.
+at::Tensor codes_in(const at::Tensor& tensor) {
+  return at::from_blob(tensor.data_ptr(), tensor.sizes(), tensor.strides(),
+                       at::device(tensor.device()).dtype(c10::toUnderlying(tensor.scalar_type())));
+}
+
 at::Tensor tensor_of(Grouping grouping, c10::Device device) {
   return at::tensor({grouping.axis, grouping.floats}, at::kLong).to(device);
 }
@@ -172,8 +178,18 @@ void all_reduce_quantized(const Call& call, const at::Tensor& tensor) {
   Parameters parameters = parameters_to_send(call, tensor);
   parameters.scale = parameters.scale.clone();
   parameters.zero_point = parameters.zero_point.clone();
-  const QuantizedView view = codes_to_compute(call, tensor, parameters).view();
-  call.comm.all_reduce(view, view, call.options);
+  const Codes input = codes_to_compute(call, tensor, parameters);
+  if (tensor.scalar_type() != at::kQInt32) {
+    call.comm.all_reduce(input.view(), input.view(), call.options);
+  } else {
+    // PyTorch subtracts the zero point in 32 bits, which would wrap, so there must be none.
+    const Codes output{
+        at::empty_like(codes_in(tensor)), at::empty_like(parameters.scale), {}, input.axis};
+    call.comm.all_reduce(input.view(), output.view(), call.options);
+    codes_in(tensor).copy_(output.data);
+    parameters.scale = *output.scale;
+    parameters.zero_point.zero_();
+  }
   parameters.give_to(tensor);
 }
 
@@ -206,12 +222,7 @@ at::Tensor receive_quantized(Communicator& comm, at::ScalarType dtype, c10::Devi
 }
 
 void assign_quantized(const at::Tensor& output, const at::Tensor& source) {
-  const auto codes = [](const at::Tensor& tensor) {
-    return at::from_blob(
-        tensor.data_ptr(), tensor.sizes(), tensor.strides(),
-        at::device(tensor.device()).dtype(c10::toUnderlying(tensor.scalar_type())));
-  };
-  codes(output).copy_(codes(source));
+  codes_in(output).copy_(codes_in(source));
   at::set_quantizer_(output, at::get_qtensorimpl(source)->quantizer());
 }
 

@@ -1,0 +1,54 @@
+"""The package as users meet it: from another directory, under torchrun."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from qccl import _version_check
+
+EXAMPLES = Path(__file__).parents[2] / "examples" / "python"
+
+
+def python(directory, *arguments):
+    result = subprocess.run(
+        [sys.executable, *arguments], cwd=directory, capture_output=True, text=True, timeout=300
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+@pytest.mark.parametrize("example", ["ddp.py", "fsdp.py"])
+def test_example(tmp_path, monkeypatch, example):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", *rendezvous]
+    output = python(tmp_path, *torchrun, EXAMPLES / example)
+    first, *_, last = map(float, re.findall(r"loss (\S+)", output))
+    assert last < first / 10
+    counts = re.search(r"int8: (\S+) bytes of tensors, (\S+) sent", output).groups()
+    tensors, sent = (int(count.replace(",", "")) for count in counts)
+    assert sent < 0.27 * tensors
+
+
+def test_the_backend_needs_no_import_and_python_may_exit_with_a_call_under_way(tmp_path):
+    program = """
+import os, sys, torch, torch.distributed as dist
+assert "qccl" not in sys.modules
+os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+child = os.fork()
+dist.init_process_group("qccl", f"file://{os.getcwd()}/store", world_size=2, rank=int(child == 0))
+dist.barrier()
+if child == 0:
+    dist.all_reduce(torch.ones(1), async_op=True)
+else:
+    print(os.waitpid(child, 0)[1])
+"""
+    assert python(tmp_path, "-c", program) == "0\n"
+
+
+def test_another_pytorch_is_refused_with_a_way_out():
+    with pytest.raises(ImportError, match=r"(?s)for PyTorch 2\.11\.0.*2\.14\.1.*pip install"):
+        _version_check.check("2.11.0", "2.14.1")
