@@ -29,6 +29,22 @@ auto make_event() {
   return own([](cudaEvent_t* event) { return cudaEventCreate(event); }, cudaEventDestroy);
 }
 
+double median_seconds(cudaStream_t stream, const std::function<void()>& enqueue) {
+  const auto start = make_event();
+  const auto stop = make_event();
+  std::array<float, replays> milliseconds{};
+  for (float& time : milliseconds) {
+    enqueue();  // Keeps the GPU busy while the host enqueues the round that is timed.
+    check(cudaEventRecord(start.get(), stream));
+    enqueue();
+    check(cudaEventRecord(stop.get(), stream));
+    check(cudaEventSynchronize(stop.get()));
+    check(cudaEventElapsedTime(&time, start.get(), stop.get()));
+  }
+  std::ranges::sort(milliseconds);
+  return milliseconds[replays / 2] * 1e-3;
+}
+
 }  // namespace
 
 Stopwatch::Stopwatch(detail::Codec& codec)
@@ -54,29 +70,22 @@ double Stopwatch::seconds(std::span<const std::size_t> sizes,
     codec_.copy(memory.get(), memory.get() + copy * stride, stride, launch());
   }
 
+  const auto rotate = [&] {
+    for (std::size_t copy = 0; copy < copies; ++copy) work(buffers_of(copy));
+  };
   cudaStream_t stream = stream_.get();
   check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
-  for (std::size_t copy = 0; copy < copies; ++copy) work(buffers_of(copy));
+  rotate();
   const auto graph =
       own([&](cudaGraph_t* made) { return cudaStreamEndCapture(stream, made); }, cudaGraphDestroy);
   const auto replay =
       own([&](cudaGraphExec_t* made) { return cudaGraphInstantiate(made, graph.get(), 0); },
           cudaGraphExecDestroy);
 
-  const auto start = make_event();
-  const auto stop = make_event();
-  std::array<float, replays> milliseconds{};
-  for (float& time : milliseconds) {
-    // The timed replay is enqueued while this one runs, so the GPU never waits for the host.
-    check(cudaGraphLaunch(replay.get(), stream));
-    check(cudaEventRecord(start.get(), stream));
-    check(cudaGraphLaunch(replay.get(), stream));
-    check(cudaEventRecord(stop.get(), stream));
-    check(cudaEventSynchronize(stop.get()));
-    check(cudaEventElapsedTime(&time, start.get(), stop.get()));
-  }
-  std::ranges::sort(milliseconds);
-  return milliseconds[replays / 2] * 1e-3 / static_cast<double>(copies);
+  // A copy may be faster outside a graph, and the yardstick must not be slow.
+  return std::min(median_seconds(stream, [&] { check(cudaGraphLaunch(replay.get(), stream)); }),
+                  median_seconds(stream, rotate)) /
+         static_cast<double>(copies);
 }
 
 }  // namespace qccl::bench

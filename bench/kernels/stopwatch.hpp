@@ -21,8 +21,9 @@ class Stopwatch {
   detail::Launch launch() const { return {stream_.get()}; }
 
   /// The median seconds of `work` on buffers of these sizes, which `prepare` has filled. Runs take
-  /// turns on so many copies of the buffers that none stays in L2, and are replayed from a graph so
-  /// that the host's time to launch them does not count.
+  /// turns on so many copies of the buffers that none stays in L2, and are replayed from a graph if
+  /// that
+  /// is faster, so that the host's time to launch them does not count.
   double seconds(std::span<const std::size_t> sizes, const std::function<void(Buffers)>& prepare,
                  const std::function<void(Buffers)>& work) const;
 

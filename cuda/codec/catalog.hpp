@@ -2,9 +2,10 @@
 
 #include <type_traits>
 
+#include "cuda/codec/dequantize.hpp"
 #include "cuda/codec/exact.hpp"
 #include "cuda/codec/fuse.hpp"
-#include "cuda/codec/quantized.hpp"
+#include "cuda/codec/quantize.hpp"
 
 // Every kernel. A kernel is a type with `Arguments` and a function
 //

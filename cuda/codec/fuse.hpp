@@ -128,9 +128,7 @@ class Summation {
 
  private:
   /// How many terms are loaded before the first is used: as many as fit the registers.
-  static constexpr int in_flight = code_bits(encoding) == 16    ? 2
-                                   : encoding == Encoding::int6 ? 3
-                                                                : 4;
+  static constexpr int in_flight = code_bits(encoding) == 16 || encoding == Encoding::int6 ? 2 : 4;
 
   template <class S>
   QCCL_KERNEL Values<S> input(S slice) const {

@@ -70,8 +70,10 @@ Grouping grouping_of(const Codes& codes) {
 unsigned span_shift(const Codes& codes) {
   constexpr unsigned longest = 7;
   constexpr std::size_t rarely_straddled = std::size_t{256} << longest;
-  const auto aligned = static_cast<unsigned>(std::countr_zero(codes.run | codes.phase));
-  const bool shortens = codes.groups != 1 && codes.run < rarely_straddled && aligned >= lane_shift;
+  // On the last axis, it is the end of a row that a span must not straddle.
+  const std::size_t run = codes.run == 1 ? codes.groups : codes.run;
+  const auto aligned = static_cast<unsigned>(std::countr_zero(run | codes.phase));
+  const bool shortens = codes.groups != 1 && run < rarely_straddled && aligned >= lane_shift;
   return shortens ? std::min(aligned, longest) : longest;
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuda/codec/machine.hpp"
+#include "cuda/codec/ragged.hpp"
 
 // Which elements a thread takes, and how it moves them between memory and registers.
 namespace qccl::detail::gpu {
@@ -29,6 +29,8 @@ struct Span {
         lane(static_cast<unsigned>(thread.index) & (lanes - 1)),
         first((thread.index - lane) * lane_values) {}
 
+  QCCL_KERNEL unsigned size() const { return lanes * lane_values; }
+
   template <int piece>
   QCCL_KERNEL Slice<piece, lane_values / piece> slice() const {
     return {first + lane * piece, lanes * piece};
@@ -38,51 +40,6 @@ struct Span {
   unsigned lane;
   std::size_t first;
 };
-
-/// The widest unit, of at most a word, in which `bytes` at `address` can be accessed.
-QCCL_KERNEL int unit_of(const std::byte* address, int bytes) {
-  const int mixed = static_cast<int>(reinterpret_cast<std::uintptr_t>(address) & 3) | bytes | 4;
-  return mixed & -mixed;
-}
-
-struct Vector {
-  std::uint64_t low;
-  std::uint64_t high;
-};
-
-/// Loads up to 16 bytes from any address, followed by zeros.
-QCCL_COLD Vector load_ragged(const std::byte* from, int bytes) {
-  Vector result{};
-  const int unit = unit_of(from, bytes);
-  QCCL_ROLLED
-  for (int i = 0; i < bytes; i += unit) {
-    Word word;
-    if (unit == 4)
-      load<4>(from + i, &word);
-    else if (unit == 2)
-      load<2>(from + i, &word);
-    else
-      load<1>(from + i, &word);
-    const std::uint64_t placed = std::uint64_t{word} << i % 8 * 8;
-    result.low |= i < 8 ? placed : 0;
-    result.high |= i < 8 ? 0 : placed;
-  }
-  return result;
-}
-
-QCCL_COLD void store_ragged(Vector from, std::byte* to, int bytes) {
-  const int unit = unit_of(to, bytes);
-  QCCL_ROLLED
-  for (int i = 0; i < bytes; i += unit) {
-    const auto word = static_cast<Word>((i < 8 ? from.low : from.high) >> i % 8 * 8);
-    if (unit == 4)
-      store<4>(&word, to + i);
-    else if (unit == 2)
-      store<2>(&word, to + i);
-    else
-      store<1>(&word, to + i);
-  }
-}
 
 /// A slice of an array whose elements have `width` bits, as it is in memory.
 template <int width, class S>

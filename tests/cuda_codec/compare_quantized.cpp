@@ -25,8 +25,8 @@ class Tensor {
         dice.pick(std::array{DType::float32, DType::float64, DType::float16, DType::bfloat16});
     codes_.zero_point_dtype =
         dice.pick(std::array{DType::int8, DType::uint8, DType::int32, DType::int64});
-    codes_.run = dice.pick(std::array{1, 3, 16, 32, 96, 128, 131, 1024});
-    codes_.groups = dice.pick(std::array{1, 2, 7, 300});
+    codes_.run = dice.pick(std::array{1, 1, 3, 16, 32, 96, 128, 131, 1024});
+    codes_.groups = dice.pick(std::array{1, 2, 7, 48, 300, 384});
     codes_.phase = dice.pick(std::array<std::size_t, 5>{0, 0, 2, 64, std::size_t{5} << 32});
 
     Bytes data = dice.bytes(bytes_of(dtype, count));

@@ -1,126 +1,13 @@
 #pragma once
 
+#include "cuda/codec/groups.hpp"
 #include "cuda/codec/quads.hpp"
 #include "cuda/codec/values.hpp"
 #include "quantized/element.hpp"
 
-// The kernels on quantized tensors. A span whose values share their parameters is converted in
-// registers. Any other goes through element.hpp a value at a time.
+// The kernels that make a quantized tensor. A span whose values share their parameters is handled
+// in registers, and any other a value at a time.
 namespace qccl::detail::gpu {
-
-/// The group of a value, and how many values from it on are in that group.
-struct Place {
-  std::size_t group;
-  std::size_t left;
-
-  QCCL_KERNEL bool covers(Span span) const { return left >= span.lanes * lane_values; }
-};
-
-QCCL_KERNEL Place place_of(const Codes& codes, const Grouping& grouping, std::size_t index) {
-  if (codes.groups == 1) return {0, SIZE_MAX};
-  const Division run = divide(codes.phase + index, grouping.run);
-  return {divide(run.quotient, grouping.groups).remainder, codes.run - run.remainder};
-}
-
-/// The same codes, with the parameters of one group for all.
-QCCL_KERNEL Codes with_group(Codes codes, std::size_t group) {
-  codes.scale += bytes_of(codes.scale_dtype, group);
-  if (codes.zero_point != nullptr) codes.zero_point += bytes_of(codes.zero_point_dtype, group);
-  codes.groups = 1;
-  return codes;
-}
-
-/// Writes the values of codes of one group. Returns false for those that it cannot convert.
-template <class S>
-QCCL_KERNEL bool dequantize_group(const Codes& codes, std::size_t group, S slice, std::size_t count,
-                                  Values<S>& x) {
-  const bool nibbles = codes.dtype == DType::int4 || codes.dtype == DType::uint4;
-  Packed<8, S> bytes;
-  if (nibbles) {
-    Packed<4, S> raw;
-    raw.load(slice, codes.data, count);
-    for_each<4>(x, [&](int k) { bytes.set_quad(k, unpack_nibbles(raw.quad(k))); });
-  } else {
-    bytes.load(slice, codes.data, count);
-  }
-  const scalar::Parameters with = scalar::parameters_of(codes, group);
-
-  if (codes.dtype == DType::float8_e4m3fn) {
-    Word nans = 0;
-    for_each<4>(x, [&](int k) {
-      nans |= (bytes.quad(k) & 0x7F7F7F7F) + 0x01010101;
-      widen_fp8<true>(bytes.quad(k), &x[k]);
-    });
-    if ((nans & 0x80808080) != 0) return false;
-    for_each(x, [&](int k) { x[k] *= 256; });
-  } else if (codes.dtype == DType::float8_e5m2) {
-    for_each<4>(x, [&](int k) { widen_fp8<false>(bytes.quad(k), &x[k]); });
-  } else {
-    // Flipping its sign bit makes a signed code unsigned, and larger by that bit.
-    const Word sign = codes.dtype == DType::int8 ? 0x80 : codes.dtype == DType::int4 ? 8 : 0;
-    const auto zero = static_cast<Int>(static_cast<Word>(with.zero_point) + sign);
-    for_each<4>(x, [&](int k) { center_bytes(bytes.quad(k) ^ sign * 0x01010101, zero, &x[k]); });
-  }
-  for_each(x, [&](int k) { x[k] *= with.scale; });
-  return true;
-}
-
-/// With a `capacity` of 1, the plain dequantize of one term.
-template <DType dtype, std::size_t capacity>
-struct Dequantize {
-  using Arguments = DequantizeArguments<capacity>;
-  static constexpr int occupancy = capacity == 1 ? 5 : 3;
-
-  template <class Lanes>
-  QCCL_KERNEL static void run(const Arguments& call, Thread thread, Lanes& /*lanes*/) {
-    const Span span(thread, call.shift);
-    if (span.first >= call.count) return;
-    auto slice = span.slice<piece_of(dtype)>();
-    Values<decltype(slice)> sum;
-    if constexpr (capacity == 1) {
-      sum = values_of(call.terms.items[0], call.groupings.items[0], span, slice, call.count);
-    } else {
-      fill(sum, -0.0F);
-      QCCL_ROLLED
-      for (unsigned t = 0; t < call.term_count; ++t) {
-        const auto x = values_of(call.terms[t], call.groupings[t], span, slice, call.count);
-        for_each(sum, [&](int k) { sum[k] += x[k]; });
-      }
-      divide(sum, call.divisor);
-    }
-
-    bool plain = true;
-    for_each(sum, [&](int k) { plain &= scalar::magnitude(sum[k]) <= largest_of(dtype); });
-    if (!plain) [[unlikely]] {
-      update_in_loop<1>(sum, [&](int k, auto& x) {
-        if (slice.index(k) >= call.count || scalar::magnitude(x[0]) <= largest_of(dtype)) return;
-        x[0] = capacity == 1
-                   ? scalar::dequantize_at(call.terms.items.data(), 1, 1, dtype, slice.index(k))
-                   : scalar::dequantize_at(call.terms.data(), call.term_count, call.divisor, dtype,
-                                           slice.index(k));
-      });
-    }
-    store_values(dtype, sum, plain, slice, call.to, call.count);
-  }
-
- private:
-  template <class S>
-  QCCL_KERNEL static Values<S> values_of(const Codes& codes, const Grouping& grouping, Span span,
-                                         S slice, std::size_t count) {
-    Values<S> x{};
-    const Place place = place_of(codes, grouping, span.first);
-    if (place.covers(span) && codes.dtype != DType::int32 &&
-        dequantize_group(codes, place.group, slice, count, x)) [[likely]] {
-      return x;
-    }
-    update_in_loop<1>(x, [&](int k, auto& value) {
-      const std::size_t i = slice.index(k);
-      if (i >= count) return;
-      value[0] = scalar::value_at<float>(with_group(codes, place_of(codes, grouping, i).group), i);
-    });
-    return x;
-  }
-};
 
 /// `dtype` is that of the codes.
 template <DType dtype>

@@ -1,0 +1,143 @@
+#pragma once
+
+#include "cuda/codec/groups.hpp"
+#include "cuda/codec/quads.hpp"
+#include "cuda/codec/values.hpp"
+#include "quantized/element.hpp"
+
+// The kernels of Codec::dequantize. A span is converted in registers if its values share their
+// parameters, or lie along the last axis and have one each. Any other goes through element.hpp a
+// value at a time.
+namespace qccl::detail::gpu {
+
+/// The same codes, with the parameters of one group for all.
+QCCL_KERNEL Codes with_group(Codes codes, std::size_t group) {
+  codes.scale += bytes_of(codes.scale_dtype, group);
+  if (codes.zero_point != nullptr) codes.zero_point += bytes_of(codes.zero_point_dtype, group);
+  codes.groups = 1;
+  return codes;
+}
+
+/// Loads codes of at most 8 bits, one to a byte.
+template <class S>
+QCCL_KERNEL Packed<8, S> load_codes(const Codes& codes, S slice, std::size_t count) {
+  Packed<8, S> bytes;
+  if (codes.dtype == DType::int4 || codes.dtype == DType::uint4) {
+    Packed<4, S> raw;
+    raw.load(slice, codes.data, count);
+    for_each(bytes.words, [&](int k) { bytes.words[k] = unpack_nibbles(raw.quad(4 * k)); });
+  } else {
+    bytes.load(slice, codes.data, count);
+  }
+  return bytes;
+}
+
+/// The codes minus a zero point. One NaN of E4M3 makes them all NaN.
+template <class S>
+QCCL_KERNEL Values<S> center(DType dtype, const Packed<8, S>& bytes, Int zero_point) {
+  Values<S> x;
+  if (dtype == DType::float8_e4m3fn) {
+    Word nans = 0;
+    for_each<4>(x, [&](int k) {
+      nans |= (bytes.quad(k) & 0x7F7F7F7F) + 0x01010101;
+      widen_fp8<true>(bytes.quad(k), &x[k]);
+    });
+    const float factor = (nans & 0x80808080) == 0 ? 256 : from_bits(nan_bits);
+    for_each(x, [&](int k) { x[k] *= factor; });
+  } else if (dtype == DType::float8_e5m2) {
+    for_each<4>(x, [&](int k) { widen_fp8<false>(bytes.quad(k), &x[k]); });
+  } else {
+    // Flipping its sign bit makes a signed code unsigned, and larger by that bit.
+    const Word sign = dtype == DType::int8 ? 0x80 : dtype == DType::int4 ? 8 : 0;
+    const auto zero = static_cast<Int>(static_cast<Word>(zero_point) + sign);
+    for_each<4>(x, [&](int k) { center_bytes(bytes.quad(k) ^ sign * 0x01010101, zero, &x[k]); });
+  }
+  return x;
+}
+
+/// Whether the parameters of a span, from `group` on, can be loaded as its values are.
+QCCL_KERNEL bool has_columns(const Codes& codes, std::size_t group, Span span) {
+  return codes.run == 1 && group % lane_values == 0 && group + span.size() <= codes.groups &&
+         is_compressible(codes.scale_dtype) &&
+         (codes.zero_point == nullptr || codes.zero_point_dtype == DType::int32);
+}
+
+/// The values of one term. A NaN means that only dequantize_at knows.
+template <class S>
+QCCL_KERNEL Values<S> values_of(const Codes& codes, const Grouping& grouping, Span span, S slice,
+                                std::size_t count) {
+  Values<S> x{};
+  const Place place = place_of(codes, grouping, span.first);
+  const bool shared = place.covers(span);
+  if (codes.dtype == DType::int32 || !(shared || has_columns(codes, place.group, span)))
+      [[unlikely]] {
+    update_in_loop<1>(x, [&](int k, auto& value) {
+      const std::size_t i = slice.index(k);
+      if (i >= count) return;
+      value[0] = scalar::value_at<float>(with_group(codes, place_of(codes, grouping, i).group), i);
+    });
+    return x;
+  }
+
+  const Packed<8, S> bytes = load_codes(codes, slice, count);
+  const scalar::Parameters with =
+      shared ? scalar::parameters_of(codes, place.group) : scalar::Parameters{};
+  x = center(codes.dtype, bytes, with.zero_point);
+  if (shared) {
+    for_each(x, [&](int k) { x[k] *= with.scale; });
+    return x;
+  }
+  // Four at a time, to spare registers.
+  for_each<4>(x, [&](int first) {
+    const Slice<4, 1> columns{place.group + (slice.index(first) - span.first), 0};
+    const auto scales = load_values(codes.scale_dtype, columns, codes.scale, codes.groups);
+    Packed<32, Slice<4, 1>> zero_points{};
+    if (codes.zero_point != nullptr) zero_points.load(columns, codes.zero_point, codes.groups);
+    for_each(scales, [&](int k) {
+      x[first + k] =
+          (x[first + k] - scalar::to_float(static_cast<Int>(zero_points.words[k]))) * scales[k];
+    });
+  });
+  return x;
+}
+
+/// With a `capacity` of 1, the plain dequantize of one term.
+template <DType dtype, std::size_t capacity>
+struct Dequantize {
+  using Arguments = DequantizeArguments<capacity>;
+  static constexpr int occupancy = capacity == 1 ? 5 : 3;
+
+  template <class Lanes>
+  QCCL_KERNEL static void run(const Arguments& call, Thread thread, Lanes& /*lanes*/) {
+    const Span span(thread, call.shift);
+    if (span.first >= call.count) return;
+    auto slice = span.slice<piece_of(dtype)>();
+    Values<decltype(slice)> sum;
+    if constexpr (capacity == 1) {
+      sum = values_of(call.terms.items[0], call.groupings.items[0], span, slice, call.count);
+    } else {
+      fill(sum, -0.0F);
+      QCCL_ROLLED
+      for (unsigned t = 0; t < call.term_count; ++t) {
+        const auto x = values_of(call.terms[t], call.groupings[t], span, slice, call.count);
+        for_each(sum, [&](int k) { sum[k] += x[k]; });
+      }
+      divide(sum, call.divisor);
+    }
+
+    bool plain = true;
+    for_each(sum, [&](int k) { plain &= scalar::magnitude(sum[k]) <= largest_of(dtype); });
+    if (!plain) [[unlikely]] {
+      update_in_loop<1>(sum, [&](int k, auto& x) {
+        if (slice.index(k) >= call.count || scalar::magnitude(x[0]) <= largest_of(dtype)) return;
+        x[0] = capacity == 1
+                   ? scalar::dequantize_at(call.terms.items.data(), 1, 1, dtype, slice.index(k))
+                   : scalar::dequantize_at(call.terms.data(), call.term_count, call.divisor, dtype,
+                                           slice.index(k));
+      });
+    }
+    store_values(dtype, sum, plain, slice, call.to, call.count);
+  }
+};
+
+}  // namespace qccl::detail::gpu
