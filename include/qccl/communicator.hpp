@@ -35,6 +35,9 @@ struct Config {
   std::size_t chunk_bytes = 0;
   /// Ranks with the same name share a host. Empty means QCCL_HOST_ID, or else the host's name.
   std::string_view host;
+  /// Called on the waiting thread about every 100 ms while a peer is silent. What it throws fails
+  /// the call and closes the communicator.
+  void (*while_waiting)(const Flight&, Clock::duration waited) = nullptr;
 };
 
 /// Settings of one call.
@@ -59,7 +62,8 @@ class Communicator {
   explicit Communicator(std::unique_ptr<Transport> transport, const Config& config = {});
   Communicator(Communicator&&) noexcept;
   Communicator& operator=(Communicator&&) noexcept;
-  /// Finishes the calls in flight.
+  /// Finishes the calls in flight, as the destructors of their Requests would. If an exception
+  /// destroys the last communicator on a transport, the peers fail too.
   ~Communicator();
 
   int rank() const;

@@ -18,7 +18,8 @@ class [[nodiscard]] Request {
   Request(Request&&) noexcept = default;
   Request& operator=(Request other) noexcept;
 
-  /// Waits. An error that no one has seen by then is written to stderr.
+  /// Waits. For a recv, or while an exception unwinds the stack, it aborts the communicator once a
+  /// peer has been silent for a second. An error that no one has seen is written to stderr.
   ~Request();
 
   /// Whether the call has finished. Throws its error, if it had one.

@@ -60,7 +60,7 @@ class Flight {
   /// at the deadline. Throws TransportError if a peer or the transport has failed.
   virtual bool wait(const Wait& how) = 0;
 
-  /// The peers that a wait which returned false was still waiting for.
+  /// The peers that a wait which returned false, or threw, was still waiting for.
   virtual std::vector<int> pending() const = 0;
 
   /// Where a receive's bytes are, if they have stayed in the sender's memory, and otherwise null.
@@ -102,8 +102,14 @@ class Transport {
   /// Starts a batch without waiting for any peer. Throws TransportError.
   virtual std::unique_ptr<Flight> post(const Batch& batch) = 0;
 
-  /// Fails this rank's current and later waits and, where it can, those of its peers.
+  /// Fails this rank's current and later waits and, where it can, those of its peers. Any thread
+  /// may call it, more than once.
   virtual void abort() noexcept = 0;
+
+  /// The peers that are known to have died or aborted, which one whose transport was destroyed in
+  /// good order has not. qccl asks about ten times a second while it has calls under way, so that a
+  /// failure reaches ranks that wait for someone else. A transport that wraps another passes it on.
+  virtual std::vector<int> lost() { return {}; }
 
   /// Null but on qccl's GPU transports. A transport that wraps another passes it on.
   virtual detail::Gpu* gpu() { return nullptr; }

@@ -84,7 +84,8 @@ std::unique_ptr<Engine> connect(std::unique_ptr<Transport> transport, const Conf
     meeting.members.push_back({member, channel, member});
   {
     // The ranks may not agree on anything else yet.
-    Engine lobby(fabric, meeting.members, rank, {.timeout = config.timeout});
+    Engine lobby(fabric, meeting.members, rank,
+                 {.timeout = config.timeout, .while_waiting = config.while_waiting});
     if (Gpu* gpu = fabric->gpu()) gpu->set_timeout(lobby.config().timeout);
     lobby.run({.body = meet, .collective = Collective::connect, .result = &meeting});
   }

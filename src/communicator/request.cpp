@@ -16,7 +16,8 @@ Request& Request::operator=(Request other) noexcept {
 Request::~Request() {
   if (!job_ || job_->reported) return;
   try {
-    wait();
+    job_->abandon();
+    test();
   } catch (const std::exception& error) {
     std::fprintf(stderr, "qccl: a request that was never waited for failed: %s\n", error.what());
   }

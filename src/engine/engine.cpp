@@ -63,6 +63,14 @@ Engine::Engine(std::shared_ptr<Fabric> fabric, std::vector<Member> members, int 
       counters_(rank),
       collectives_(*fabric_, members_, rank, limits_, counters_) {}
 
+/// Receives come last, as giving up on one fails whatever is left.
+Engine::~Engine() {
+  collectives_.finish();
+  for (auto& [ends, queue] : pairs_) {
+    if (ends.first == rank_) queue.finish();
+  }
+}
+
 Queue& Engine::queue_for(const Call& call) {
   if (!call.point_to_point()) return collectives_;
   const int peer = call.root;
@@ -89,7 +97,7 @@ Request Engine::submit(const Call& call) {
   try {
     return Request(queue_for(call).submit(call));
   } catch (const ArgumentError&) {
-    auto failed = std::make_shared<Job>(call, nullptr);
+    auto failed = std::make_shared<Job>(call);
     failed->finish(std::current_exception());
     return Request(std::move(failed));
   }

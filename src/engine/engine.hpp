@@ -24,6 +24,9 @@ class Engine {
   /// Throws ArgumentError for a bad `config`.
   Engine(std::shared_ptr<Fabric> fabric, std::vector<Member> members, int rank,
          const Config& config);
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+  ~Engine();
 
   int rank() const { return rank_; }
   int size() const { return static_cast<int>(members_.size()); }

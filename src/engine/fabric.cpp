@@ -1,8 +1,31 @@
 #include "engine/fabric.hpp"
 
+#include <algorithm>
+
 #include "support/text.hpp"
 
 namespace qccl::detail {
+namespace {
+
+constexpr std::chrono::milliseconds watch_interval{100};
+/// The time that a call gets to finish, or to reach its verdict, if it needs no more of a lost
+/// peer.
+constexpr std::chrono::milliseconds reprieve{250};
+
+}  // namespace
+
+std::string name_ranks(std::span<const int> ranks) {
+  constexpr std::size_t most = 8;
+  std::string names;
+  for (const int rank : ranks.first(std::min(ranks.size(), most))) {
+    names += concat(names.empty() ? "" : ", ", "rank ", rank);
+  }
+  return ranks.size() > most ? concat(names, " and ", ranks.size() - most, " more") : names;
+}
+
+Fabric::~Fabric() {
+  if (transport_ && std::uncaught_exceptions() > exceptions_ && !refused) transport_->abort();
+}
 
 int Fabric::claim_channels() {
   const int first = next_channel_.fetch_add(channels_per_communicator);
@@ -18,12 +41,23 @@ void Fabric::fail(const std::string& reason) {
   std::call_once(first_failure_, [&] {
     reason_ = reason;
     failed_ = true;
-    transport_->abort();
   });
+  transport_->abort();
 }
 
 void Fabric::check() const {
   if (failed_) throw TransportError("the communicator is closed after a failure (" + reason_ + ")");
+}
+
+void Fabric::watch(Clock::time_point now) {
+  check();
+  if (now < next_watch_.load(std::memory_order_relaxed)) return;
+  const std::lock_guard lock(watch_mutex_);
+  if (now < next_watch_.load()) return;
+  // These are the first to be lost, so the likeliest cause. By now others have aborted in turn.
+  if (!lost_.empty()) throw TransportError(name_ranks(lost_) + " died or aborted");
+  lost_ = transport_->lost();
+  next_watch_ = now + (lost_.empty() ? watch_interval : reprieve);
 }
 
 }  // namespace qccl::detail

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <atomic>
+#include <exception>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -16,6 +18,9 @@ class Queue;
 /// A communicator's channels: collectives, sends to higher ranks, and sends to lower ranks.
 inline constexpr int channels_per_communicator = 3;
 
+/// "rank 1, rank 4", and the number of the rest if they are many.
+std::string name_ranks(std::span<const int> ranks);
+
 /// A transport, and the state that all the communicators on it share.
 class Fabric {
  public:
@@ -24,6 +29,10 @@ class Fabric {
         traits_(transport_->traits()),
         gpu_(transport_->gpu()),
         stream_ordered_(gpu_ != nullptr ? gpu_->stream_ordered() : nullptr) {}
+  Fabric(const Fabric&) = delete;
+  Fabric& operator=(const Fabric&) = delete;
+  /// During an exception that the peers know nothing of, aborts the transport to tell them.
+  ~Fabric();
 
   Transport& transport() const { return *transport_; }
   std::unique_ptr<Transport> release() && { return std::move(transport_); }
@@ -39,6 +48,11 @@ class Fabric {
   void fail(const std::string& reason);
   /// Throws TransportError after a failure.
   void check() const;
+  /// Also throws TransportError if a peer has been lost, even one that no call is waiting for.
+  void watch(Clock::time_point now);
+
+  /// The latest call was refused, so its peers have thrown too.
+  std::atomic<bool> refused = false;
 
   /// The queues whose calls advance only when polled.
   std::vector<Queue*> polled;
@@ -52,6 +66,10 @@ class Fabric {
   std::atomic<bool> failed_ = false;
   std::once_flag first_failure_;
   std::string reason_;
+  std::atomic<Clock::time_point> next_watch_{};
+  std::mutex watch_mutex_;
+  std::vector<int> lost_;
+  int exceptions_ = std::uncaught_exceptions();
 };
 
 }  // namespace qccl::detail

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <set>
 #include <string>
 #include <utility>
 
@@ -9,6 +10,10 @@
 
 namespace qccl::detail {
 namespace {
+
+/// How long a wait goes without looking up.
+constexpr std::chrono::milliseconds slice{100};
+constexpr std::chrono::seconds destructors_timeout{1};
 
 Arena::Allocate staging_of(Transport& transport) {
   return [&transport](std::size_t bytes) { return transport.allocate(bytes); };
@@ -74,37 +79,77 @@ std::unique_ptr<Flight> Lane::post(Batch how) {
   if (sends_.empty() && receives_.empty()) return nullptr;
   how.sends = sends_;
   how.receives = receives_;
-  auto flight = fabric_.transport().post(how);
+  std::unique_ptr<Flight> flight;
+  try {
+    flight = fabric_.transport().post(how);
+  } catch (const TransportError& error) {
+    std::vector<int> peers;
+    for (const Message& message : sends_) peers.push_back(message.peer);
+    for (const Message& message : receives_) peers.push_back(message.peer);
+    fail(error, peers);
+  }
   sends_.clear();
   receives_.clear();
   return flight;
 }
 
 Task Lane::land(Flight& flight) {
-  auto deadline = Clock::now() + limits_.config.timeout;
-  if (polling) {
-    while (!flight.wait({})) {
-      if (Clock::now() >= deadline) {
-        // The application may have been away, so give the transport time to catch up.
-        if (flight.wait({Clock::now() + std::chrono::milliseconds(100)})) break;
-        time_out(flight);
+  const Config& config = limits_.config;
+  const auto start = Clock::now();
+  auto next_call = start + slice;
+  auto last_patient = start;
+  try {
+    for (auto now = start;;) {
+      fabric_.watch(now);
+      if (*impatience == 0) last_patient = now;
+      const auto deadline = std::min(start + config.timeout, last_patient + destructors_timeout);
+      // A poller's application may have been away, so at the end the transport gets time to catch
+      // up.
+      const bool last = polling && now >= deadline;
+      const auto until =
+          polling ? (last ? now + slice : Clock::time_point{}) : std::min(deadline, now + slice);
+      if (flight.wait({until, !polling && awaited != nullptr && !*awaited})) co_return;
+      if (polling && !last) co_await Park{{}, &parked_};
+
+      now = Clock::now();
+      if (config.while_waiting != nullptr && now >= next_call) {
+        config.while_waiting(flight, now - start);
+        next_call = now + slice / 2;
       }
-      co_await Park{{}, &parked_};
+      if (polling && !last) continue;
+      if (now >= start + config.timeout) {
+        throw TimeoutError(concat("timed out after ", config.timeout.count(), " ms ",
+                                  waiting_for(flight.pending())));
+      }
+      if (*impatience != 0 && now >= deadline) {
+        throw TimeoutError("a destructor gave up " + waiting_for(flight.pending()));
+      }
     }
-  } else if (!flight.wait({deadline, awaited != nullptr && !*awaited})) {
-    time_out(flight);
+  } catch (const TransportError& error) {
+    fail(error, flight.pending());
   }
 }
 
-void Lane::time_out(const Flight& flight) const {
-  const std::vector<int> silent = flight.pending();
-  std::string names;
+std::string Lane::waiting_for(std::span<const int> addresses) const {
+  const std::set<int> silent(addresses.begin(), addresses.end());
+  std::vector<int> names;
   for (const Member& member : members_) {
-    if (std::find(silent.begin(), silent.end(), member.address) == silent.end()) continue;
-    names += concat(names.empty() ? "" : ", ", "rank ", member.name);
+    if (silent.contains(member.address)) names.push_back(member.name);
   }
-  throw TimeoutError(concat("timed out after ", limits_.config.timeout.count(), " ms waiting for ",
-                            names.empty() ? "its peers" : names));
+  return "waiting for " + (names.empty() ? "its peers" : name_ranks(names));
+}
+
+void Lane::fail(const TransportError& error, std::span<const int> addresses) const {
+  std::string cause = error.what();
+  try {
+    fabric_.check();
+  } catch (const TransportError& first) {
+    cause = first.what();  // The transport knows only that it was aborted.
+  }
+  const bool renumbered =
+      std::ranges::any_of(members_, [](const Member& m) { return m.name != m.address; });
+  throw TransportError(concat("failed ", waiting_for(addresses), ": ", cause,
+                              renumbered ? " (as the transport numbers ranks)" : ""));
 }
 
 Flights::~Flights() {

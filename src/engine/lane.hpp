@@ -5,6 +5,8 @@
 #include <cstddef>
 #include <memory>
 #include <optional>
+#include <span>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -14,6 +16,7 @@
 #include "plan/hosts.hpp"
 #include "plan/plan.hpp"
 #include "qccl/communicator.hpp"
+#include "qccl/error.hpp"
 
 namespace qccl::detail {
 
@@ -37,6 +40,9 @@ class Lane {
     /// The most staging memory that this lane holds on each device.
     std::size_t host_budget, gpu_budget;
   };
+
+  /// The number of destructors that are waiting for the lane and cannot afford its timeout.
+  using Impatience = std::shared_ptr<std::atomic<int>>;
 
   Lane(Fabric& fabric, std::vector<Member> members, int rank, const Limits& limits);
 
@@ -76,10 +82,14 @@ class Lane {
   /// On a worker, whether the application is waiting for the call. Null on the application's
   /// thread.
   const std::atomic<bool>* awaited = nullptr;
+  const Impatience impatience = std::make_shared<std::atomic<int>>(0);
   std::size_t bytes_sent = 0;
 
  private:
-  [[noreturn]] void time_out(const Flight& flight) const;
+  /// Names the members that have these addresses.
+  std::string waiting_for(std::span<const int> addresses) const;
+  /// Throws the transport's `error`, with the peers that it kept this rank from.
+  [[noreturn]] void fail(const TransportError& error, std::span<const int> addresses) const;
 
   Fabric& fabric_;
   std::vector<Member> members_;

@@ -30,18 +30,31 @@ void Job::await() {
   }
 }
 
+void Job::abandon() {
+  if (done_) return;
+  const int impatient = static_cast<int>(call().collective == Collective::recv ||
+                                         std::uncaught_exceptions() > exceptions_);
+  *impatience_ += impatient;
+  await();
+  *impatience_ -= impatient;
+}
+
 Queue::Queue(Fabric& fabric, std::vector<Member> members, int rank, const Lane::Limits& limits,
              Counters& counters)
     : lane_(fabric, std::move(members), rank, limits), counters_(counters) {}
 
 Queue::~Queue() {
+  finish();
+  if (worker_.joinable()) worker_.join();
+}
+
+void Queue::finish() {
   std::unique_lock lock(mutex_);
   closing_ = true;
   const std::shared_ptr<Job> last = jobs_.empty() ? nullptr : jobs_.back();
   lock.unlock();
   wake_.notify_one();
-  if (last) last->await();
-  if (worker_.joinable()) worker_.join();
+  if (last) last->abandon();
 }
 
 Task Queue::perform_on_gpu(const Call& call, Job* job, Outcome& outcome) {
@@ -75,6 +88,7 @@ Task Queue::perform(const Call& call, Job* job) {
   try {
     ++sequence_;
     lane_.fabric().check();
+    lane_.fabric().refused.store(false, std::memory_order_relaxed);
     lane_.bytes_sent = 0;
     Outcome outcome;
     const Task task =
@@ -84,6 +98,7 @@ Task Queue::perform(const Call& call, Job* job) {
   } catch (const Refusal& refusal) {
     const std::string message = concat(to_string(call.collective), ": ", refusal.what());
     counters_.record_failure(message);
+    lane_.fabric().refused = true;
     if (lane_.fabric().stream_ordered() != nullptr) lane_.fabric().fail(message);
     throw ArgumentError(message);
   } catch (const TimeoutError& error) {
@@ -120,7 +135,7 @@ void Queue::run(const Call& call) {
 std::shared_ptr<Job> Queue::submit(const Call& call) {
   Fabric& fabric = lane_.fabric();
   const bool polled = !fabric.traits().concurrent;
-  auto job = std::make_shared<Job>(call, polled ? &fabric : nullptr);
+  auto job = std::make_shared<Job>(call, polled ? &fabric : nullptr, lane_.impatience);
   if (uses_gpu(call)) job->fork = fabric.gpu()->mark(call.options.stream);
   const std::lock_guard lock(mutex_);
   if (polled) {

@@ -20,8 +20,11 @@ namespace qccl::detail {
 class Job {
  public:
   /// `fabric` is what to poll while waiting, or null if a worker runs the job.
-  Job(const Call& call, Fabric* fabric)
-      : call_(call), polled_(fabric), callers_stream_(call.options.stream) {}
+  explicit Job(const Call& call, Fabric* fabric = nullptr, Lane::Impatience impatience = {})
+      : call_(call),
+        polled_(fabric),
+        impatience_(std::move(impatience)),
+        callers_stream_(call.options.stream) {}
 
   Call& call() { return call_.get(); }
   void finish(std::exception_ptr error);
@@ -30,6 +33,9 @@ class Job {
   bool test();
   /// Returns once `test` would return true.
   void await();
+  /// `await`, for a destructor. The lane loses its patience if the job may never be matched: it is
+  /// a recv, or an exception has taken this rank off the path that its peers are on.
+  void abandon();
   /// Of a finished job.
   const std::exception_ptr& error() const { return error_; }
 
@@ -45,6 +51,8 @@ class Job {
  private:
   SavedCall call_;
   Fabric* polled_;
+  Lane::Impatience impatience_;
+  int exceptions_ = std::uncaught_exceptions();
   Stream callers_stream_;
   std::exception_ptr error_;
   std::atomic<bool> done_ = false;
@@ -58,8 +66,10 @@ class Queue {
         Counters& counters);
   Queue(const Queue&) = delete;
   Queue& operator=(const Queue&) = delete;
-  /// Finishes the jobs.
   ~Queue();
+
+  /// Finishes the jobs, as the destructor does.
+  void finish();
 
   void run(const Call& call);
   std::shared_ptr<Job> submit(const Call& call);

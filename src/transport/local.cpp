@@ -24,11 +24,12 @@ struct Operation {
 };
 using State = Operation::State;
 
+enum class Presence : std::uint8_t { present, left, aborted };
+
 struct Rank {
   /// This rank's operations that have no partner yet, oldest first.
   std::vector<Operation*> unmatched;
-  /// How the rank left, or null.
-  const char* gone = nullptr;
+  Presence presence = Presence::present;
   std::condition_variable changed;
 };
 
@@ -36,9 +37,9 @@ struct World {
   explicit World(int size) : ranks(static_cast<std::size_t>(size)) {}
 
   /// Needs the mutex.
-  void leave(int rank, const char* how) {
-    if (ranks[rank].gone != nullptr) return;
-    ranks[rank].gone = how;
+  void leave(int rank, Presence how) {
+    if (ranks[rank].presence != Presence::present) return;
+    ranks[rank].presence = how;
     for (Rank& other : ranks) other.changed.notify_all();
   }
 
@@ -66,7 +67,7 @@ class LocalFlight final : public Flight {
     std::unique_lock lock(world_.mutex);
     for (Operation& operation : operations_) {
       // A peer starts no copy once this rank has left.
-      if (operation.state != State::done) world_.leave(rank_, "aborted");
+      if (operation.state != State::done) world_.leave(rank_, Presence::aborted);
       self().changed.wait(lock, [&] { return operation.state != State::copying; });
       std::erase(self().unmatched, &operation);
     }
@@ -98,7 +99,10 @@ class LocalFlight final : public Flight {
   Rank& self() { return world_.ranks[rank_]; }
 
   void check_present(int rank) const {
-    if (const char* how = world_.ranks[rank].gone) fail_transport("rank ", rank, " has ", how);
+    const Presence presence = world_.ranks[rank].presence;
+    if (presence == Presence::present) return;
+    fail_transport("rank ", rank,
+                   presence == Presence::left ? " has closed its transport" : " has aborted");
   }
 
   void match(Operation& mine) {
@@ -159,7 +163,7 @@ class LocalFlight final : public Flight {
 class LocalTransport final : public Transport {
  public:
   LocalTransport(std::shared_ptr<World> world, int rank) : world_(std::move(world)), rank_(rank) {}
-  ~LocalTransport() override { leave("closed its transport"); }
+  ~LocalTransport() override { leave(Presence::left); }
 
   int rank() const override { return rank_; }
   int size() const override { return static_cast<int>(world_->ranks.size()); }
@@ -170,10 +174,19 @@ class LocalTransport final : public Transport {
     return std::make_unique<LocalFlight>(*world_, rank_, batch);
   }
 
-  void abort() noexcept override { leave("aborted"); }
+  void abort() noexcept override { leave(Presence::aborted); }
+
+  std::vector<int> lost() override {
+    const std::lock_guard lock(world_->mutex);
+    std::vector<int> peers;
+    for (int peer = 0; peer < size(); ++peer) {
+      if (peer != rank_ && world_->ranks[peer].presence == Presence::aborted) peers.push_back(peer);
+    }
+    return peers;
+  }
 
  private:
-  void leave(const char* how) {
+  void leave(Presence how) {
     const std::lock_guard lock(world_->mutex);
     world_->leave(rank_, how);
   }

@@ -114,6 +114,7 @@ class MpiFlight final : public Flight {
 
   std::vector<int> pending() const override {
     std::vector<int> peers;
+    if (finalized()) return peers;
     for (const Operation& operation : operations_) {
       if (!operation.done()) peers.push_back(operation.peer);
     }

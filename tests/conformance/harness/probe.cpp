@@ -19,6 +19,7 @@ class Watched final : public Transport {
   int size() const override { return inner_->size(); }
   TransportTraits traits() const override { return inner_->traits(); }
   void abort() noexcept override { inner_->abort(); }
+  std::vector<int> lost() override { return inner_->lost(); }
 
   std::shared_ptr<std::byte> allocate(std::size_t bytes) override {
     auto memory = inner_->allocate(bytes);
