@@ -8,4 +8,11 @@
 // would only add compile time.
 #define HWY_DISABLED_TARGETS (HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV | HWY_SSSE3)
 
+// Every 64-bit Arm has all of NEON that we use. Under a target attribute, GCC could not inline a
+// vector's constructor into the implicit one of an array or struct that holds it.
+#ifdef __aarch64__
+#define HWY_COMPILE_ONLY_STATIC 1
+#define TOOLCHAIN_MISS_SYS_AUXV_H 1  // The only switch for the attributes in Highway 1.0.
+#endif
+
 #include <hwy/targets.h>
