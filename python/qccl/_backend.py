@@ -1,9 +1,11 @@
 """Makes the backend for a process group, and finds it again."""
 
 import atexit
+import contextlib
 import functools
 import os
 import weakref
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Literal
@@ -64,14 +66,26 @@ def _connect_gloo(store: dist.Store, rank: int, size: int, timeout: timedelta) -
     # One interface, and no lazy connections: a lost connection is how ranks learn of a failure.
     interface = os.environ.get("GLOO_SOCKET_IFNAME", "").split(",")[0]
     options = gloo._Options()
-    options._devices = [
-        gloo.create_device(interface=interface, lazy_init=False)
-        if interface
-        else gloo.create_default_device(lazy_init=False)
-    ]
+    with _new_threads_do_not_preempt():
+        if interface:
+            options._devices = [gloo.create_device(interface=interface, lazy_init=False)]
+        else:
+            options._devices = [gloo.create_default_device(lazy_init=False)]
     options._threads = 0  # They serve only Gloo's own collectives.
     options._timeout = timeout
     return gloo(store, rank, size, options)
+
+
+@contextlib.contextmanager
+def _new_threads_do_not_preempt() -> Iterator[None]:
+    """Where cores are short, Gloo's I/O thread preempts a thread that holds one of its locks, and
+    then spins on that lock for milliseconds. A thread inherits its creator's scheduling policy."""
+    with contextlib.ExitStack() as restore:
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
+            with contextlib.suppress(OSError):  # Some sandboxes forbid it.
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                restore.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
+        yield
 
 
 def find_backend(group: dist.ProcessGroup) -> _native.Backend | None:
