@@ -12,13 +12,13 @@ import sysconfig
 from functools import partial
 from pathlib import Path
 
-import torch
 import torch.distributed as dist
 from launch import run_ranks
-from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 import qccl
+import torch
+from torch import Tensor, nn
 
 RANKS, BATCH, CONTEXT, WIDTH, HEADS, LAYERS = 4, 8, 64, 64, 4, 2
 STEPS, WARM_UP, EVALUATE_EVERY, RATE = 400, 40, 50, 2e-3

@@ -4,8 +4,9 @@ import os
 import tempfile
 from collections.abc import Callable
 
-import torch
 import torch.distributed as dist
+
+import torch
 
 
 def run_ranks(size: int, function: Callable[[], None]) -> None:

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Literal
 
-import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
+
+import torch
 
 from . import _native
 

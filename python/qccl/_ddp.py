@@ -1,14 +1,15 @@
-"""Compression of one DistributedDataParallel module. The hook itself is src/torch/compressor.cpp."""
+"""Compression of one DistributedDataParallel module. The hook is src/torch/compressor.cpp."""
 
 import warnings
 import weakref
 from collections.abc import Mapping
 from typing import Any, Protocol
 
-import torch
 import torch.distributed as dist
-from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
+
+import torch
+from torch import Tensor
 
 from . import _native
 from ._backend import backend_of

@@ -3,8 +3,9 @@
 import math
 from typing import Any
 
-import torch
 import torch.distributed as dist
+
+import torch
 from torch import Tensor, nn
 
 

@@ -59,7 +59,10 @@ class LinkTransport final : public Transport {
     return static_cast<int>(std::ranges::find(peers_, link_.rank()) - peers_.begin());
   }
   int size() const override { return static_cast<int>(peers_.size()); }
-  TransportTraits traits() const override { return {.cancellable = link_.cancellable()}; }
+  TransportTraits traits() const override {
+    // Each message costs a handshake and two thread switches, so chunks are larger than usual.
+    return {.chunk_bytes = std::size_t{1} << 20, .cancellable = link_.cancellable()};
+  }
 
   std::shared_ptr<std::byte> allocate(std::size_t bytes) override {
     auto memory = Transport::allocate(bytes);

@@ -17,8 +17,9 @@ from datetime import timedelta
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
-import torch
 import torch.distributed as dist
+
+import torch
 
 os.environ.update(GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
 _context = multiprocessing.get_context("forkserver")

@@ -9,12 +9,12 @@ import time
 from datetime import timedelta
 
 import pytest
-import torch
 import torch.distributed as dist
 from ranks import Ranks, gloo, on_ranks
 from torch.distributed import ReduceOp
 
 import qccl
+import torch
 
 
 def gather_to(root, x):
