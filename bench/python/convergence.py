@@ -12,15 +12,15 @@ import sysconfig
 from functools import partial
 from pathlib import Path
 
+import torch
 import torch.distributed as dist
 from launch import run_ranks
+from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 import qccl
-import torch
-from torch import Tensor, nn
 
-RANKS, BATCH, CONTEXT, WIDTH, HEADS, LAYERS = 4, 8, 64, 64, 4, 2
+RANKS, BATCH, CONTEXT, WIDTH, HEADS, LAYERS = 4, 4, 64, 128, 4, 2
 STEPS, WARM_UP, EVALUATE_EVERY, RATE = 400, 40, 50, 2e-3
 FORMATS, SEEDS = ["exact", "int8", "int4"], [0, 1, 2]
 
@@ -78,7 +78,7 @@ def rate_factor(step: int) -> float:
 
 def train(format: str, seed: int, file: Path) -> None:
     training, validation = corpus()
-    held_out = windows(validation, 128, torch.Generator().manual_seed(1000))
+    held_out = windows(validation, 64, torch.Generator().manual_seed(1000))
     torch.manual_seed(seed)
     model, order = DistributedDataParallel(Gpt()), torch.Generator().manual_seed(seed)
     qccl.compress(model, format)

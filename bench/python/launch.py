@@ -4,9 +4,8 @@ import os
 import tempfile
 from collections.abc import Callable
 
-import torch.distributed as dist
-
 import torch
+import torch.distributed as dist
 
 
 def run_ranks(size: int, function: Callable[[], None]) -> None:

@@ -6,11 +6,11 @@ torchrun --standalone --nproc-per-node 2 ddp.py [FORMAT]
 import os
 import sys
 
+import torch
 import torch.distributed as dist
+from torch import nn
 
 import qccl
-import torch
-from torch import nn
 
 format = sys.argv[1] if len(sys.argv) > 1 else "int8"
 device = torch.device("cpu")

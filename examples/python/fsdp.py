@@ -6,13 +6,13 @@ torchrun --standalone --nproc-per-node 2 fsdp.py [FORMAT]
 import os
 import sys
 
+import torch
 import torch.distributed as dist
+from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 
 import qccl
-import torch
-from torch import nn
 
 format = sys.argv[1] if len(sys.argv) > 1 else "int8"
 device = torch.device("cpu")

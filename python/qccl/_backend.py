@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import functools
+import multiprocessing.util
 import os
 import weakref
 from collections.abc import Iterator
@@ -10,10 +11,9 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Literal
 
+import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
-
-import torch
 
 from . import _native
 
@@ -47,7 +47,7 @@ def create(group: Any, options: object) -> _native.Backend:
         options = Options()
     if not isinstance(options, Options):
         raise TypeError(f"a qccl group takes qccl.Options, not {type(options).__name__}")
-    _install_hooks()
+    _install_hooks(os.getpid())
 
     connect = None
     if options.host == "gloo":
@@ -146,15 +146,17 @@ def is_member(group: dist.ProcessGroup | None) -> bool:
 
 
 @functools.cache
-def _install_hooks() -> None:
+def _install_hooks(process: int) -> None:
+    def leave_groups() -> None:
+        """Tells peers that this is no crash. It also stops the workers: one that freed a tensor
+        while Python was finalizing would end the process."""
+        if os.getpid() == process:
+            for backend in all_backends():
+                backend.abandon()
+
+    atexit.register(leave_groups)
+    multiprocessing.util.Finalize(None, leave_groups, exitpriority=0)  # Forked ranks skip atexit.
     torch.nn.modules.module.register_module_module_registration_hook(_refuse_quantized_state)
-    atexit.register(_abandon_groups)
-
-
-def _abandon_groups() -> None:
-    """A worker that frees a tensor while Python is finalizing would end the process."""
-    for backend in all_backends():
-        backend.abandon()
 
 
 def _refuse_quantized_state(parent: torch.nn.Module, name: str, module: Any) -> None:

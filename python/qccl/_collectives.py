@@ -8,12 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 import torch.distributed as dist
+from torch import Tensor
 from torch.distributed import ProcessGroup, ReduceOp, Work
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
-
-import torch
-from torch import Tensor
 
 from . import _native
 from ._backend import backend_of, is_member, resolve, with_format

@@ -5,10 +5,9 @@ import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from torch.nn.parallel import DistributedDataParallel
-
 import torch
 from torch import nn
+from torch.nn.parallel import DistributedDataParallel
 
 from . import _native
 from ._ddp import DdpCompression, Scaler

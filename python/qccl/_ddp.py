@@ -5,11 +5,10 @@ import weakref
 from collections.abc import Mapping
 from typing import Any, Protocol
 
-import torch.distributed as dist
-from torch.nn.parallel import DistributedDataParallel
-
 import torch
+import torch.distributed as dist
 from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
 
 from . import _native
 from ._backend import backend_of

@@ -2,10 +2,9 @@ from collections.abc import Callable, Sequence
 from datetime import timedelta
 from enum import Enum
 
+import torch
 import torch.distributed as dist
 from torch._C import _distributed_c10d as c10d
-
-import torch
 
 exact_below_bytes: int
 

@@ -3,9 +3,8 @@
 import math
 from typing import Any
 
-import torch.distributed as dist
-
 import torch
+import torch.distributed as dist
 from torch import Tensor, nn
 
 

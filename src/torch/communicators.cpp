@@ -11,9 +11,6 @@ namespace {
 /// The bands of the link. Sends have two, for those to higher and to lower ranks.
 constexpr int host_band = 0, gpu_band = 1, gpu_sends_band = 2;
 
-/// Host waits end when the call's Patience does.
-constexpr auto no_timeout = std::chrono::milliseconds::max();
-
 std::vector<int> all_ranks(const Link& link) {
   std::vector<int> ranks(static_cast<std::size_t>(link.size()));
   std::iota(ranks.begin(), ranks.end(), 0);
@@ -27,7 +24,7 @@ Communicators::Communicators(c10::intrusive_ptr<c10d::Backend> inner, GpuRoute r
     : link_(std::move(inner)), route_(route) {
   set_timeout(timeout);
   const Patience patience(timeout);
-  host_ = adopt(with_patience(link_transport(link_, all_ranks(link_), host_band)), no_timeout);
+  host_.emplace(link_transport(link_, all_ranks(link_), host_band), Patience::config());
 }
 
 void Communicators::set_timeout(std::chrono::milliseconds timeout) {
@@ -35,15 +32,6 @@ void Communicators::set_timeout(std::chrono::milliseconds timeout) {
     detail::reject("the timeout must be positive, not ", timeout.count(), " ms");
   }
   timeout_ = timeout;
-}
-
-Communicator Communicators::adopt(std::unique_ptr<Transport> transport,
-                                  std::chrono::milliseconds timeout) {
-  Transport* address = transport.get();
-  Communicator comm(std::move(transport), {.timeout = timeout});
-  const std::lock_guard lock(mutex_);
-  transports_.push_back(address);
-  return comm;
 }
 
 std::optional<c10::Device> Communicators::gpu() const {
@@ -74,8 +62,10 @@ Communicator& Communicators::on_gpu(c10::Device device, Ends ends) {
   auto host = ends == everyone
                   ? link_transport(link_, all_ranks(link_), gpu_band)
                   : link_transport(link_, {from, to}, gpu_sends_band + (from < to ? 0 : 1));
-  Communicator comm = adopt(gpu_transport(with_patience(std::move(host)), route_),
-                            route_ == GpuRoute::nccl ? timeout() : no_timeout);
+  // NCCL's calls are not waited for, so its watchdog needs a timeout of its own.
+  Config config = Patience::config();
+  if (route_ == GpuRoute::nccl) config.timeout = timeout();
+  Communicator comm(gpu_transport(std::move(host), route_), config);
   lock.lock();
   return on_gpu_.emplace(ends, std::move(comm)).first->second;
 }
@@ -100,13 +90,11 @@ void Communicators::reset_stats() {
 }
 
 void Communicators::abort() {
-  const std::lock_guard lock(mutex_);
-  for (Transport* transport : transports_) transport->abort();
+  visit(*this, [](Communicator& comm) { comm.abort(); });
 }
 
 void Communicators::close() {
   const std::lock_guard lock(mutex_);
-  transports_.clear();
   on_gpu_.clear();
   host_.reset();
   link_.disconnect();

@@ -54,7 +54,6 @@ class Communicators {
   static constexpr Ends everyone{-1, -1};
 
   Communicator& on_gpu(c10::Device device, Ends ends);
-  Communicator adopt(std::unique_ptr<Transport> transport, std::chrono::milliseconds timeout);
   template <class Self, class Visit>
   static void visit(Self& self, Visit each);
 
@@ -62,7 +61,6 @@ class Communicators {
   GpuRoute route_;
   std::atomic<std::chrono::milliseconds> timeout_;
   mutable std::mutex mutex_;
-  std::vector<Transport*> transports_;
   std::optional<Communicator> host_;
   std::optional<c10::Device> gpu_;
   std::map<Ends, Communicator> on_gpu_;

@@ -1,12 +1,13 @@
 #include "qccl/cuda.hpp"
 #include "qccl/nccl.hpp"
 #include "torch/communicators.hpp"
+#include "torch/patience.hpp"
 
 namespace qccl::pytorch {
 
 std::unique_ptr<Transport> gpu_transport(std::unique_ptr<Transport> host, GpuRoute route) {
   if (route == GpuRoute::host) return with_cuda(std::move(host));
-  Communicator bootstrap(std::move(host), {.timeout = std::chrono::milliseconds::max()});
+  Communicator bootstrap(std::move(host), Patience::config());
   return nccl_transport(bootstrap);
 }
 

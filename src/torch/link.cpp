@@ -2,6 +2,7 @@
 
 #include <c10/util/ScopeExit.h>
 
+#include "engine/fabric.hpp"
 #include "transport/common.hpp"
 
 namespace qccl::pytorch {
@@ -30,12 +31,13 @@ Link::Link(c10::intrusive_ptr<c10d::Backend> inner)
       polled_(inner_->getBackendName() == "mpi"),
       sentinels_(static_cast<std::size_t>(size_)) {
   if (polled_) return;
-  static std::byte unused;
   for (int peer = 0; peer < size_; ++peer) {
+    if (peer == rank_) continue;
+    Sentinel& sentinel = sentinels_[peer];
     try {
-      if (peer != rank_) sentinels_[peer] = start(false, peer, sentinel_tag, {&unused, 1}).work;
+      sentinel.work = start(false, peer, sentinel_tag, {&sentinel.goodbye, 1}).work;
     } catch (const TransportError&) {
-      // A peer may leave a group that it never uses.
+      sentinel.goodbye = std::byte{1};  // A peer may leave a group that it never uses.
     }
   }
   alarm_ = std::thread([this] { wake_sleepers(); });
@@ -43,7 +45,24 @@ Link::Link(c10::intrusive_ptr<c10d::Backend> inner)
 
 Link::~Link() { disconnect(); }
 
+std::vector<Link::Transfer> Link::say_goodbye() {
+  static std::byte goodbye{1};
+  const auto deadline = Clock::now() + period;
+  std::vector<Transfer> sends;
+  for (int peer = 0; peer < size_ && !polled_; ++peer) {
+    try {
+      if (peer == rank_ || !connected(peer)) continue;
+      Transfer& send = sends.emplace_back(start(true, peer, sentinel_tag, {&goodbye, 1}));
+      if (Clock::now() < deadline) wait(send, deadline);
+    } catch (const TransportError&) {
+      // It has gone too, or the link is aborted.
+    }
+  }
+  return sends;
+}
+
 void Link::disconnect() {
+  const std::vector<Transfer> goodbyes = say_goodbye();
   aborted_ = true;
   {
     const std::lock_guard lock(sleepers_mutex_);
@@ -52,8 +71,8 @@ void Link::disconnect() {
   alarm_needed_.notify_one();
   if (alarm_.joinable()) alarm_.join();
   const std::lock_guard lock(sentinels_mutex_);
-  sentinels_.assign(sentinels_.size(), {});
   inner_.reset();
+  for (Sentinel& sentinel : sentinels_) sentinel.work.reset();
 }
 
 template <class Step>
@@ -125,18 +144,36 @@ void Link::wake_sleepers() {
   }
 }
 
-bool Link::connected(int peer) {
-  if (polled_) return true;  // MPI ends the job instead.
+Link::Presence Link::presence(int peer) {
+  if (polled_) return Presence::here;  // MPI ends the job instead.
   const std::lock_guard lock(sentinels_mutex_);
-  auto& sentinel = sentinels_[peer];
-  if (!sentinel) return false;
+  Sentinel& sentinel = sentinels_[peer];
   try {
-    sentinel->abort();
-    sentinel->wait(never);
+    if (sentinel.work) {
+      sentinel.work->abort();
+      sentinel.work->wait(never);
+    }
   } catch (const std::exception&) {
-    sentinel.reset();
+    sentinel.work.reset();
   }
-  return static_cast<bool>(sentinel);
+  // An interrupted wait does not tell whether the receive has finished, but its memory does.
+  if (std::atomic_ref(sentinel.goodbye).load() != std::byte{}) sentinel.work.reset();
+  return sentinel.work                     ? Presence::here
+         : sentinel.goodbye != std::byte{} ? Presence::left
+                                           : Presence::lost;
+}
+
+std::vector<int> Link::lost() {
+  std::vector<int> peers;
+  for (int peer = 0; peer < size_; ++peer) {
+    if (peer != rank_ && presence(peer) == Presence::lost) peers.push_back(peer);
+  }
+  return peers;
+}
+
+void Link::check_peers() {
+  const std::vector<int> peers = lost();
+  if (!peers.empty()) detail::fail_transport(detail::name_ranks(peers), " died or aborted");
 }
 
 /// When a connection breaks, Gloo fails the transfers that have not begun but forgets the others.
@@ -149,11 +186,11 @@ void Link::check(Transfer& transfer) {
 void Link::abort() noexcept {
   aborted_ = true;
   const std::lock_guard lock(sentinels_mutex_);
-  for (auto& sentinel : sentinels_) {
+  for (Sentinel& sentinel : sentinels_) {
     try {
-      if (sentinel) finish_or_close(*sentinel);
+      if (sentinel.work) finish_or_close(*std::exchange(sentinel.work, {}));
     } catch (const std::exception&) {
-      sentinel.reset();
+      // Either this has closed the connections, or this one was closed already.
     }
   }
 }

@@ -47,11 +47,15 @@ class Link {
   bool wait(Transfer& transfer, Clock::time_point deadline);
   /// Throws if the transfer's peer has gone without finishing it.
   void check(Transfer& transfer);
-  bool connected(int peer);
+  bool connected(int peer) { return presence(peer) == Presence::here; }
+  /// The peers that have gone without saying so.
+  std::vector<int> lost();
+  /// Throws TransportError if there is one.
+  void check_peers();
 
   /// Fails every wait, here and on the peers.
   void abort() noexcept;
-  /// Closes the connections, once no thread is using them.
+  /// Says goodbye unless aborted, and closes the connections. No thread may be using them.
   void disconnect();
 
  private:
@@ -60,6 +64,15 @@ class Link {
     Clock::time_point until;
   };
 
+  /// A receive that only the peer's goodbye matches. It fails when the connection does.
+  struct Sentinel {
+    c10::intrusive_ptr<c10d::Work> work;
+    std::byte goodbye{};
+  };
+  enum class Presence : std::uint8_t { here, left, lost };
+
+  Presence presence(int peer);
+  std::vector<Transfer> say_goodbye();
   bool sleep(c10d::Work& work, Clock::time_point until);
   void wake_sleepers();
   template <class Step>
@@ -72,8 +85,7 @@ class Link {
   std::atomic<bool> aborted_ = false;
 
   std::mutex sentinels_mutex_;
-  /// For each connected peer, a receive that nothing matches. It fails when the connection does.
-  std::vector<c10::intrusive_ptr<c10d::Work>> sentinels_;
+  std::vector<Sentinel> sentinels_;
 
   std::mutex sleepers_mutex_;
   std::condition_variable alarm_needed_;

@@ -1,9 +1,14 @@
 #include <algorithm>
 
 #include "torch/link.hpp"
+#include "transport/common.hpp"
 
 namespace qccl::pytorch {
 namespace {
+
+int position_in(const std::vector<int>& peers, int peer) {
+  return static_cast<int>(std::ranges::find(peers, peer) - peers.begin());
+}
 
 class LinkFlight final : public Flight {
  public:
@@ -14,8 +19,9 @@ class LinkFlight final : public Flight {
   }
 
   void start(bool sends, std::span<const Message> messages, int first_tag) {
-    for (const auto& [peer, channel, data, bytes] : messages) {
-      transfers_.push_back(link_.start(sends, peers_[peer], first_tag + channel, {data, bytes}));
+    for (const Message& each : messages) {
+      transfers_.push_back(
+          link_.start(sends, peers_[each.peer], first_tag + each.channel, {each.data, each.bytes}));
     }
   }
 
@@ -30,15 +36,18 @@ class LinkFlight final : public Flight {
   }
 
   std::vector<int> pending() const override {
+    // `wait` goes in order, so a later transfer may have finished unseen. Looking takes time.
+    const auto enough = Clock::now() + Link::period;
     std::vector<int> silent;
-    for (int peer = 0; peer < std::ssize(peers_); ++peer) {
-      // `wait` goes in order, so a later transfer may have finished unseen.
-      const auto waiting = [&](Link::Transfer& transfer) {
-        return transfer.peer == peers_[peer] && !link_.wait(transfer, {});
-      };
-      if (std::ranges::any_of(transfers_, waiting)) silent.push_back(peer);
+    for (Link::Transfer& transfer : transfers_) {
+      try {
+        if (transfer.done || (Clock::now() < enough && link_.wait(transfer, {}))) continue;
+      } catch (const TransportError&) {
+        // Then it has not finished.
+      }
+      silent.push_back(position_in(peers_, transfer.peer));
     }
-    return silent;
+    return detail::distinct(std::move(silent));
   }
 
  private:
@@ -55,9 +64,7 @@ class LinkTransport final : public Transport {
   LinkTransport(Link& link, std::vector<int> peers, int band)
       : link_(link), peers_(std::move(peers)), first_tag_((band + 1) * tags_a_band) {}
 
-  int rank() const override {
-    return static_cast<int>(std::ranges::find(peers_, link_.rank()) - peers_.begin());
-  }
+  int rank() const override { return position_in(peers_, link_.rank()); }
   int size() const override { return static_cast<int>(peers_.size()); }
   TransportTraits traits() const override {
     // Each message costs a handshake and two thread switches, so chunks are larger than usual.
@@ -79,6 +86,15 @@ class LinkTransport final : public Transport {
     flight->start(false, batch.receives, first_tag_);
     flight->start(true, batch.sends, first_tag_);
     return flight;
+  }
+
+  std::vector<int> lost() override {
+    std::vector<int> gone;
+    for (const int peer : link_.lost()) {
+      if (const int position = position_in(peers_, peer); position < size())
+        gone.push_back(position);
+    }
+    return gone;
   }
 
   void abort() noexcept override {

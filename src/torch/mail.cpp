@@ -54,7 +54,9 @@ void Mail::send(const c10::intrusive_ptr<Work>& work, int peer, int tag) {
   const auto body = [=, this](Stream stream) {
     Patience patience(communicators_.timeout());
     const auto heard = [&, &transfer = announcement->transfer](Clock::time_point deadline) {
-      if (!link_.wait(transfer, deadline)) link_.check(transfer);
+      if (link_.wait(transfer, deadline)) return true;
+      link_.check(transfer);
+      link_.check_peers();
       return transfer.done;
     };
     if (!patience.wait(heard)) patience.time_out(std::array{peer});
@@ -159,6 +161,7 @@ void Mail::deliver(Letter& letter, int peer, const at::Tensor& output, Stream st
 /// Throws if a receive has waited too long, or for a rank that has gone.
 void Mail::check_receives() {
   const std::lock_guard lock(mutex_);
+  if (!receives_.empty()) link_.check_peers();
   for (const Receive& receive : receives_) {
     const bool any = receive.peer == Link::any_peer;
     bool possible = false;
@@ -166,7 +169,7 @@ void Mail::check_receives() {
       possible = (any ? peer != link_.rank() : peer == receive.peer) && link_.connected(peer);
     }
     const std::string from = any ? "any rank" : detail::concat("rank ", receive.peer);
-    if (!possible) detail::fail_transport("recv from ", from, ": the connection was lost");
+    if (!possible) detail::fail_transport("recv from ", from, ": it has left the group");
     if (Clock::now() >= receive.deadline) {
       throw TimeoutError(detail::concat("recv: timed out after ", communicators_.timeout().count(),
                                         " ms waiting for ", from, " to send with tag ",

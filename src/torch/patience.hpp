@@ -1,9 +1,9 @@
 #pragma once
 
 #include <exception>
-#include <memory>
+#include <span>
 
-#include "qccl/transport.hpp"
+#include "qccl/communicator.hpp"
 
 namespace qccl::pytorch {
 
@@ -37,20 +37,18 @@ class Patience {
   /// What a signal handler raised, if that ended a wait.
   std::exception_ptr interruption() const { return interruption_; }
 
-  /// This thread's, or null.
-  static Patience* current();
+  /// For a host communicator whose waits end when the waiting thread's Patience does.
+  static Config config();
 
  private:
   static constexpr std::chrono::milliseconds between_signal_checks{100};
 
+  static void while_waiting(const Flight& flight, Clock::duration waited);
   void check_signals();
 
   std::chrono::milliseconds timeout_;
   std::exception_ptr interruption_;
   Patience* outer_;
 };
-
-/// `transport`, with its waits bound by the waiting thread's Patience.
-std::unique_ptr<Transport> with_patience(std::unique_ptr<Transport> transport);
 
 }  // namespace qccl::pytorch

@@ -17,9 +17,8 @@ from datetime import timedelta
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
-import torch.distributed as dist
-
 import torch
+import torch.distributed as dist
 
 os.environ.update(GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
 _context = multiprocessing.get_context("forkserver")
@@ -44,7 +43,6 @@ def _serve(pipe: Connection, rank: int, size: int, store: str, environment: dict
             pipe.send((True, function(rank, size, **arguments)))
         except BaseException:
             pipe.send((False, traceback.format_exc()))
-    dist.destroy_process_group()
 
 
 class Ranks:

@@ -5,9 +5,9 @@ import pathlib
 
 import numpy as np
 import pytest
+import torch
 from ranks import relative_error, sample
 
-import torch
 from qccl import analyze
 
 VALUES = sample(0, (64, 128))

@@ -5,14 +5,14 @@ import io
 import math
 
 import pytest
+import torch
 import torch.distributed as dist
 from ranks import assert_same_everywhere, gloo, on_ranks, relative_error, sample
+from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
 
 import qccl
-import torch
-from torch import nn
 
 # The relative L2 error of gradients: at most, and at least.
 ERRORS = {"exact": (1e-6, -1), "int8": (0.02, 0.001), "int4": (0.25, 0.02)}

@@ -4,13 +4,13 @@ import itertools
 from datetime import timedelta
 
 import pytest
+import torch
 import torch.distributed as dist
 from ranks import Ranks, gloo, on_ranks, sample
 from torch.distributed import ReduceOp
 from torch.testing import assert_close
 
 import qccl
-import torch
 
 FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 INTEGERS = [torch.int8, torch.uint8, torch.int32, torch.int64, torch.bool]

@@ -9,12 +9,12 @@ import time
 from datetime import timedelta
 
 import pytest
+import torch
 import torch.distributed as dist
 from ranks import Ranks, gloo, on_ranks
 from torch.distributed import ReduceOp
 
 import qccl
-import torch
 
 
 def gather_to(root, x):
@@ -212,3 +212,34 @@ def test_survivors_hear_of_a_death_within_two_seconds(trial):
         ranks.processes[victim].kill()
         killed = time.monotonic()
         assert max(ranks.results([r for r in range(size) if r != victim])) < killed + 2
+
+
+def wait_for_a_slow_rank(rank, size, seconds):
+    x = torch.tensor([rank])
+    if rank == 1:
+        time.sleep(seconds)
+        dist.send(x, 0)
+    elif rank == 0:
+        try:
+            dist.recv(x, 1)
+        except qccl.TransportError as error:
+            return str(error)
+    return x.item()
+
+
+def test_a_death_reaches_a_rank_that_waits_for_another():
+    with Ranks(3) as ranks:
+        ranks.run(prepare)
+        ranks.start(wait_for_a_slow_rank, seconds=60)
+        ranks.processes[2].kill()
+        assert ranks.results([0]) == ["rank 2 died or aborted"]
+
+
+def test_a_rank_may_exit_while_others_carry_on():
+    with Ranks(3) as ranks:
+        ranks.run(prepare)
+        ranks.start(wait_for_a_slow_rank, seconds=1)
+        ranks.pipes[2].send(None)
+        assert ranks.results([0, 1]) == [1, 1]
+        ranks.processes[2].join()
+        assert ranks.processes[2].exitcode == 0

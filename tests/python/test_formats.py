@@ -1,12 +1,12 @@
 """qccl.all_reduce and its kin, and the counters."""
 
 import pytest
+import torch
 import torch.distributed as dist
 from ranks import assert_same_everywhere, gloo, on_ranks, sample
 from torch.distributed import ReduceOp
 
 import qccl
-import torch
 
 COUNT = 3 * 128 * 100
 BITS = {"bf16": 16, "fp16": 16.25, "int8": 8.25, "qint8": 8.25, "fp8": 8.25, "int4:64": 4.5}

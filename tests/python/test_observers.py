@@ -1,14 +1,14 @@
 """qccl.sync_observers."""
 
 import pytest
+import torch
 from ranks import assert_same_everywhere, on_ranks, sample
+from torch import nn
 from torch.ao import quantization
 from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
 
 import qccl
-import torch
-from torch import nn
 
 RANGES = [[-1.0, 2.0], [-3.0, 1.0], None]
 

@@ -3,12 +3,12 @@
 import time
 
 import pytest
+import torch
 import torch.distributed as dist
 from ranks import on_ranks, sample
 from torch.testing import assert_close
 
 import qccl
-import torch
 
 
 @pytest.mark.parametrize("count", [0, 3, 100_000])

@@ -1,13 +1,13 @@
 """Tensors that are already quantized."""
 
 import pytest
+import torch
 import torch.distributed as dist
 from ranks import assert_same_everywhere, gloo, on_ranks, sample
 from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
 
 import qccl
-import torch
 
 SHAPE = (6, 40, 50)
 DTYPES = [torch.qint8, torch.quint8, torch.qint32]

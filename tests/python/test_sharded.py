@@ -1,9 +1,11 @@
 """FSDP2, HSDP, DTensor and distributed checkpoints."""
 
 import pytest
+import torch
 import torch.distributed.checkpoint as dcp
 from ranks import on_ranks, relative_error, sample
 from test_ddp import ERRORS, backward, perceptron
+from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.optim import ZeroRedundancyOptimizer
@@ -11,8 +13,6 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distrib
 from torch.testing import assert_close
 
 import qccl
-import torch
-from torch import nn
 
 
 def sharded(*mesh_shape, **options):
