@@ -25,6 +25,7 @@ enum class Job : std::uint8_t {
   decode,
   fuse,
   reduce,
+  weigh,
   move,
   dequantize,
   dequantize_sum,
@@ -95,6 +96,8 @@ struct FuseArguments {
     unsigned last;
     unsigned input_at;  ///< The input is added before this term. UINT_MAX if there is none.
     float divisor;
+    float weight;
+    bool averages;
     bool aligned;  ///< Every encoded term is aligned to vector_bytes.
   };
 
@@ -109,6 +112,7 @@ struct ReduceArguments {
   std::size_t count;
   unsigned term_count;
   Op op;
+  float weight;
   List<const std::byte*, 256> terms;
 };
 

@@ -75,6 +75,11 @@ void list_dequantizations(Catalog& catalog) {
 }
 
 template <class Catalog, DType... dtypes>
+void list_weighings(Catalog& catalog) {
+  (catalog.template add<Weigh<dtypes>>({Job::weigh, dtypes}), ...);
+}
+
+template <class Catalog, DType... dtypes>
 void list_quantizations(Catalog& catalog) {
   (catalog.template add<Quantize<dtypes>>({Job::quantize, dtypes}), ...);
 }
@@ -83,6 +88,7 @@ void list_quantizations(Catalog& catalog) {
 template <class Catalog>
 void list_tensor_kernels(Catalog& catalog) {
   list_reductions<Catalog, Op::sum, Op::avg, Op::min, Op::max, Op::product>(catalog);
+  list_weighings<Catalog, DType::float32, DType::float16, DType::bfloat16>(catalog);
   list_dequantizations<Catalog, DType::float32, DType::float16, DType::bfloat16>(catalog);
   list_quantizations<Catalog, DType::int8, DType::uint8, DType::int4, DType::uint4, DType::int32,
                      DType::float8_e4m3fn, DType::float8_e5m2>(catalog);

@@ -65,6 +65,28 @@ struct ReduceIntegers {
   }
 };
 
+/// Codec::weigh. A thread takes vector_bytes of each term.
+template <DType dtype>
+struct Weigh {
+  using Arguments = ReduceArguments;
+
+  template <class Lanes>
+  QCCL_KERNEL static void run(const Arguments& call, Thread thread, Lanes& /*lanes*/) {
+    using S = Slice<piece_of(dtype), 1>;
+    const S slice{thread.index * S::size, 0};
+    if (slice.first >= call.count) return;
+    Values<S> sum;
+    fill(sum, -0.0F);
+    QCCL_ROLLED
+    for (unsigned t = 0; t < call.term_count; ++t) {
+      const Values<S> x = load_values(dtype, slice, call.terms[t], call.count);
+      for_each(sum, [&](int k) { sum[k] += x[k] * call.weight; });
+    }
+    for_each(sum, [&](int k) { sum[k] = scalar::canonical(sum[k]); });
+    store_values(DType::float32, sum, true, slice, call.to, call.count);
+  }
+};
+
 /// Takes any op, so that a dtype's conversions are compiled once.
 template <DType dtype>
 struct ReduceFloats {

@@ -96,9 +96,8 @@ class Summation {
     Values<S> tolerance;
     fill(sum, -0.0F);
     // An average of values in range is in range, whatever the rounding says.
-    fill(tolerance, step_.divisor >= static_cast<float>(count)
-                        ? from_bits(infinity_bits)
-                        : last_half_ulp(call_.dtype) * prescale);
+    fill(tolerance,
+         step_.averages ? from_bits(infinity_bits) : last_half_ulp(call_.dtype) * prescale);
     QCCL_ROLLED
     for (unsigned t = step_.first; t < step_.first + count; ++t) {
       Values<S> x;
@@ -110,7 +109,7 @@ class Summation {
         term.decode(limit_, x);
         for_each(x, [&](int k) {
           const float unit = encoding == Encoding::bf16 ? scalar::magnitude(x[k]) : term.scale();
-          tolerance[k] += largest_error(encoding) * prescale * unit;
+          tolerance[k] += largest_error(encoding) * prescale / step_.weight * unit;
         });
       }
       for_each(x, [&](int k) {
@@ -132,10 +131,13 @@ class Summation {
 
   template <class S>
   QCCL_KERNEL Values<S> input(S slice) const {
-    Values<S> x = load_values(call_.dtype, slice, step_.input, step_.count);
+    const DType dtype = step_.weight == 1 ? call_.dtype : DType::float32;
+    Values<S> x = load_values(dtype, slice, step_.input, step_.count);
     if (step_.residual == nullptr) return x;
     const Values<S> carried = load_values(DType::float32, slice, step_.residual, step_.count);
-    for_each(x, [&](int k) { x[k] = scalar::add_residual(x[k], carried[k], limit_); });
+    for_each(x, [&](int k) {
+      x[k] = scalar::add_residual(x[k], carried[k] * step_.weight, largest_of(dtype));
+    });
     return x;
   }
 
@@ -187,7 +189,9 @@ struct Fuse {
       if (spoiled || step.encoded == nullptr) {
         fill(x, 0.0F);
       } else {
-        for_each(x, [&](int k) { x[k] = scalar::residual_of(x[k], kept[k], step.divisor); });
+        for_each(x, [&](int k) {
+          x[k] = scalar::residual_of(x[k], kept[k], step.divisor / step.weight);
+        });
       }
       store_values(DType::float32, x, true, slice, step.residual, step.count);
     }

@@ -27,7 +27,8 @@ void check_values(DType dtype) {
 
 /// The leanest kernel that can run a step.
 Job job_for(const FusedStep& step) {
-  if (step.terms.size() != 1 || step.divisor != 1 || step.residual != nullptr) return Job::fuse;
+  if (step.terms.size() != 1 || step.divisor != 1 || step.weight != 1 || step.residual != nullptr)
+    return Job::fuse;
   const Term term = step.terms.front();
   if (term.encoded) {
     const bool decodes = step.encoded == nullptr && step.stored != nullptr;
@@ -47,6 +48,8 @@ FuseArguments::Step arguments_of(const FusedStep& step, unsigned first) {
                              .last = first,
                              .input_at = UINT_MAX,
                              .divisor = step.divisor,
+                             .weight = step.weight,
+                             .averages = step.averages(),
                              .aligned = true};
   for (const Term& term : step.terms) {
     if (term.encoded) {
@@ -181,10 +184,19 @@ void KernelCodec::reduce(DType dtype, Op op, std::span<const std::byte* const> t
                          std::size_t count, Launch launch) {
   if (dtype == DType::boolean && op == Op::avg) reject("AVG cannot reduce bool");
   ReduceArguments call{to, count, static_cast<unsigned>(terms.size()), op};
-  const auto table =
-      assign(call.terms, terms.size(), [&](auto i) { return terms[i]; }, launch.stream);
-  run({.job = Job::reduce, .dtype = dtype, .op = op},
-      ceil_div(bytes_of(dtype, count), vector_bytes), 1, &call, launch.stream);
+  run_over({.job = Job::reduce, .dtype = dtype, .op = op}, terms, call, launch.stream);
+}
+
+void KernelCodec::weigh(DType dtype, std::span<const std::byte* const> terms, float weight,
+                        std::byte* to, std::size_t count, Launch launch) {
+  ReduceArguments call{to, count, static_cast<unsigned>(terms.size()), Op::sum, weight};
+  run_over({.job = Job::weigh, .dtype = dtype}, terms, call, launch.stream);
+}
+
+void KernelCodec::run_over(KernelKey key, std::span<const std::byte* const> terms,
+                           ReduceArguments& call, Stream stream) {
+  const auto table = assign(call.terms, terms.size(), [&](auto i) { return terms[i]; }, stream);
+  run(key, ceil_div(bytes_of(key.dtype, call.count), vector_bytes), 1, &call, stream);
 }
 
 void KernelCodec::gather(const Strided& from, std::size_t first, std::size_t bytes, std::byte* to,

@@ -23,6 +23,8 @@ class KernelCodec : public Codec {
   void fuse(Format format, DType dtype, std::span<const FusedStep> steps, Launch) final;
   void reduce(DType dtype, Op op, std::span<const std::byte* const> terms, std::byte* to,
               std::size_t count, Launch) final;
+  void weigh(DType dtype, std::span<const std::byte* const> terms, float weight, std::byte* to,
+             std::size_t count, Launch) final;
   void dequantize(std::span<const Codes> terms, float divisor, DType dtype, std::byte* to,
                   std::size_t count, Launch) final;
   void quantize(DType dtype, const std::byte* from, const Codes& to, std::size_t count,
@@ -58,6 +60,9 @@ class KernelCodec : public Codec {
                       Stream stream);
   std::size_t fuse_any(KernelKey key, unsigned shift, std::span<const FusedStep> steps,
                        Stream stream);
+
+  void run_over(KernelKey key, std::span<const std::byte* const> terms, ReduceArguments& call,
+                Stream stream);
 
   void move(const Strided& view, std::size_t first, std::size_t bytes, std::byte* flat,
             bool gathers, Launch launch);

@@ -33,6 +33,8 @@ struct Config {
   std::size_t gpu_staging_bytes = std::size_t{256} << 20;
   /// The largest message of a pipeline; 0 leaves it to the transport. No result depends on it.
   std::size_t chunk_bytes = 0;
+  /// In bits a second, for the format `automatic`. If 0, the first call in it measures the link.
+  double link_speed = 0;
   /// Ranks with the same name share a host. Empty means QCCL_HOST_ID, or else the host's name.
   std::string_view host;
   /// Called on the waiting thread about every 100 ms while a peer is silent. What it throws fails

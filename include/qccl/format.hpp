@@ -14,6 +14,8 @@ enum class Encoding : std::uint8_t { exact, bf16, fp16, int8, qint8, fp8, int6, 
 struct Format {
   Encoding encoding = Encoding::exact;
   int block = 128;
+  /// For int8: use it only where that is quicker than exact. See Config::link_speed.
+  bool adaptive = false;
 
   friend constexpr bool operator==(Format, Format) = default;
 };
@@ -26,6 +28,8 @@ inline constexpr Format qint8{Encoding::qint8};
 inline constexpr Format fp8{Encoding::fp8};
 inline constexpr Format int6{Encoding::int6};
 inline constexpr Format int4{Encoding::int4};
+/// "auto": int8 where it pays, and exact where it does not.
+inline constexpr Format automatic{.encoding = Encoding::int8, .adaptive = true};
 
 /// A call travels exact if its largest buffer (for all_to_all, a pair's part) has fewer bytes.
 inline constexpr std::size_t exact_below_bytes = std::size_t{32} << 10;

@@ -13,8 +13,9 @@ struct ExactCalls {
   std::uint64_t dtype = 0;       ///< Not fp32, fp16 or bf16, or no wider than the format.
   std::uint64_t op = 0;          ///< MIN, MAX or PRODUCT.
   std::uint64_t size = 0;        ///< Below exact_below_bytes, or only one rank.
+  std::uint64_t link = 0;        ///< The format is `automatic`, and the link is fast enough.
 
-  std::uint64_t total() const { return collective + dtype + op + size; }
+  std::uint64_t total() const { return collective + dtype + op + size + link; }
 };
 
 /// This rank's totals over the successful calls of one collective that named one format.

@@ -47,6 +47,15 @@ struct FusedStep {
   /// divisor (zero if it does not encode). With no such term it is left alone. Either way, it is
   /// cleared in each block whose result is not finite.
   float* residual = nullptr;
+  /// If not 1, a power of two by which every term has been multiplied to keep it in the dtype's
+  /// range. The term that is not encoded is then fp32, from Codec::weigh. The residual stays in
+  /// unweighted units, and a divisor of `weight` gives the plain sum.
+  float weight = 1;
+
+  /// Whether the result is in range if the terms are.
+  bool averages() const {
+    return weight == 1 ? divisor >= static_cast<float>(terms.size()) : divisor > weight;
+  }
 };
 
 /// Contiguous codes and their parameters. Value i belongs to group (phase + i) / run % groups.
@@ -95,6 +104,10 @@ class Codec {
   /// The exact reduction of `terms`, in order. `to` may be one of them.
   virtual void reduce(DType dtype, Op op, std::span<const std::byte* const> terms, std::byte* to,
                       std::size_t count, Launch) = 0;
+
+  /// Writes the fp32 sum of fp32, fp16 or bf16 terms, in order, each times `weight`.
+  virtual void weigh(DType dtype, std::span<const std::byte* const> terms, float weight,
+                     std::byte* to, std::size_t count, Launch) = 0;
 
   /// Sums the terms' values in order in fp32, divides, and writes fp32, fp16 or bf16.
   virtual void dequantize(std::span<const Codes> terms, float divisor, DType dtype, std::byte* to,

@@ -11,6 +11,8 @@ namespace qccl::detail::cpu {
 void fuse(Format format, DType dtype, std::span<const FusedStep> steps, Launch launch);
 void reduce(DType dtype, Op op, std::span<const std::byte* const> terms, std::byte* to,
             std::size_t count);
+void weigh(DType dtype, std::span<const std::byte* const> terms, float weight, std::byte* to,
+           std::size_t count);
 void gather(const Strided& from, std::size_t first, std::size_t bytes, std::byte* to);
 void scatter(const std::byte* from, const Strided& to, std::size_t first, std::size_t bytes);
 

@@ -45,6 +45,11 @@ class CpuCodec final : public Codec {
     cpu::reduce(dtype, op, terms, to, count);
   }
 
+  void weigh(DType dtype, std::span<const std::byte* const> terms, float weight, std::byte* to,
+             std::size_t count, Launch /*launch*/) override {
+    cpu::weigh(dtype, terms, weight, to, count);
+  }
+
   void dequantize(std::span<const Codes> terms, float divisor, DType dtype, std::byte* to,
                   std::size_t count, Launch launch) override {
     cpu::dequantize(terms, divisor, dtype, to, count, launch);

@@ -83,7 +83,11 @@ class Fusion {
   const std::byte* values_of(Term term, Floats& space) {
     if (term.encoded) return decode(window_.encoded_term(term), space);
     const std::byte* const input = window_.input(term);
-    if (feeds_back_) {
+    if (step_.weight != 1) {
+      if (!feeds_back_) return input;
+      arithmetic_.divide(window_.residual(), tile_, 1 / step_.weight, space.bytes());
+      arithmetic_for(DType::float32).add_residual(input, tile_, space.bytes(), space.bytes());
+    } else if (feeds_back_) {
       arithmetic_.add_residual(input, tile_, window_.residual(), space.bytes());
     } else if (dtype_ != DType::float32) {
       arithmetic_.to_floats(input, tile_, space.bytes());
@@ -98,7 +102,7 @@ class Fusion {
     if (term.encoded) {
       const Source source = window_.encoded_term(term);
       if (!may_exceed(source)) return decoder_.add(source, tile_, total, sum_.bytes());
-    } else if (!feeds_back_) {
+    } else if (!feeds_back_ && step_.weight == 1) {
       return arithmetic_.add(window_.input(term), tile_, total, sum_.bytes());
     }
     arithmetic_.add_floats(values_of(term, term_), tile_, total, sum_.bytes());
@@ -147,7 +151,8 @@ class Fusion {
 
     if (feeds_back_) {
       const std::byte* const decoded = decode(to, term_);
-      arithmetic_.find_residual(values, tile_, decoded, step_.divisor, window_.residual());
+      arithmetic_.find_residual(values, tile_, decoded, step_.divisor / step_.weight,
+                                window_.residual());
       store(arithmetic_.to_dtype, decoded);
     } else if (step_.stored != nullptr) {
       store_decoded(to);
@@ -193,10 +198,11 @@ class Fusion {
     for (const Term& term : step_.terms) {
       const std::byte* const addend = values_of(term, term_);
       for (std::size_t i = 0; i < tile_.size; ++i) scaled[i] += read<float>(addend, i) * prescale;
-      if (term.encoded) add_error_bounds(term, largest_error(encoding_) * prescale, tolerance);
+      if (term.encoded)
+        add_error_bounds(term, largest_error(encoding_) * prescale / step_.weight, tolerance);
     }
     // An average of values in range is in range, whatever the rounding says.
-    if (step_.divisor >= static_cast<float>(step_.terms.size())) {
+    if (step_.averages()) {
       tolerance.fill(std::numeric_limits<float>::infinity());
     }
     for (std::size_t i = 0; i < tile_.size; ++i) {

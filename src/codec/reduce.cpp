@@ -39,19 +39,47 @@ struct FloatTerms {
   std::size_t bytes = width;
 };
 
-template <Op op, DType dtype>
-void reduce_float_range(Terms terms, std::byte* to, std::size_t bytes) {
+/// Writes `combine` of the terms' `bytes` of `dtype`, a vector at a time, as `result`.
+template <DType dtype, DType result, class Combine>
+QCCL_INLINE void map_floats(Terms terms, std::byte* to, std::size_t bytes, const Combine& combine) {
   constexpr std::size_t width = FloatTerms<dtype, false>::width;
+  constexpr std::size_t growth = bytes_of(result) / bytes_of(dtype);
   std::size_t offset = 0;
   for (; bytes - offset >= width; offset += width) {
-    const FloatTerms<dtype, false> whole{terms, offset};
-    store<dtype>(reduce_floats<op>(whole, terms.size()), to + offset);
+    store<result>(combine(FloatTerms<dtype, false>{terms, offset}), to + growth * offset);
   }
   if (offset == bytes) return;
   const FloatTerms<dtype, true> tail{terms, offset, (bytes - offset) % width};
-  std::array<std::byte, width> padded;
-  store<dtype>(reduce_floats<op>(tail, terms.size()), padded.data());
-  std::memcpy(to + offset, padded.data(), tail.bytes);
+  std::array<std::byte, growth * width> padded;
+  store<result>(combine(tail), padded.data());
+  std::memcpy(to + growth * offset, padded.data(), growth * tail.bytes);
+}
+
+template <Op op>
+struct ByOp {
+  QCCL_INLINE auto operator()(const auto& at) const {
+    return reduce_floats<op>(at, at.terms.size());
+  }
+};
+
+struct ByWeight {
+  QCCL_INLINE Float operator()(const auto& at) const {
+    Float sum = at[0] * splat(weight);
+    for (std::size_t i = 1; i < at.terms.size(); ++i) sum = sum + at[i] * splat(weight);
+    return canonical(sum);
+  }
+
+  float weight;
+};
+
+template <Op op, DType dtype>
+void reduce_float_range(Terms terms, std::byte* to, std::size_t bytes) {
+  map_floats<dtype, dtype>(terms, to, bytes, ByOp<op>{});
+}
+
+template <DType dtype>
+void weigh_range(Terms terms, float weight, std::byte* to, std::size_t count) {
+  map_floats<dtype, DType::float32>(terms, to, bytes_of(dtype, count), ByWeight{weight});
 }
 
 /// Highway lacks several integer products and every division, and compilers vectorize these loops.
@@ -123,6 +151,11 @@ Reducer reducer_for(DType dtype) {
 
 }  // namespace
 
+void weigh_terms(DType dtype, Terms terms, float weight, std::byte* to, std::size_t count) {
+  visit_compressible(dtype, []<class D>(D) { return weigh_range<D::value>; })(terms, weight, to,
+                                                                              count);
+}
+
 Reducer make_reducer(DType dtype, Op op) {
   return visit_among<Op::sum, Op::avg, Op::min, Op::max, Op::product>(
       op, [=]<class O>(O) { return reducer_for<O::value>(dtype); });
@@ -135,6 +168,13 @@ HWY_AFTER_NAMESPACE();
 namespace qccl::detail {
 
 HWY_EXPORT(make_reducer);
+HWY_EXPORT(weigh_terms);
+
+void cpu::weigh(DType dtype, std::span<const std::byte* const> terms, float weight, std::byte* to,
+                std::size_t count) {
+  const DefaultFloatEnvironment environment;
+  HWY_DYNAMIC_DISPATCH(weigh_terms)(dtype, terms, weight, to, count);
+}
 
 void cpu::reduce(DType dtype, Op op, std::span<const std::byte* const> terms, std::byte* to,
                  std::size_t count) {

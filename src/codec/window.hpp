@@ -27,8 +27,9 @@ class Window {
 
   /// The term that is not encoded.
   const std::byte* input(Term term) {
-    const std::byte* const values = term.data + first_ * element_;
-    return padded() ? pad(values, count_ * element_, input_) : values;
+    const std::size_t element = step_->weight == 1 ? element_ : sizeof(float);
+    const std::byte* const values = term.data + first_ * element;
+    return padded() ? pad(values, count_ * element, input_) : values;
   }
 
   /// Valid until the next call.

@@ -4,8 +4,10 @@ target_sources(qccl PRIVATE
   connect.cpp
   control.cpp
   feedback.cpp
+  link.cpp
   plain.cpp
   quantized_arguments.cpp
   quantized_move.cpp
   quantized_reduce.cpp
-  request.cpp)
+  request.cpp
+  routes.cpp)

@@ -1,6 +1,7 @@
 #include "communicator/arguments.hpp"
 
 #include "format/check.hpp"
+#include "format/layout.hpp"
 #include "support/text.hpp"
 #include "tensor/check.hpp"
 
@@ -54,7 +55,8 @@ void describe(const Lane& lane, const Call& call, Descriptor& descriptor) {
   const bool named = options.format.encoding != Encoding::exact && !call.point_to_point();
   const Format format = named ? options.format : exact;
   descriptor.encoding = format.encoding;
-  descriptor.block = static_cast<std::uint16_t>(format.block);
+  descriptor.block = static_cast<std::uint8_t>(format.block / min_block);
+  descriptor.adaptive = format.adaptive ? 1 : 0;
 
   if (descriptor.op > Op::product) reject("the op is none of qccl::Op");
   if (descriptor.root < 0 || descriptor.root >= lane.ranks().size) {
@@ -95,13 +97,6 @@ std::vector<Range> parts_of(std::span<const std::size_t> counts, std::string_vie
   if (offset != total)
     reject(option, " adds up to ", offset, ", but ", tensor, " has ", total, " elements");
   return parts;
-}
-
-Route exact_route(const Lane& lane, Collective collective, std::size_t bytes) {
-  // With one peer, sharding would only add a hop, unless it also halves the arithmetic.
-  const int direct_up_to = collective == Collective::all_reduce ? 1 : 2;
-  const bool direct = lane.ranks().size <= direct_up_to || bytes <= lane.limits().inline_bytes;
-  return direct ? Route::direct : Route::sharded;
 }
 
 void check_count(std::string_view tensor, std::size_t count, std::size_t expected) {

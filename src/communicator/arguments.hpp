@@ -45,9 +45,6 @@ inline int root_of(const Call& call) { return call.point_to_point() ? 0 : call.r
 std::vector<Range> parts_of(std::span<const std::size_t> counts, std::string_view option,
                             std::size_t total, std::string_view tensor, int ranks);
 
-/// The quicker route for `bytes` that travel exact.
-Route exact_route(const Lane& lane, Collective collective, std::size_t bytes);
-
 void check_count(std::string_view tensor, std::size_t count, std::size_t expected);
 
 }  // namespace qccl::detail

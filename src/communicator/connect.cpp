@@ -20,6 +20,7 @@ struct Greeting {
   std::uint64_t protocol = 1;
   std::uint64_t host = 0;
   std::uint64_t staging_bytes = 0, gpu_staging_bytes = 0, chunk_bytes = 0;
+  double link_speed = 0;
 };
 
 struct Meeting {
@@ -45,6 +46,7 @@ void check_alike(const Greeting& first, const Greeting& other, int rank) {
   check("staging_bytes", &Greeting::staging_bytes);
   check("gpu_staging_bytes", &Greeting::gpu_staging_bytes);
   check("chunk_bytes", &Greeting::chunk_bytes);
+  check("link_speed", &Greeting::link_speed);
 }
 
 Task meet(Lane& lane, const Call& call, Outcome& /*outcome*/) {
@@ -58,7 +60,8 @@ Task meet(Lane& lane, const Call& call, Outcome& /*outcome*/) {
     agreement.attach(to_note(Greeting{.host = host_id(config.host),
                                       .staging_bytes = config.staging_bytes,
                                       .gpu_staging_bytes = config.gpu_staging_bytes,
-                                      .chunk_bytes = config.chunk_bytes}));
+                                      .chunk_bytes = config.chunk_bytes,
+                                      .link_speed = config.link_speed}));
   });
   co_await agreement.reach();
   for (Member& member : meeting.members) {

@@ -1,12 +1,13 @@
 #include <algorithm>
-#include <array>
-#include <limits>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "communicator/arguments.hpp"
 #include "communicator/bodies.hpp"
+#include "communicator/link.hpp"
+#include "communicator/routes.hpp"
 #include "engine/plain_payload.hpp"
 #include "format/layout.hpp"
 #include "support/text.hpp"
@@ -26,7 +27,7 @@ class PlainCall {
     outcome.logical_bytes = std::max(input_.count, output_.count) * bytes_of(dtype_);
     outcome.exact = why_exact(outcome.logical_bytes);
     lossy_ = call.options.format.encoding != Encoding::exact && outcome.exact == nullptr;
-    plan_ = make_plan();
+    plan_ = make_plan(outcome.logical_bytes);
 
     Workspace& workspace = lane.workspace(agreement.mine.device);
     from_ = Buffer(input_.views);
@@ -36,8 +37,11 @@ class PlainCall {
     payload_.emplace(workspace, call.options.stream, dtype_, folds_ ? to_ : from_, to_);
     payload_->op = agreement.mine.op;
     if (lossy_) payload_->format = call.options.format;
-    payload_->raw_slots = !lossy_ || call.collective == Collective::reduce ||
-                          call.collective == Collective::all_to_all;
+    payload_->ranks = ranks_.size;
+    const bool two_levels = reduces(call.collective) && spans_hosts(lane, outcome.logical_bytes);
+    payload_->encoded_slots = lossy_ || two_levels;
+    payload_->raw_slots =
+        !lossy_ || two_levels || is(Collective::reduce) || is(Collective::all_to_all);
     carried_ = workspace.device == Device::cpu && !folds_;
     if (carried_) payload_->enclose(lane, plan_, agreement);
     if (call.collective == Collective::all_to_all && lossy_ && !encodes_a_pair()) {
@@ -51,7 +55,6 @@ class PlainCall {
       float* residual = feedback->bind(workspace.codec, input_.count, payload_->stream);
       if (folds_) {
         PlainPayload fold(workspace, payload_->stream, dtype_, from_, to_);
-        fold.format = int8;  // Nothing is encoded, but the fused step needs a block.
         fold.residual = residual;
         const Plan local = plan::local(input_.count);
         co_await execute(lane_, local, fold);
@@ -154,65 +157,35 @@ class PlainCall {
     if (ranks_.size == 1 || (bytes < exact_below_bytes && !is(Collective::all_to_all))) {
       return &ExactCalls::size;
     }
+    // Ranks may differ in all_to_all's size, so there the link alone decides.
+    const std::size_t deciding = is(Collective::all_to_all) ? 2 * exact_below_bytes : bytes;
+    if (call_.options.format.adaptive &&
+        !compression_pays(lane_, agreement_.mine.device, dtype_, deciding)) {
+      return &ExactCalls::link;
+    }
     return nullptr;
   }
 
-  std::size_t encode_from() const {
-    return lossy_ ? exact_below_bytes / bytes_of(dtype_) : std::numeric_limits<std::size_t>::max();
+  /// With several hosts, only what crosses between them is worth compressing.
+  bool encodes_pair(int peer, std::size_t count) const {
+    const Hosts& hosts = lane_.hosts();
+    return lossy_ && bytes_of(dtype_, count) >= exact_below_bytes &&
+           (hosts.size() == 1 || hosts.of(peer) != hosts.of(ranks_.rank));
   }
 
-  bool encodes_a_pair() const {
-    return std::any_of(plan_.slots.begin(), plan_.slots.end(),
-                       [](const Slot& s) { return s.encoded; });
-  }
+  bool encodes_a_pair() const { return std::ranges::any_of(plan_.slots, &Slot::encoded); }
 
-  /// A lossy call's route decides which parts stay unquantized, so it depends only on the format,
-  /// the dtype and the number of ranks. An exact call's result is the same on both.
-  Route route() const {
-    if (!lossy_) return exact_route(lane_, call_.collective, count_ * bytes_of(dtype_));
-    const auto peers = static_cast<std::size_t>(ranks_.size - 1);
-    // In reduce, the root's link carries every peer's input, or one input and the raw result.
-    const bool direct = is(Collective::reduce)
-                            ? peers * code_bits(call_.options.format.encoding) <= bits_of(dtype_)
-                            : is(Collective::broadcast) && peers == 1;
-    return direct ? Route::direct : Route::sharded;
-  }
-
-  /// Whether the transport's own reduction serves. One that names a format keeps our arithmetic,
-  /// even where it travels exact.
-  bool is_native() const {
-    const StreamOrdered* transport = lane_.fabric().stream_ordered();
-    const auto in_order = [](const Member& member) { return member.address == member.name; };
-    return transport != nullptr && reduces(call_.collective) &&
-           call_.options.format.encoding == Encoding::exact &&
-           transport->reduces(dtype_, agreement_.mine.op) && ranks_.size > 1 &&
-           ranks_.size == lane_.fabric().transport().size() &&
-           std::all_of(lane_.members().begin(), lane_.members().end(), in_order);
-  }
-
-  Plan make_plan() const {
+  Plan make_plan(std::size_t bytes) const {
     const int root = root_of(call_);
-    if (is_native()) {
-      const std::array whole{Range{0, count_}};
-      if (is(Collective::reduce_scatter)) return plan::native(ranks_, sent_, 0);
-      return plan::native(ranks_, whole, is(Collective::reduce) ? root : -1);
+    if (reduces(call_.collective)) {
+      return reduction_plan(lane_, {call_.collective, dtype_, agreement_.mine.op,
+                                    call_.options.format, lossy_, count_, root, sent_});
     }
-    switch (call_.collective) {
-      case Collective::all_reduce:
-        return plan::all_reduce(ranks_, count_, route(), {lossy_, lossy_});
-      case Collective::reduce:
-        return plan::reduce(ranks_, count_, root, route(), lossy_);
-      case Collective::broadcast:
-        return plan::broadcast(ranks_, count_, root, route(), lossy_);
-      case Collective::reduce_scatter:
-        return plan::reduce_scatter(ranks_, sent_, lossy_);
-      case Collective::all_gather:
-        return plan::all_gather(ranks_, received_, lossy_);
-      case Collective::all_to_all:
-        return plan::all_to_all(ranks_, sent_, received_, encode_from(), in_place_);
-      default:
-        return plan::send(ranks_, count_, root, false);
-    }
+    if (is(Collective::broadcast)) return broadcast_plan(lane_, count_, root, bytes, lossy_);
+    if (is(Collective::all_gather)) return gather_plan(lane_, received_, bytes, lossy_);
+    if (call_.point_to_point()) return plan::send(ranks_, count_, root, false);
+    return plan::all_to_all(ranks_, sent_, received_,
+                            std::bind_front(&PlainCall::encodes_pair, this), in_place_);
   }
 
   Lane& lane_;
@@ -233,12 +206,23 @@ class PlainCall {
 }  // namespace
 
 Task run_plain(Lane& lane, const Call& call, Outcome& outcome) {
+  // The first call that needs the link's speed is agreed on once to measure it, and then afresh.
+  const bool measures = call.options.format.adaptive && lane.link_speed == 0 &&
+                        !call.point_to_point() && lane.ranks().size > 1;
   Agreement agreement(lane, call.options.stream);
+  if (measures) agreement.listen();
   std::optional<PlainCall> plain;
   agreement.attempt([&] { plain.emplace(lane, call, agreement, outcome); });
   co_await agreement.reach();
   if (!agreement.balanced()) co_await agreement.settle(agreement.unexpected_count());
-  co_await plain->run();
+  if (measures) {
+    co_await measure_link(lane, agreement, lane.workspace(agreement.mine.device),
+                          call.options.stream);
+    lane.bytes_sent = 0;
+    co_await run_plain(lane, call, outcome);
+  } else {
+    co_await plain->run();
+  }
 }
 
 }  // namespace qccl::detail

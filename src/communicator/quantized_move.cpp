@@ -6,6 +6,7 @@
 
 #include "communicator/bodies.hpp"
 #include "communicator/quantized_arguments.hpp"
+#include "communicator/routes.hpp"
 #include "engine/plain_payload.hpp"
 #include "engine/quantized_payload.hpp"
 #include "support/text.hpp"
@@ -191,11 +192,11 @@ class Move {
   }
 
   Plan make_plan(std::span<const Range> parts, bool encoded) const {
-    if (gathers_) return plan::all_gather(ranks_, parts, encoded);
-    const std::size_t count = parts[0].count;
-    if (call_.point_to_point()) return plan::send(ranks_, count, 0, encoded);
-    const Route route = exact_route(lane_, Collective::broadcast, tables_[0].total_bytes());
-    return plan::broadcast(ranks_, count, root_of(call_), route, encoded);
+    std::size_t bytes = 0;
+    for (const Table& table : tables_) bytes += table.total_bytes();
+    if (gathers_) return gather_plan(lane_, parts, bytes, encoded);
+    if (call_.point_to_point()) return plan::send(ranks_, parts[0].count, 0, encoded);
+    return broadcast_plan(lane_, parts[0].count, root_of(call_), bytes, encoded);
   }
 
   /// Bit for bit, each origin's tensors travel as the bytes of their packed form.

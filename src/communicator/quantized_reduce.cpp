@@ -6,6 +6,7 @@
 
 #include "communicator/bodies.hpp"
 #include "communicator/quantized_arguments.hpp"
+#include "communicator/routes.hpp"
 #include "engine/plain_payload.hpp"
 #include "engine/quantized_payload.hpp"
 #include "support/text.hpp"
@@ -14,9 +15,9 @@ namespace qccl::detail {
 namespace {
 
 /// An all_reduce of quantized inputs that this rank has checked.
-class Reduction {
+class Sum {
  public:
-  Reduction(Lane& lane, const Call& call, Agreement& agreement)
+  Sum(Lane& lane, const Call& call, Agreement& agreement)
       : lane_(lane), call_(call), ranks_(lane.ranks()), input_(call.quantized_inputs[0]) {
     Descriptor& descriptor = agreement.mine;
     describe(lane, call, descriptor);
@@ -150,8 +151,8 @@ class Reduction {
     const Buffer reaches(std::span(memory, bytes));
     PlainPayload widest(*workspace_, payload.stream, DType::uint32, reaches, reaches);
     widest.op = Op::max;
-    const Plan merge = plan::all_reduce(ranks_, bytes / sizeof(std::uint32_t),
-                                        exact_route(lane_, Collective::all_reduce, bytes), {});
+    const Plan merge = reduction_plan(lane_, {Collective::all_reduce, widest.dtype, widest.op,
+                                              exact, false, bytes / sizeof(std::uint32_t)});
     co_await execute(lane_, merge, widest);
   }
 
@@ -170,7 +171,7 @@ class Reduction {
 
 Task reduce_quantized(Lane& lane, const Call& call, Outcome& outcome) {
   Agreement agreement(lane, call.options.stream);
-  std::optional<Reduction> reduction;
+  std::optional<Sum> reduction;
   agreement.attempt([&] { reduction.emplace(lane, call, agreement); });
   co_await agreement.reach();
   if (!agreement.balanced()) {

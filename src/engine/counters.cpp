@@ -18,6 +18,7 @@ bool log_wanted() {
 std::string_view reason(std::uint64_t ExactCalls::* why) {
   if (why == &ExactCalls::collective) return "collective";
   if (why == &ExactCalls::dtype) return "dtype";
+  if (why == &ExactCalls::link) return "link";
   return why == &ExactCalls::op ? "op" : "size";
 }
 

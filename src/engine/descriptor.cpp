@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "format/layout.hpp"
 #include "support/text.hpp"
 
 namespace qccl::detail {
@@ -31,6 +32,10 @@ std::string_view describe(Form form) {
   return "unknown";
 }
 
+Format format_of(const Descriptor& call) {
+  return {call.encoding, call.block * min_block, call.adaptive != 0};
+}
+
 std::string describe(Format format) { return to_string(format); }
 std::string_view describe(Collective collective) { return to_string(collective); }
 std::string_view describe(DType dtype) { return to_string(dtype); }
@@ -55,7 +60,7 @@ std::string compare(const Statement& a, const Statement& b) {
   if (differ("dtype", x.form, y.form) || differ("dtype", x.dtype, y.dtype) ||
       differ("output dtype", x.output_dtype, y.output_dtype) ||
       (x.uneven == 0 && y.uneven == 0 && differ("count", x.count, y.count)) ||
-      differ("format", Format{x.encoding, x.block}, Format{y.encoding, y.block}) ||
+      differ("format", format_of(x), format_of(y)) ||
       differ("error feedback", x.feedback != 0, y.feedback != 0) ||
       differ("device", x.device, y.device)) {
     return message;

@@ -41,7 +41,9 @@ struct Descriptor {
   std::uint8_t uneven = 0;
   /// 1 if the rank rejects its own arguments. Its note says why.
   std::uint8_t rejected = 0;
-  std::uint16_t block = 0;
+  std::uint8_t adaptive = 0;
+  /// In units of the smallest block.
+  std::uint8_t block = 0;
   std::int32_t root = 0;
   /// The length of the note that follows.
   std::uint32_t note_bytes = 0;

@@ -26,6 +26,8 @@ Lane::Limits collective_limits(const Fabric& fabric, Config config, int ranks) {
   config.host = {};  // It points into the caller's memory, and has served.
   // Beyond this a deadline would overflow the clock.
   config.timeout = std::min<std::chrono::milliseconds>(config.timeout, std::chrono::years(100));
+  if (!(config.link_speed >= 0))
+    reject("link_speed is ", config.link_speed, ", but must not be negative");
   if (config.chunk_bytes > std::size_t{1} << 30) {
     reject("chunk_bytes is ", config.chunk_bytes, ", above the limit of 1 GiB");
   }

@@ -33,7 +33,8 @@ struct Park : std::suspend_always {
 }  // namespace
 
 Lane::Lane(Fabric& fabric, std::vector<Member> members, int rank, const Limits& limits)
-    : fabric_(fabric),
+    : link_speed(limits.config.link_speed),
+      fabric_(fabric),
       members_(std::move(members)),
       rank_(rank),
       hosts_(hosts_of(members_)),

@@ -84,6 +84,8 @@ class Lane {
   const std::atomic<bool>* awaited = nullptr;
   const Impatience impatience = std::make_shared<std::atomic<int>>(0);
   std::size_t bytes_sent = 0;
+  /// In bits a second, and the same on all ranks. 0 until it is known.
+  double link_speed;
 
  private:
   /// Names the members that have these addresses.

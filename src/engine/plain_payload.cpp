@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/slots.hpp"
+#include "format/constants.hpp"
 #include "format/layout.hpp"
 
 namespace qccl::detail {
@@ -16,15 +17,19 @@ PlainPayload::PlainPayload(Workspace& workspace, Stream stream, DType dtype, con
       to_output_(output_launch(stream, output.size())) {}
 
 std::size_t PlainPayload::bytes(const Slot& slot, std::size_t count) const {
-  return slot.encoded ? encoded_bytes(format, count) : count * element_;
+  if (!slot.encoded) return count * element_;
+  return format.encoding == Encoding::exact ? count * sizeof(float) : encoded_bytes(format, count);
 }
 
 Payload::Footprint PlainPayload::footprint(std::size_t count) const {
-  return {bytes({.encoded = !raw_slots}, count), 2 * count * element_};
+  const std::size_t raw = raw_slots ? count * element_ : 0;
+  const std::size_t encoded = encoded_slots ? bytes({.encoded = true}, count) : 0;
+  return {std::max(raw, encoded), count * (2 * element_ + std::max(element_, sizeof(float)))};
 }
 
 std::byte* PlainPayload::home(const Slot& slot, Range part) const {
   if (slot.encoded || slot.home == Home::none) return nullptr;
+  if (slot.home == Home::input && residual != nullptr) return nullptr;  // It holds their sum.
   const Buffer& buffer = slot.home == Home::input ? input_ : output_;
   return buffer.find((slot.range.offset + part.offset) * element_, part.count * element_);
 }
@@ -45,8 +50,11 @@ void PlainPayload::run(std::span<const Step> steps, const Chunk& chunk) {
     const Range part = chunk.of(step.count);
     if (part.count == 0) continue;
     const auto& slots = chunk.plan.slots;
-    if (residual != nullptr || (step.sources > 0 && slots[step.first].encoded) ||
-        (step.fills && slots[*step.fills].encoded)) {
+    const bool encoded = (step.sources > 0 && slots[step.first].encoded) ||
+                         (step.fills && slots[*step.fills].encoded);
+    if (encoded && format.encoding == Encoding::exact) {
+      run_wide(step, chunk, part);
+    } else if (encoded || residual != nullptr) {
       add_fused(step, chunk, part);
     } else {
       run_exact(step, chunk, part);
@@ -60,15 +68,25 @@ PlainPayload::Span PlainPayload::span_of(const Step& step, Range part) const {
           (step.output.value_or(0) + part.offset) * element_, part.count * element_};
 }
 
-std::byte* PlainPayload::scratch(const Chunk& chunk, std::size_t half) {
-  return workspace.scratch.reserve(footprint(chunk.size).scratch) + half * chunk.size * element_;
+std::byte* PlainPayload::scratch(const Chunk& chunk, Scratch use) {
+  return workspace.scratch.reserve(footprint(chunk.size).scratch) + use * chunk.size * element_;
 }
 
 const std::byte* PlainPayload::read_input(Span span, const Chunk& chunk) {
   if (const std::byte* direct = input_.find(span.input, span.bytes)) return direct;
-  std::byte* copy = scratch(chunk, 0);
+  std::byte* copy = scratch(chunk, for_input);
   input_.read(*workspace.codec, span.input, span.bytes, copy, {stream});
   return copy;
+}
+
+/// Valid until the next call.
+PlainPayload::Operands PlainPayload::operands(const Chunk& chunk, Neighbours slots,
+                                              const std::byte* own) {
+  const auto others = chunk.slots.subspan(slots.first, slots.count);
+  operands_.reserve(others.size() + 1);
+  operands_.assign(others.begin(), others.end());
+  operands_.insert(operands_.begin() + slots.own, own);
+  return operands_;
 }
 
 void PlainPayload::run_exact(const Step& step, const Chunk& chunk, Range part) {
@@ -77,13 +95,21 @@ void PlainPayload::run_exact(const Step& step, const Chunk& chunk, Range part) {
   std::byte* slot = step.fills ? chunk.slots[*step.fills] : nullptr;
   const std::byte* result = nullptr;
   if (step.reduces()) {
-    const auto sources = chunk.slots.subspan(step.first, step.sources);
-    operands_.reserve(sources.size() + 1);
-    operands_.assign(sources.begin(), sources.end());
-    operands_.insert(operands_.begin() + step.own, read_input(span, chunk));
     std::byte* direct = slot == nullptr ? output_.find(span.output, span.bytes) : nullptr;
-    std::byte* to = slot != nullptr ? slot : direct != nullptr ? direct : scratch(chunk, 1);
-    codec.reduce(dtype, op, operands_, to, part.count, to == direct ? to_output_ : Launch{stream});
+    std::byte* to = slot != nullptr     ? slot
+                    : direct != nullptr ? direct
+                                        : scratch(chunk, for_output);
+    result = read_input(span, chunk);
+    if (step.neighbours) {
+      std::byte* host = step.sources > 0 ? scratch(chunk, for_host) : to;
+      codec.reduce(dtype, op, operands(chunk, *step.neighbours, result), host, part.count,
+                   {stream});
+      result = host;
+    }
+    if (step.sources > 0) {
+      codec.reduce(dtype, op, operands(chunk, {step.first, step.sources, step.own}, result), to,
+                   part.count, to == direct ? to_output_ : Launch{stream});
+    }
     result = to;
   } else if (slot != nullptr) {
     input_.read(codec, span.input, span.bytes, slot, {stream});
@@ -96,43 +122,78 @@ void PlainPayload::run_exact(const Step& step, const Chunk& chunk, Range part) {
   if (step.output) output_.write(codec, result, span.output, span.bytes, to_output_);
 }
 
-/// Steps gather in `fused_`, so that a GPU serves them with one launch. One that goes through
-/// scratch memory runs at once.
+/// Hosts' sums travel times this, so that none is out of range unless the whole sum is.
+float PlainPayload::weight() const { return prescale_for(static_cast<std::size_t>(ranks)); }
+
+const std::byte* PlainPayload::weigh_host(const Step& step, const Chunk& chunk, Range part,
+                                          std::byte* to) {
+  const Operands terms = operands(chunk, *step.neighbours, read_input(span_of(step, part), chunk));
+  workspace.codec->weigh(dtype, terms, weight(), to, part.count, {stream});
+  return to;
+}
+
+/// An exact step of two levels, between which sums stay in fp32.
+void PlainPayload::run_wide(const Step& step, const Chunk& chunk, Range part) {
+  std::byte* const sum = step.sources == 0 ? chunk.slots[*step.fills] : scratch(chunk, for_host);
+  weigh_host(step, chunk, part, sum);
+  if (step.sources == 0) return;
+  workspace.codec->reduce(DType::float32, Op::sum,
+                          operands(chunk, {step.first, step.sources, step.own}, sum), sum,
+                          part.count, {stream});
+  const Term total{sum};
+  store({.count = part.count, .terms = {&total, 1}, .weight = weight()}, step, chunk,
+        span_of(step, part));
+  flush_fused();
+}
+
 void PlainPayload::add_fused(const Step& step, const Chunk& chunk, Range part) {
   const Span span = span_of(step, part);
   terms_.reserve(chunk.slots.size() + 1);  // The steps point into it, so it must not move.
   const std::size_t first = terms_.size();
-  for (std::byte* source : chunk.slots.subspan(step.first, step.sources)) {
+  for (std::byte* source : chunk.slots.subspan(step.first, step.sources))
     terms_.push_back({source, true});
-  }
   if (step.input) {
-    terms_.insert(terms_.end() - (step.sources - step.own), {read_input(span, chunk), false});
+    const std::byte* own = step.neighbours ? weigh_host(step, chunk, part, scratch(chunk, for_host))
+                                           : read_input(span, chunk);
+    terms_.insert(terms_.end() - (step.sources - step.own), {own, false});
   }
 
   FusedStep fused{.count = part.count, .terms = std::span(terms_).subspan(first)};
-  if (op == Op::avg) fused.divisor = static_cast<float>(fused.terms.size());
+  if (step.neighbours) fused.weight = weight();
   if (residual != nullptr)
     fused.residual = residual + (step.input ? span.input : span.output) / element_;
+  store(fused, step, chunk, span);
+  // The next step may want the scratch memory.
+  if (step.neighbours || (step.input && input_.find(span.input, span.bytes) == nullptr))
+    flush_fused();
+}
+
+/// Gives a step its divisor and its outputs. Steps gather in `fused_`, so that a GPU serves them
+/// with one launch, but for one whose result has further to go.
+void PlainPayload::store(FusedStep fused, const Step& step, const Chunk& chunk, Span span) {
+  if (step.input && step.sources > 0)
+    fused.divisor = fused.weight * static_cast<float>(op == Op::avg ? ranks : 1);
   if (step.fills) {
     (chunk.plan.slots[*step.fills].encoded ? fused.encoded : fused.stored) =
         chunk.slots[*step.fills];
   }
-  std::byte* direct = step.output ? output_.find(span.output, span.bytes) : nullptr;
-  const bool scatters = step.output && direct == nullptr;
-  if (step.output) fused.stored = scatters ? scratch(chunk, 1) : direct;
-  fused_.push_back(fused);
+  if (step.output && fused.stored == nullptr) fused.stored = output_.find(span.output, span.bytes);
+  const bool done = !step.output || (fused.stored != nullptr &&
+                                     fused.stored == output_.find(span.output, span.bytes));
+  if (done) return fused_.push_back(fused);
 
-  if (scatters) {
-    workspace.codec->fuse(format, dtype, std::span(fused_).last(1), {stream});
-    fused_.pop_back();
-    output_.write(*workspace.codec, fused.stored, span.output, span.bytes, to_output_);
-  } else if (step.input && input_.find(span.input, span.bytes) == nullptr) {
-    flush_fused();
-  }
+  if (fused.stored == nullptr) fused.stored = scratch(chunk, for_output);
+  fuse({&fused, 1}, {stream});
+  output_.write(*workspace.codec, fused.stored, span.output, span.bytes, to_output_);
+}
+
+void PlainPayload::fuse(std::span<const FusedStep> steps, Launch launch) const {
+  // A step that neither encodes nor decodes still needs some format's block.
+  workspace.codec->fuse(format.encoding == Encoding::exact ? int8 : format, dtype, steps, launch);
 }
 
 void PlainPayload::flush_fused() {
-  if (!fused_.empty()) workspace.codec->fuse(format, dtype, fused_, to_output_);
+  if (!fused_.empty()) fuse(fused_, to_output_);
   fused_.clear();
   terms_.clear();
 }

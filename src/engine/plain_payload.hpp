@@ -15,10 +15,14 @@ class PlainPayload final : public Payload {
   PlainPayload(Workspace& workspace, Stream stream, DType dtype, const Buffer& input,
                const Buffer& output);
 
-  /// Of the encoded slots.
+  /// Of the encoded slots. With `exact`, they are hosts' sums in fp32.
   Format format = exact;
   /// Of error feedback: one value for each of the input.
   float* residual = nullptr;
+  /// Whether any rank's plan has a slot that is encoded.
+  bool encoded_slots = false;
+  /// How many ranks a reduction is over.
+  int ranks = 1;
 
   std::size_t bytes(const Slot& slot, std::size_t count) const override;
   Footprint footprint(std::size_t count) const override;
@@ -34,12 +38,22 @@ class PlainPayload final : public Payload {
     std::size_t input, output, bytes;
   };
 
+  using Operands = std::span<const std::byte* const>;
+  /// The parts of the scratch memory.
+  enum Scratch : std::uint8_t { for_input, for_output, for_host };
+
   Span span_of(const Step& step, Range part) const;
   void run_exact(const Step& step, const Chunk& chunk, Range part);
   void add_fused(const Step& step, const Chunk& chunk, Range part);
+  void run_wide(const Step& step, const Chunk& chunk, Range part);
+  void fuse(std::span<const FusedStep> steps, Launch launch) const;
   void flush_fused();
+  Operands operands(const Chunk& chunk, Neighbours slots, const std::byte* own);
+  const std::byte* weigh_host(const Step& step, const Chunk& chunk, Range part, std::byte* to);
+  void store(FusedStep fused, const Step& step, const Chunk& chunk, Span span);
+  float weight() const;
   const std::byte* read_input(Span span, const Chunk& chunk);
-  std::byte* scratch(const Chunk& chunk, std::size_t half);
+  std::byte* scratch(const Chunk& chunk, Scratch use);
 
   std::size_t element_;
   const Buffer& input_;

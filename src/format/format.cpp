@@ -33,7 +33,7 @@ constexpr std::array<Description, 8> descriptions{{
     {"int4", slack / 15},
 }};
 
-constexpr std::string_view valid_names = "exact, bf16, fp16, int8, qint8, fp8, int6 or int4";
+constexpr std::string_view valid_names = "exact, bf16, fp16, int8, qint8, fp8, int6, int4 or auto";
 constexpr std::string_view valid_blocks = "32, 64, 128 or 256";
 
 bool is_valid(int block) {
@@ -78,6 +78,9 @@ void detail::check(Format format) {
     reject("the format's encoding is ", static_cast<int>(format.encoding), ": expected ",
            valid_names);
   }
+  if (format.adaptive && format.encoding != automatic.encoding) {
+    reject("only int8 can be adaptive, not ", to_string(Format{format.encoding}));
+  }
   if (!is_valid(format.block)) {
     reject("the format's block is ", format.block, ": expected ", valid_blocks);
   }
@@ -86,7 +89,8 @@ void detail::check(Format format) {
 Format parse_format(std::string_view text) {
   text = trim(text);
   const std::size_t colon = text.find(':');
-  Format format{parse_encoding(trim(text.substr(0, colon)), text)};
+  const std::string_view name = trim(text.substr(0, colon));
+  Format format = is_spelled(name, "auto") ? automatic : Format{parse_encoding(name, text)};
   if (colon != std::string_view::npos) {
     format.block = parse_block(trim(text.substr(colon + 1)), text);
   }
@@ -95,7 +99,9 @@ Format parse_format(std::string_view text) {
 
 std::string to_string(Format format) {
   const auto index = static_cast<std::size_t>(format.encoding);
-  const std::string name{index < descriptions.size() ? descriptions[index].name : "unknown"};
+  const std::string name{format.adaptive               ? "auto"
+                         : index < descriptions.size() ? descriptions[index].name
+                                                       : "unknown"};
   const bool plain = format.block == Format{}.block || format.encoding == Encoding::exact;
   return plain ? name : name + ':' + std::to_string(format.block);
 }

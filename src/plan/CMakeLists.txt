@@ -1,2 +1,3 @@
 target_sources(qccl PRIVATE
-  plan.cpp)
+  plan.cpp
+  two_level.cpp)

@@ -1,95 +1,11 @@
 #include "plan/plan.hpp"
 
-#include <utility>
+#include <bit>
 
+#include "plan/builder.hpp"
 #include "support/memory.hpp"
 
 namespace qccl::detail {
-namespace {
-
-/// The moves that plans are made of.
-class Builder {
- public:
-  Builder(Ranks ranks, std::size_t rounds, int max_slots, Carry carry = Carry::per_peer)
-      : ranks_(ranks) {
-    plan_.carry = carry;
-    plan_.max_peers = static_cast<std::size_t>(ranks.size - 1);
-    plan_.rounds.resize(rounds);
-    plan_.max_slots = static_cast<std::size_t>(max_slots);
-    plan_.slots.reserve(plan_.max_slots);
-  }
-
-  /// Calls `visit` with each other rank. Starting from the next one spreads the load.
-  template <class Visit>
-  void each_peer(Visit visit) const {
-    for (int i = 1; i < ranks_.size; ++i) visit((ranks_.rank + i) % ranks_.size);
-  }
-
-  /// Stages a range of the input. `keep` also puts it, as peers will see it, in the output.
-  int offer(Range range, bool encoded, std::optional<std::size_t> keep = {}) {
-    const int slot = add({range, Home::input, encoded, ranks_.rank});
-    step(0, {.count = range.count, .input = range.offset, .output = keep, .fills = slot});
-    return slot;
-  }
-
-  void send(std::size_t round, int peer, int slot) {
-    plan_.rounds[round].sends.push_back({peer, slot});
-  }
-
-  void send_to_all(std::size_t round, int slot) {
-    each_peer([&](int peer) { send(round, peer, slot); });
-  }
-
-  /// Receives a range of the output in `round` and stores it in the next.
-  int deliver(std::size_t round, int peer, Range range, bool encoded, Home home = Home::output) {
-    return store(round + 1, receive(round, {range, home, encoded, peer}));
-  }
-
-  int store(std::size_t round, int slot) {
-    const Range range = plan_.slots[slot].range;
-    step(round, {.count = range.count, .first = slot, .sources = 1, .output = range.offset});
-    return slot;
-  }
-
-  void delegate(const Native& native) { plan_.rounds[0].natives.push_back(native); }
-
-  /// Receives a range of every peer's input and reduces it, with ours, in round 1.
-  void collect(Range range, bool encoded, std::optional<std::size_t> output,
-               std::optional<int> fills = {}) {
-    const auto first = static_cast<int>(plan_.slots.size());
-    for (int peer = 0; peer < ranks_.size; ++peer) {
-      if (peer != ranks_.rank) receive(0, {range, Home::none, encoded, peer});
-    }
-    step(1, {range.count, first, ranks_.size - 1, ranks_.rank, range.offset, output, fills});
-  }
-
-  /// Sends each peer its shard of the input, and returns ours.
-  Range scatter(std::size_t count, bool encoded) {
-    each_peer([&](int peer) { send(0, peer, offer(shard_of(count, peer, ranks_.size), encoded)); });
-    return shard_of(count, ranks_.rank, ranks_.size);
-  }
-
-  int add(const Slot& slot) {
-    plan_.slots.push_back(slot);
-    return static_cast<int>(plan_.slots.size()) - 1;
-  }
-
-  void step(std::size_t round, const Step& step) { plan_.rounds[round].steps.push_back(step); }
-
-  Plan finish() { return std::move(plan_); }
-
- private:
-  int receive(std::size_t round, const Slot& slot) {
-    const int index = add(slot);
-    plan_.rounds[round].receives.push_back({slot.origin, index});
-    return index;
-  }
-
-  Ranks ranks_;
-  Plan plan_;
-};
-
-}  // namespace
 
 Range shard_of(std::size_t count, int owner, int owners) {
   const std::size_t granules = ceil_div(count, granule);
@@ -175,6 +91,23 @@ Plan plan::broadcast(Ranks ranks, std::size_t count, int root, Route route, bool
   return b.finish();
 }
 
+Plan plan::broadcast_tree(Ranks ranks, std::size_t count, int root, bool encoded) {
+  // Nodes count from 1 at the root, so that the children of n are 2n and 2n + 1.
+  const auto level = [](int node) -> std::size_t {
+    return std::bit_width(static_cast<unsigned>(node)) - 1;
+  };
+  const auto rank_of = [&](int node) { return (root + node - 1) % ranks.size; };
+  const int node = (ranks.rank - root + ranks.size) % ranks.size + 1;
+  Builder b(ranks, level(ranks.size) + 1, 1, Carry::never);
+  b.bound(1, 2);
+  const int slot = node == 1 ? b.offer({0, count}, encoded, 0)
+                             : b.deliver(level(node) - 1, rank_of(node / 2), {0, count}, encoded);
+  for (const int child : {2 * node, 2 * node + 1}) {
+    if (child <= ranks.size) b.send(level(node), rank_of(child), slot);
+  }
+  return b.finish();
+}
+
 Plan plan::reduce_scatter(Ranks ranks, std::span<const Range> parts, bool encoded) {
   Builder b(ranks, 2, 2 * ranks.size);
   b.each_peer([&](int peer) { b.send(0, peer, b.offer(parts[peer], encoded)); });
@@ -191,13 +124,13 @@ Plan plan::all_gather(Ranks ranks, std::span<const Range> parts, bool encoded) {
 }
 
 Plan plan::all_to_all(Ranks ranks, std::span<const Range> sent, std::span<const Range> received,
-                      std::size_t encode_from, bool in_place) {
+                      const std::function<bool(int, std::size_t)>& encodes, bool in_place) {
   Builder b(ranks, 2, 2 * ranks.size);
   // In place, a part cannot arrive in memory that is still being sent.
   const Home home = in_place ? Home::none : Home::output;
   b.each_peer([&](int peer) {
-    b.send(0, peer, b.offer(sent[peer], sent[peer].count >= encode_from));
-    b.deliver(0, peer, received[peer], received[peer].count >= encode_from, home);
+    b.send(0, peer, b.offer(sent[peer], encodes && encodes(peer, sent[peer].count)));
+    b.deliver(0, peer, received[peer], encodes && encodes(peer, received[peer].count), home);
   });
   const Range mine = sent[ranks.rank];
   b.step(1, {.count = mine.count, .input = mine.offset, .output = received[ranks.rank].offset});

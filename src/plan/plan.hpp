@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <vector>
+
+#include "plan/hosts.hpp"
 
 namespace qccl::detail {
 
@@ -34,6 +37,14 @@ struct Slot {
   int origin = 0;
 };
 
+/// `count` slots from `first` on, from the other ranks of this host. This rank is before number
+/// `own`.
+struct Neighbours {
+  int first = 0;
+  int count = 0;
+  int own = 0;
+};
+
 /// Combines slots and this rank's input, and writes the result to a slot, the output or both.
 struct Step {
   std::size_t count = 0;
@@ -44,8 +55,10 @@ struct Step {
   std::optional<std::size_t> input;
   std::optional<std::size_t> output;
   std::optional<int> fills;
+  /// In a two-level reduction, the input stands for the whole host: it is first reduced with these.
+  std::optional<Neighbours> neighbours;
 
-  bool reduces() const { return input && sources > 0; }
+  bool reduces() const { return input && (sources > 0 || neighbours); }
 };
 
 struct Transfer {
@@ -124,15 +137,18 @@ Plan all_reduce(Ranks ranks, std::size_t count, Route route, Encoded encoded);
 Plan reduce(Ranks ranks, std::size_t count, int root, Route route, bool encoded);
 Plan broadcast(Ranks ranks, std::size_t count, int root, Route route, bool encoded);
 
+/// Down a binary tree, in log2(ranks) rounds.
+Plan broadcast_tree(Ranks ranks, std::size_t count, int root, bool encoded);
+
 /// `parts` has each rank's range of the input.
 Plan reduce_scatter(Ranks ranks, std::span<const Range> parts, bool encoded);
 
 /// `parts` has each rank's range of the output.
 Plan all_gather(Ranks ranks, std::span<const Range> parts, bool encoded);
 
-/// Parts of at least `encode_from` elements are encoded.
+/// `encodes(peer, count)` says which parts are encoded. Without it, none is.
 Plan all_to_all(Ranks ranks, std::span<const Range> sent, std::span<const Range> received,
-                std::size_t encode_from, bool in_place);
+                const std::function<bool(int, std::size_t)>& encodes, bool in_place);
 
 /// Leaves the reduction of each part of the input to the transport. The first goes to `root`, or to
 /// all ranks if that is -1, and each further part to the next rank.
@@ -142,4 +158,17 @@ Plan native(Ranks ranks, std::span<const Range> parts, int root);
 Plan send(Ranks ranks, std::size_t count, int root, bool encoded);
 
 }  // namespace plan
+
+/// As the plans above, where `hosts.two_level()`. In a reduction, the encoded inputs are the hosts'
+/// sums, and what moves inside a host before that is raw.
+namespace two_level {
+
+Plan all_reduce(Ranks ranks, const Hosts& hosts, std::size_t count, Encoded encoded);
+Plan reduce(Ranks ranks, const Hosts& hosts, std::size_t count, int root, Route route,
+            bool encoded);
+Plan reduce_scatter(Ranks ranks, const Hosts& hosts, std::span<const Range> parts, bool encoded);
+Plan all_gather(Ranks ranks, const Hosts& hosts, std::span<const Range> parts, bool encoded);
+Plan broadcast(Ranks ranks, const Hosts& hosts, std::size_t count, int root, bool encoded);
+
+}  // namespace two_level
 }  // namespace qccl::detail

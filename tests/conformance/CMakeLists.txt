@@ -3,7 +3,7 @@ add_library(qccl_conformance OBJECT
   harness/context.cpp harness/numbers.cpp harness/oracle.cpp harness/probe.cpp
   harness/sample.cpp harness/tensor.cpp harness/trial.cpp harness/world.cpp
   cases/accounting.cpp cases/agreement.cpp cases/arithmetic.cpp cases/determinism.cpp
-  cases/failure.cpp cases/feedback.cpp cases/groups.cpp cases/quantized.cpp cases/requests.cpp
+  cases/failure.cpp cases/feedback.cpp cases/groups.cpp cases/hosts.cpp cases/quantized.cpp cases/requests.cpp
   cases/shapes.cpp)
 target_include_directories(qccl_conformance PUBLIC . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(qccl_conformance PUBLIC qccl::qccl)
@@ -43,3 +43,7 @@ if(TARGET qccl::mpi)
     COMMAND qccl_conformance_mpi --funneled 3 requests: send: split: C9:)
   set_property(TEST conformance.mpi.funneled.3 APPEND PROPERTY LABELS conformance)
 endif()
+
+# Above 8 ranks the agreement is logarithmic, and above 33 a round's peers go in waves.
+qccl_conformance_test(local conformance.local.many 11 "many ranks:" hosts: split:)
+qccl_conformance_test(local conformance.local.many 37 "many ranks:")

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <functional>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -19,6 +20,7 @@ struct Value {
   int terms = 0;
   /// The sum of those ranks' numbers.
   long ranks = 0;
+  int lowest = 0;
   int quantizations = 0;
 };
 
@@ -34,17 +36,19 @@ void require(bool holds, const char* what) {
   if (!holds) FAIL(what);
 }
 
-Value evaluate(const Step& step, int rank, const std::vector<Value>& slots) {
-  Value sum{.range = step.input ? Range{*step.input, step.count} : slots[step.first].range};
-  if (step.input) sum.terms = 1, sum.ranks = rank;
-  require(!step.reduces() || step.own == rank, "terms are summed in rank order");
-  for (int i = 0; i < step.sources; ++i) {
-    const Value& term = slots[step.first + i];
+/// Adds `count` slots from `first` on, and `own` before number `position`.
+Value add_up(const Step& step, Neighbours slots, const std::optional<Value>& own,
+             const std::vector<Value>& values) {
+  std::vector<Value> terms(values.begin() + slots.first,
+                           values.begin() + slots.first + slots.count);
+  if (own) terms.insert(terms.begin() + slots.own, *own);
+  Value sum{.range = terms[0].range, .lowest = terms[0].lowest};
+  int previous = -1;
+  for (const Value& term : terms) {
     require(term.terms > 0, "a slot is filled before it is read");
     require(term.range.count == step.count, "a step and its slots have one size");
-    require(!step.reduces() || term.ranks == (i < rank ? i : i + 1),
-            "terms are summed in rank order");
-    require(!step.reduces() || term.range.offset == sum.range.offset, "terms line up");
+    require(std::exchange(previous, term.lowest) < term.lowest, "terms are summed in rank order");
+    require(term.range.offset == sum.range.offset, "terms line up");
     sum.terms += term.terms;
     sum.ranks += term.ranks;
     sum.quantizations = std::max(sum.quantizations, term.quantizations);
@@ -52,7 +56,16 @@ Value evaluate(const Step& step, int rank, const std::vector<Value>& slots) {
   return sum;
 }
 
-Outputs simulate(int size, const std::function<Plan(Ranks)>& make) {
+Value evaluate(const Step& step, int rank, const std::vector<Value>& slots) {
+  std::optional<Value> own;
+  if (step.input) own = Value{{*step.input, step.count}, 1, rank, rank};
+  if (step.neighbours) own = add_up(step, *step.neighbours, own, slots);
+  return add_up(step, {step.first, step.sources, step.own}, own, slots);
+}
+
+/// Calls `sent(from, to, slot)`, if given, for each message.
+Outputs simulate(int size, const std::function<Plan(Ranks)>& make,
+                 const std::function<void(int, int, const Slot&)>& sent = {}) {
   const auto n = static_cast<std::size_t>(size);
   std::vector<Plan> plans;
   std::vector<std::vector<Value>> slots;
@@ -68,7 +81,9 @@ Outputs simulate(int size, const std::function<Plan(Ranks)>& make) {
 
   Outputs outputs(n);
   for (std::size_t r = 0; r < plans[0].rounds.size(); ++r) {
-    std::vector<int> mail(n * n, -1);
+    // For each pair, the slots in the order sent, and how many have been received.
+    std::vector<std::vector<int>> mail(n * n);
+    std::vector<std::size_t> taken(n * n);
     for (std::size_t rank = 0; rank < n; ++rank) {
       for (const Step& step : plans[rank].rounds[r].steps) {
         Value value = evaluate(step, static_cast<int>(rank), slots[rank]);
@@ -79,25 +94,38 @@ Outputs simulate(int size, const std::function<Plan(Ranks)>& make) {
         }
         if (step.output && step.count > 0) outputs[rank].push_back({*step.output, value});
       }
+      std::size_t peers = 0;
       for (const auto& [peer, slot] : plans[rank].rounds[r].sends) {
-        require(std::exchange(mail[rank * n + peer], slot) < 0, "a round has one message a pair");
-        require(r > 0 || plans[rank].slots[slot].home == Home::input,
-                "first sends are of the input");
+        const Plan& plan = plans[rank];
+        std::vector<int>& queue = mail[rank * n + peer];
+        peers += queue.empty() ? 1 : 0;
+        queue.push_back(slot);
+        if (sent) sent(static_cast<int>(rank), peer, plan.slots[slot]);
+        if (r > 0) continue;
+        require(plan.slots[slot].home == Home::input, "first sends are of the input");
+        require(plan.carry == Carry::never || queue.size() == 1, "an envelope holds one slot");
+        require(plan.carry != Carry::alike || slot == plan.rounds[0].sends[0].slot,
+                "all get one envelope");
       }
+      require(peers <= plans[rank].max_peers && plans[rank].max_peers == plans[0].max_peers,
+              "peers are bounded");
     }
     // A send that is matched in its own round cannot be part of a deadlock.
     for (std::size_t rank = 0; rank < n; ++rank) {
       for (const auto& [peer, slot] : plans[rank].rounds[r].receives) {
-        const int sent = std::exchange(mail[peer * n + rank], -1);
-        require(sent >= 0 && static_cast<std::size_t>(peer) != rank, "each receive has a send");
-        const Slot &from = plans[peer].slots[sent], &to = plans[rank].slots[slot];
+        const std::size_t pair = peer * n + rank;
+        require(taken[pair] < mail[pair].size() && static_cast<std::size_t>(peer) != rank,
+                "each receive has a send");
+        const int source = mail[pair][taken[pair]++];
+        const Slot &from = plans[peer].slots[source], &to = plans[rank].slots[slot];
         require(from.range.count == to.range.count && from.encoded == to.encoded,
                 "both ends have one size");
         require(slots[rank][slot].terms == 0, "a slot is filled once");
-        slots[rank][slot] = slots[peer][sent];
+        slots[rank][slot] = slots[peer][source];
       }
     }
-    require(std::ranges::count(mail, -1) == std::ssize(mail), "each send has a receive");
+    require(std::ranges::equal(mail, taken, {}, &std::vector<int>::size),
+            "each send has a receive");
   }
   return outputs;
 }
@@ -128,6 +156,30 @@ std::size_t total(const std::vector<Range>& parts) {
   return parts.back().offset + parts.back().count;
 }
 
+std::function<bool(const Written&)> is_sum(int size, int quantizations) {
+  return [=](const Written& write) {
+    return write.value.range.offset == write.offset && write.value.terms == size &&
+           write.value.ranks == long{size} * (size - 1) / 2 &&
+           write.value.quantizations == quantizations;
+  };
+}
+
+std::function<bool(const Written&)> is_copy(int root) {
+  return [=](const Written& write) {
+    return write.value.range.offset == write.offset && write.value.ranks == root &&
+           write.value.quantizations == 1;
+  };
+}
+
+/// Hosts of these sizes in turn, until there are `size` ranks.
+Hosts hosts_of(int size, const std::vector<int>& sizes) {
+  std::vector<std::uint64_t> ids;
+  for (std::uint64_t host = 0; std::ssize(ids) < size; ++host)
+    ids.insert(ids.end(), sizes[host % sizes.size()], host);
+  ids.resize(static_cast<std::size_t>(size));
+  return Hosts(ids);
+}
+
 }  // namespace
 
 TEST_CASE("plans on whole tensors give each rank the right values") {
@@ -137,14 +189,6 @@ TEST_CASE("plans on whole tensors give each rank the right values") {
       size == 1024 ? 1'000'003 : GENERATE(0, 1, 257, (std::size_t{1} << 33) + 5);
   const int root = size / 2;
   CAPTURE(size, route, count);
-  const auto is_sum = [&](int quantizations) {
-    return [=](const Written& write) {
-      return write.value.range.offset == write.offset && write.value.terms == size &&
-             write.value.ranks == long{size} * (size - 1) / 2 &&
-             write.value.quantizations == quantizations;
-    };
-  };
-
   const Outputs all =
       simulate(size, [&](Ranks r) { return plan::all_reduce(r, count, route, {true, true}); });
   const Outputs one =
@@ -152,12 +196,9 @@ TEST_CASE("plans on whole tensors give each rank the right values") {
   const Outputs copies =
       simulate(size, [&](Ranks r) { return plan::broadcast(r, count, root, route, true); });
   for (int rank = 0; rank < size; ++rank) {
-    REQUIRE(tiles(all[rank], count, is_sum(route == Route::sharded ? 2 : 1)));
-    REQUIRE(tiles(one[rank], rank == root ? count : 0, is_sum(1)));
-    REQUIRE(tiles(copies[rank], count, [&](const Written& write) {
-      return write.value.range.offset == write.offset && write.value.ranks == root &&
-             write.value.quantizations == 1;
-    }));
+    REQUIRE(tiles(all[rank], count, is_sum(size, route == Route::sharded ? 2 : 1)));
+    REQUIRE(tiles(one[rank], rank == root ? count : 0, is_sum(size, 1)));
+    REQUIRE(tiles(copies[rank], count, is_copy(root)));
   }
 }
 
@@ -170,7 +211,9 @@ TEST_CASE("plans on uneven parts give each rank the right values") {
   const Outputs gathered =
       simulate(size, [&](Ranks r) { return plan::all_gather(r, parts, true); });
   const Outputs exchanged = simulate(size, [&](Ranks r) {
-    return plan::all_to_all(r, uneven_parts(size, r.rank), uneven_parts(size, r.rank), 1000, false);
+    return plan::all_to_all(
+        r, uneven_parts(size, r.rank), uneven_parts(size, r.rank),
+        [](int, std::size_t count) { return count >= 1000; }, false);
   });
   const std::array by_seed{uneven_parts(size, 0), uneven_parts(size, 1), uneven_parts(size, 2)};
   for (int rank = 0; rank < size; ++rank) {
@@ -197,4 +240,71 @@ TEST_CASE("shards start on block boundaries and are nearly equal") {
     CHECK(shard.count + 512 > 100'001 / 7);  // The last also ends inside a block.
     CHECK(shard.count < 100'001 / 7 + 256);
   }
+}
+
+TEST_CASE("a broadcast tree reaches every rank in a logarithmic number of rounds") {
+  const int size = GENERATE(2, 9, 16, 17, 1024);
+  const int root = size / 3;
+  const Outputs copies =
+      simulate(size, [&](Ranks r) { return plan::broadcast_tree(r, 777, root, true); });
+  for (const auto& writes : copies) REQUIRE(tiles(writes, 777, is_copy(root)));
+  CHECK(std::size_t{1} << (plan::broadcast_tree({0, size}, 777, root, true).rounds.size() - 1) <=
+        std::size_t(size));
+}
+
+TEST_CASE("two-level plans give each rank the right values") {
+  const int size = GENERATE(3, 4, 7, 64, 1024);
+  const Hosts hosts = size == 1024 ? hosts_of(size, {8, 8, 5})
+                                   : GENERATE_COPY(hosts_of(size, {2}), hosts_of(size, {1, 5, 2}));
+  const std::size_t count = 1'000'003;
+  const int root = size == 1024 ? 9 : GENERATE_COPY(0, size - 1);
+  const Route route = root == 0 ? Route::direct : Route::sharded;
+  const std::vector<Range> parts = uneven_parts(size, 1);
+  CAPTURE(size, hosts.size(), root);
+
+  const auto raw_stays_inside = [&](int from, int to, const Slot& slot) {
+    require(slot.encoded || hosts.of(from) == hosts.of(to),
+            "only encoded values cross the network");
+  };
+  const Outputs all = simulate(
+      size, [&](Ranks r) { return two_level::all_reduce(r, hosts, count, {true, true}); },
+      raw_stays_inside);
+  const Outputs one = simulate(
+      size, [&](Ranks r) { return two_level::reduce(r, hosts, count, root, route, true); });
+  const Outputs copies =
+      simulate(size, [&](Ranks r) { return two_level::broadcast(r, hosts, count, root, true); });
+  const Outputs scattered = simulate(
+      size, [&](Ranks r) { return two_level::reduce_scatter(r, hosts, parts, true); },
+      raw_stays_inside);
+  const Outputs gathered =
+      simulate(size, [&](Ranks r) { return two_level::all_gather(r, hosts, parts, true); });
+  for (int rank = 0; rank < size; ++rank) {
+    REQUIRE(tiles(all[rank], count, is_sum(size, 2)));
+    REQUIRE(tiles(one[rank], rank == root ? count : 0, is_sum(size, 1)));
+    REQUIRE(tiles(copies[rank], count, is_copy(root)));
+    REQUIRE(tiles(scattered[rank], parts[rank].count, [&](const Written& write) {
+      return write.value.range.offset == parts[rank].offset && write.value.terms == size &&
+             write.value.quantizations == 1;
+    }));
+    REQUIRE(tiles(gathered[rank], total(parts), [&](const Written& write) {
+      return write.offset == parts[write.value.ranks].offset && write.value.quantizations == 1;
+    }));
+  }
+}
+
+TEST_CASE("two levels put a host's size fewer values on the network") {
+  const Hosts hosts = hosts_of(32, {8});
+  const auto crossing = [&](const std::function<Plan(Ranks)>& make) {
+    std::size_t values = 0;
+    simulate(32, make, [&](int from, int to, const Slot& slot) {
+      values += hosts.of(from) != hosts.of(to) ? slot.range.count : 0;
+    });
+    return values;
+  };
+  constexpr std::size_t count = 1 << 20;
+  CHECK(crossing([&](Ranks r) {
+          return plan::all_reduce(r, count, Route::sharded, {true, true});
+        }) == count * 2 * 24);
+  CHECK(crossing([&](Ranks r) { return two_level::all_reduce(r, hosts, count, {true, true}); }) ==
+        count * 2 * 3);
 }

@@ -19,6 +19,7 @@ struct Recipe {
   bool stores = false;
   bool has_residual = false;
   float divisor = 1;
+  float weight = 1;
 };
 
 Recipe any_recipe(Dice& dice, std::size_t terms) {
@@ -27,6 +28,10 @@ Recipe any_recipe(Dice& dice, std::size_t terms) {
   recipe.stores = !recipe.encodes || dice.one_in(2);
   recipe.has_residual = dice.one_in(2);
   recipe.divisor = dice.pick(std::array{1.0F, 1.0F, static_cast<float>(terms), 2.0F, 3.0F});
+  if (dice.one_in(4)) {
+    recipe.weight = 0.125F;
+    recipe.divisor = dice.pick(std::array{recipe.weight, 3 * recipe.weight, 1.0F});
+  }
   return recipe;
 }
 
@@ -38,14 +43,15 @@ class Operands {
     const bool wild = dice.one_in(2);
     for (const char kind : recipe_.terms) {
       // A term may come from a wider dtype, and then must saturate.
-      const DType source = kind == 'e' && dice.one_in(4) ? DType::float32 : dtype;
+      const bool wide = kind == 'e' ? dice.one_in(4) : recipe_.weight != 1;
+      const DType source = wide ? DType::float32 : dtype;
       const Bytes values = dice.values(source, count, wild && dice.below(recipe_.terms.size()) < 3);
       Bytes encoded(encoded_bytes(format, count));
       const Term term{values.data()};
       const FusedStep step{.count = count, .terms = {&term, 1}, .encoded = encoded.data()};
       cpu_codec()->fuse(format, source, {&step, 1}, {});
       terms_.push_back(twins.add(kind == 'e' ? encoded : values));
-      if (kind == 'i' && recipe_.stores && dice.one_in(2)) stored_ = terms_.back();
+      if (kind == 'i' && !wide && recipe_.stores && dice.one_in(2)) stored_ = terms_.back();
     }
     if (recipe_.encodes) encoded_ = twins.add(encoded_bytes(format, count));
     if (recipe_.stores && !stored_) stored_ = twins.add(bytes_of(dtype, count));
@@ -59,8 +65,9 @@ class Operands {
       bound_.push_back({side[terms_[t]], recipe_.terms[t] == 'e'});
     }
     const auto at = [&](Buffer buffer) { return buffer ? side[*buffer] : nullptr; };
-    return {count_,       bound_,      recipe_.divisor,
-            at(encoded_), at(stored_), reinterpret_cast<float*>(at(residual_))};
+    return {count_,        bound_,      recipe_.divisor,
+            at(encoded_),  at(stored_), reinterpret_cast<float*>(at(residual_)),
+            recipe_.weight};
   }
 
  private:
@@ -109,10 +116,13 @@ void compare_reduction(const Subject& subject, Dice& dice, DType dtype, Op op, s
     twins.add(term);
   }
   const std::size_t to = dice.one_in(2) ? dice.below(terms) : twins.add(bytes_of(dtype, count));
+  const std::size_t weighed = twins.add(count * sizeof(float));
   twins.compare(concat(to_string(op), " of ", terms, " x ", count, " ", to_string(dtype)),
                 [&](const Twins::Side& side) {
                   const std::vector<const std::byte*> from(side.buffers.data(),
                                                            side.buffers.data() + terms);
+                  if (is_compressible(dtype))
+                    side.codec.weigh(dtype, from, 0.25F, side[weighed], count, side.launch);
                   side.codec.reduce(dtype, op, from, side[to], count, side.launch);
                 });
 }

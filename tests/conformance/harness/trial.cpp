@@ -113,13 +113,17 @@ Expected Trial::expected() const {
     const std::size_t first = scatters ? sent_before(from, rank_) : 0;
     const std::size_t deciding =
         collective == all_to_all ? part(from, rank_) : std::max(input_.count(), output_.count());
-    terms.push_back({std::span(inputs[from]).subspan(first, part(from, rank_)),
-                     lossy(deciding) && !(scatters && from == rank_)});
+    terms.push_back(
+        {std::span(inputs[from]).subspan(first, part(from, rank_)),
+         lossy(deciding) &&
+             !(scatters &&
+               (call_.hosts.empty() ? from == rank_ : call_.hosts[from] == call_.hosts[rank_]))});
   }
 
   if (reduces(collective)) {
     if (std::ranges::none_of(terms, &Term::quantized)) {
-      return exact_reduction(call_.dtype, call_.op, terms, ctx_.world().own_exact_sums);
+      return exact_reduction(call_.dtype, call_.op, terms,
+                             ctx_.world().own_exact_sums && call_.hosts.empty());
     }
     return lossy_reduction(call_.dtype, call_.op, terms, call_.format, collective == all_reduce);
   }

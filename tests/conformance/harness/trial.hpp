@@ -50,6 +50,8 @@ struct Call {
   /// A rank's input, in place of noise.
   std::function<Values(int rank, std::size_t count)> values;
   std::size_t seed = 0;
+  /// Each rank's host, if the communicator has several.
+  std::vector<int> hosts;
 };
 
 class Trial {

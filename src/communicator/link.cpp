@@ -1,0 +1,57 @@
+#include "communicator/link.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <vector>
+
+#include "engine/plain_payload.hpp"
+#include "format/layout.hpp"
+
+namespace qccl::detail {
+namespace {
+
+// The cost model of docs/performance.md, in seconds.
+constexpr double cpu_cost_a_value = 0.15e-9;
+constexpr double gpu_cost_a_value = 0.002e-9;
+constexpr double hop = 10e-6;
+
+}  // namespace
+
+Task measure_link(Lane& lane, Agreement& agreement, Workspace& workspace, Stream stream) {
+  const Ranks ranks = lane.ranks();
+  const auto peers = static_cast<std::size_t>(ranks.size - 1);
+  // The first exchange warms the connections up. A slow link needs no long one.
+  constexpr double long_enough = 0.02;
+  double seconds = 0;
+  for (std::size_t total = std::size_t{256} << 10;
+       total <= std::size_t{16} << 20 && seconds < long_enough; total *= 4) {
+    std::vector<Range> parts(peers + 1, {0, total / peers});
+    parts[ranks.rank].count = 0;
+    Buffer zeros;
+    zeros.pad_to(total);
+    PlainPayload payload(workspace, stream, DType::byte, zeros, zeros);
+    const Plan plan = plan::all_to_all(ranks, parts, parts, {}, false);
+
+    const auto start = Clock::now();
+    co_await execute(lane, plan, payload);
+    workspace.codec->synchronize(stream);
+    co_await agreement.share(to_note(std::chrono::duration<double>(Clock::now() - start).count()));
+    seconds = 0;
+    for (int rank = 0; rank < ranks.size; ++rank)
+      seconds = std::max(seconds, from_note<double>(agreement.note(rank)));
+    lane.link_speed = 8 * static_cast<double>(total) / std::max(seconds, 1e-9);
+  }
+}
+
+bool compression_pays(const Lane& lane, Device device, DType dtype, std::size_t bytes) {
+  if (lane.link_speed == 0) return false;
+  const std::size_t count = bytes / bytes_of(dtype);
+  const double saved =
+      8 * static_cast<double>(bytes - encoded_bytes(int8, count)) / lane.link_speed;
+  const double spent =
+      static_cast<double>(count) * (device == Device::cpu ? cpu_cost_a_value : gpu_cost_a_value);
+  // An exact call this small rides on the agreement, and so is two hops shorter.
+  return saved > spent + (bytes <= lane.limits().inline_bytes ? 2 * hop : 0);
+}
+
+}  // namespace qccl::detail

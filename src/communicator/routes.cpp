@@ -1,0 +1,97 @@
+#include "communicator/routes.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "engine/gossip.hpp"
+#include "format/layout.hpp"
+
+namespace qccl::detail {
+namespace {
+
+/// Below this a rank, the messages of a sharded broadcast cost more than their bytes.
+constexpr std::size_t least_shard_bytes = std::size_t{16} << 10;
+
+/// Whether the transport's own reduction serves. A call that names a format keeps our arithmetic,
+/// even where it travels exact.
+bool is_native(const Lane& lane, const Reduction& reduction) {
+  const StreamOrdered* transport = lane.fabric().stream_ordered();
+  const auto in_order = [](const Member& member) { return member.address == member.name; };
+  return transport != nullptr && reduction.format.encoding == Encoding::exact &&
+         transport->reduces(reduction.dtype, reduction.op) && lane.ranks().size > 1 &&
+         lane.ranks().size == lane.fabric().transport().size() &&
+         std::ranges::all_of(lane.members(), in_order);
+}
+
+/// Whether a host's partial result is as good as its terms when it has the tensor's own dtype.
+bool dtype_holds_partials(DType dtype, Op op) {
+  if (op == Op::min || op == Op::max) return true;
+  const bool accumulates_wider = dtype == DType::float16 || dtype == DType::bfloat16 ||
+                                 dtype == DType::float8_e4m3fn || dtype == DType::float8_e5m2;
+  return op != Op::avg && !accumulates_wider;
+}
+
+/// Into the root come all its `senders`' inputs, or one input and the raw result.
+Route reduce_route(const Reduction& reduction, int senders) {
+  const std::size_t raw = bits_of(reduction.dtype);
+  const std::size_t sent = reduction.lossy ? code_bits(reduction.format.encoding) : raw;
+  return static_cast<std::size_t>(senders) * sent <= raw ? Route::direct : Route::sharded;
+}
+
+}  // namespace
+
+bool spans_hosts(const Lane& lane, std::size_t bytes) {
+  return lane.hosts().two_level() && bytes >= exact_below_bytes;
+}
+
+Plan gather_plan(const Lane& lane, std::span<const Range> parts, std::size_t bytes, bool encoded) {
+  return spans_hosts(lane, bytes)
+             ? two_level::all_gather(lane.ranks(), lane.hosts(), parts, encoded)
+             : plan::all_gather(lane.ranks(), parts, encoded);
+}
+
+Plan broadcast_plan(const Lane& lane, std::size_t count, int root, std::size_t bytes,
+                    bool encoded) {
+  const Ranks ranks = lane.ranks();
+  if (ranks.size <= 2 || bytes <= lane.limits().inline_bytes) {
+    return plan::broadcast(ranks, count, root, Route::direct, encoded);
+  }
+  if (ranks.size > gossip_above &&
+      bytes / static_cast<std::size_t>(ranks.size) < least_shard_bytes) {
+    return plan::broadcast_tree(ranks, count, root, encoded);
+  }
+  return spans_hosts(lane, bytes) ? two_level::broadcast(ranks, lane.hosts(), count, root, encoded)
+                                  : plan::broadcast(ranks, count, root, Route::sharded, encoded);
+}
+
+Plan reduction_plan(const Lane& lane, const Reduction& reduction) {
+  const auto& [collective, dtype, op, format, lossy, count, root, parts] = reduction;
+  const Ranks ranks = lane.ranks();
+  const bool scatters = collective == Collective::reduce_scatter;
+  const bool rooted = collective == Collective::reduce;
+  if (is_native(lane, reduction)) {
+    const std::array whole{Range{0, count}};
+    return scatters ? plan::native(ranks, parts, 0)
+                    : plan::native(ranks, whole, rooted ? root : -1);
+  }
+
+  // A host's sum that is encoded and not lossy travels as fp32.
+  const bool encoded = lossy || !dtype_holds_partials(dtype, op);
+  const std::size_t bytes = bytes_of(dtype, count);
+  if (spans_hosts(lane, bytes) && (!encoded || (is_compressible(dtype) && op <= Op::avg))) {
+    const Hosts& hosts = lane.hosts();
+    if (scatters) return two_level::reduce_scatter(ranks, hosts, parts, encoded);
+    if (!rooted) return two_level::all_reduce(ranks, hosts, count, {encoded, lossy});
+    return two_level::reduce(ranks, hosts, count, root, reduce_route(reduction, hosts.size() - 1),
+                             encoded);
+  }
+
+  if (scatters) return plan::reduce_scatter(ranks, parts, lossy);
+  const bool small = ranks.size == 1 || (!lossy && bytes <= lane.limits().inline_bytes);
+  if (!rooted)
+    return plan::all_reduce(ranks, count, small ? Route::direct : Route::sharded, {lossy, lossy});
+  return plan::reduce(ranks, count, root,
+                      small ? Route::direct : reduce_route(reduction, ranks.size - 1), lossy);
+}
+
+}  // namespace qccl::detail

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "engine/lane.hpp"
+#include "plan/plan.hpp"
+
+// Which plan serves a call. Every choice depends only on what the ranks have agreed on.
+namespace qccl::detail {
+
+/// Whether a call on `bytes` is worth a plan with two levels.
+bool spans_hosts(const Lane& lane, std::size_t bytes);
+
+/// `bytes` is the size of the whole output. Values travel unchanged once encoded, so the result is
+/// the same on every plan.
+Plan gather_plan(const Lane& lane, std::span<const Range> parts, std::size_t bytes, bool encoded);
+Plan broadcast_plan(const Lane& lane, std::size_t count, int root, std::size_t bytes, bool encoded);
+
+/// An all_reduce, reduce or reduce_scatter of plain values.
+struct Reduction {
+  Collective collective;
+  DType dtype;
+  Op op;
+  /// What the call names, and whether it applies.
+  Format format;
+  bool lossy = false;
+  /// Of the input.
+  std::size_t count = 0;
+  int root = 0;
+  /// For reduce_scatter.
+  std::span<const Range> parts;
+};
+
+/// A lossy plan decides which terms stay unquantized, so it depends only on the format, the dtype
+/// and the layout of the ranks.
+Plan reduction_plan(const Lane& lane, const Reduction& reduction);
+
+}  // namespace qccl::detail
