@@ -30,7 +30,7 @@ TEST_CASE("A format may be typed loosely", "[format]") {
 
 TEST_CASE("A bad format is refused with the valid choices", "[format]") {
   for (const char* text : {"", " ", "int7", "int 8", ":64", "int8,int4", "int88"}) {
-    CHECK_THROWS_WITH(parse_format(text), ContainsSubstring("qint8, fp8, int6 or int4"));
+    CHECK_THROWS_WITH(parse_format(text), ContainsSubstring("qint8, fp8, int6, int4 or auto"));
   }
   for (const char* text : {"int8:", "int8:0", "int8:16", "int8:96", "int8:512", "int8:-64",
                            "int8:64x", "int8:64:64", "int8:4294967360", "exact:7"}) {
