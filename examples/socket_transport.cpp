@@ -150,7 +150,9 @@ class SocketTransport final : public qccl::Transport {
 
 /// Returns whether the sum is within the format's bound.
 bool run_rank(int rank, int socket) {
-  qccl::Communicator comm{std::make_unique<SocketTransport>(rank, socket)};
+  // Both ranks are on this host, where shared memory would carry their messages instead.
+  qccl::Communicator comm{std::make_unique<SocketTransport>(rank, socket),
+                          {.shared_memory = false}};
   const auto wave = [](std::size_t i) { return std::sin(static_cast<float>(i)); };
   std::vector<float> values(1 << 20);
   for (std::size_t i = 0; i < values.size(); ++i)

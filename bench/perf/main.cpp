@@ -29,15 +29,12 @@ std::string default_transport(const Settings& settings) {
 
 // Null where this build lacks the transport.
 std::map<std::string, Connect> transports() {
-  return {{"mpi", connect_mpi},
-          {"gloo", connect_gloo},
-          {"local", connect_local},
-          {"nccl", nullptr},
-          {"shm", nullptr}};
+  return {
+      {"mpi", connect_mpi}, {"gloo", connect_gloo}, {"local", connect_local}, {"nccl", nullptr}};
 }
 
 std::string built_transports(std::string_view separator) {
-  std::string names = "auto";
+  std::string names = fmt::format("auto{}shm", separator);
   for (const auto& [name, connect] : transports()) {
     if (connect != nullptr) names.append(separator).append(name);
   }
@@ -90,11 +87,13 @@ int run(Settings settings) {
       return EXIT_SUCCESS;
     });
   }
-  if (settings.transport == "auto") settings.transport = default_transport(settings);
-  const Connect connect = connector(settings.transport);
+  settings.config.shared_memory = settings.transport == "auto";
+  const bool named = settings.transport != "auto" && settings.transport != "shm";
+  const std::string base = named ? settings.transport : default_transport(settings);
+  const Connect connect = connector(base);
   const RankMain rank_main = guarded([&](World& world) { return sweep(world, connect, settings); });
 
-  const bool threads = settings.transport == "local";
+  const bool threads = base == "local";
   if (started_by_mpirun() && (threads || settings.spawn != 0)) {
     refuse("{} starts its own ranks, so run it without mpirun",
            threads ? "--transport local" : "--spawn");
@@ -102,7 +101,7 @@ int run(Settings settings) {
   if (threads)
     return run_threads(settings.spawn != 0 ? settings.spawn : default_threads, rank_main);
   if (settings.spawn != 0) {
-    if (settings.transport == "mpi") refuse("--transport mpi needs mpirun, not --spawn");
+    if (base == "mpi") refuse("--transport mpi needs mpirun, not --spawn");
     return run_processes(settings.spawn, rank_main);
   }
   if (run_mpi == nullptr) refuse("this build has no MPI, so start the ranks with --spawn N");

@@ -69,7 +69,7 @@ void declare(CLI::App& app, Flags& flags, Settings& settings) {
   text("-J,--output_file", settings.json, "Write the results to this JSON file");
 
   text("--format", flags.formats, "exact, bf16, fp16, int8, qint8, fp8, int6, int4, or NAME:BLOCK");
-  text("--transport", settings.transport, "auto, mpi, gloo, local");
+  text("--transport", settings.transport, "auto, shm, mpi, gloo, local");
   text("--device", settings.device, "cpu");
   number("--spawn", settings.spawn, 1, max_spawn, "Start this many ranks here, without mpirun");
   text("--input", settings.input, "A .npy file of floats: row r, repeated, is rank r's data");

@@ -63,6 +63,9 @@ int sweep(World& world, Connect connect, const Settings& settings) {
   });
 
   Link link = connect(world, settings);
+  if (settings.transport == "shm") {
+    link.transport = shm_transport(std::move(link.transport), settings.config);
+  }
   Footprint footprint;
   std::optional<Communicator> comm;
   footprint.during(world, [&] { comm.emplace(std::move(link.transport), settings.config); });

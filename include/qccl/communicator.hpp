@@ -37,10 +37,16 @@ struct Config {
   double link_speed = 0;
   /// Ranks with the same name share a host. Empty means QCCL_HOST_ID, or else the host's name.
   std::string_view host;
+  /// Ranks of one host talk through shared memory, unless any rank clears this or has QCCL_SHM=0.
+  bool shared_memory = true;
   /// Called on the waiting thread about every 100 ms while a peer is silent. What it throws fails
   /// the call and closes the communicator.
   void (*while_waiting)(const Flight&, Clock::duration waited) = nullptr;
 };
+
+/// Shared memory alone, for ranks of one host, which meet over `bootstrap` and call this together.
+/// Where a Communicator would do without shared memory, this throws ArgumentError and says why.
+std::unique_ptr<Transport> shm_transport(std::unique_ptr<Transport> bootstrap, const Config& = {});
 
 /// Settings of one call.
 struct Options {

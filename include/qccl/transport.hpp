@@ -96,7 +96,8 @@ class Transport {
   virtual int size() const = 0;
   virtual TransportTraits traits() const { return {}; }
 
-  /// Staging memory, aligned to 64 bytes. Override it where messages need special memory.
+  /// Staging memory, aligned to 64 bytes. Override it where messages need special memory, and then
+  /// clear Config::shared_memory, which would put its own memory in its place.
   virtual std::shared_ptr<std::byte> allocate(std::size_t bytes);
 
   /// Starts a batch without waiting for any peer. Throws TransportError.

@@ -2,14 +2,19 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "communicator/arguments.hpp"
 #include "support/text.hpp"
+#include "transport/shm/rendezvous.hpp"
+#include "transport/shm/transport.hpp"
 
 namespace qccl::detail {
 namespace {
@@ -21,18 +26,71 @@ struct Greeting {
   std::uint64_t host = 0;
   std::uint64_t staging_bytes = 0, gpu_staging_bytes = 0, chunk_bytes = 0;
   double link_speed = 0;
+  /// Empty if the rank will not share memory.
+  shm::Invitation invitation;
 };
 
 struct Meeting {
   const Config& config;
+  /// Shared memory is the only way that will do.
+  bool insists = false;
   std::vector<Member> members;
+  /// Set on all ranks or on none.
+  std::unique_ptr<shm::Host> host;
 };
+
+std::string_view environment(const char* name) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
+  return value != nullptr ? value : "";
+}
+
+bool wants_shared_memory(const Fabric& fabric, const Config& config) {
+  const std::string_view setting = environment("QCCL_SHM");
+  if (!setting.empty() && setting != "0" && setting != "1") {
+    reject("QCCL_SHM is '", setting, "', expected 0 or 1");
+  }
+  return config.shared_memory && setting != "0" && !fabric.traits().in_process &&
+         !fabric.traits().lends && fabric.stream_ordered() == nullptr;
+}
+
+/// What went wrong in a step of setting up shared memory, if anything did.
+template <class Step>
+std::string obstacle_to(int rank, Step step) {
+  try {
+    step();
+    return {};
+  } catch (const TransportError& error) {
+    return concat("rank ", rank, " cannot share memory: ", error.what());
+  }
+}
+
+/// Throws Refusal on all ranks if any cannot reach a neighbor.
+Task share_memory(Agreement& agreement, Meeting& meeting, int rank,
+                  std::optional<shm::Rendezvous>& rendezvous) {
+  std::vector<shm::Neighbor> neighbors;
+  for (const Member& member : meeting.members) {
+    const shm::Invitation invitation = from_note<Greeting>(agreement.note(member.name)).invitation;
+    if (!invitation) throw Refusal(concat("rank ", member.name, " cannot open a Unix socket"));
+    if (member.host == meeting.members[rank].host) neighbors.push_back({member.name, invitation});
+  }
+  std::string obstacle = obstacle_to(rank, [&] { rendezvous->call(rank, neighbors); });
+  co_await agreement.settle(obstacle);
+
+  // Whether a late rank is slow or stuck is for the next exchange to find out.
+  const auto timeout =
+      std::min<std::chrono::milliseconds>(meeting.config.timeout, std::chrono::seconds(10));
+  std::unique_ptr<shm::Host> host;
+  obstacle =
+      obstacle_to(rank, [&] { host = rendezvous->trade(meeting.config.staging_bytes, timeout); });
+  rendezvous.reset();  // Hanging up ends the waits for a rank that has given up.
+  co_await agreement.settle(obstacle);
+  meeting.host = std::move(host);
+}
 
 std::uint64_t host_id(std::string_view name) {
   std::array<char, 256> system{};
   gethostname(system.data(), system.size() - 1);
-  const char* variable = std::getenv("QCCL_HOST_ID");  // NOLINT(concurrency-mt-unsafe)
-  if (name.empty() && variable != nullptr) name = variable;
+  if (name.empty()) name = environment("QCCL_HOST_ID");
   if (name.empty()) name = system.data();
   return hash_bytes(std::as_bytes(std::span(name)));
 }
@@ -52,28 +110,47 @@ void check_alike(const Greeting& first, const Greeting& other, int rank) {
 Task meet(Lane& lane, const Call& call, Outcome& /*outcome*/) {
   Meeting& meeting = *static_cast<Meeting*>(call.result);
   const Config& config = meeting.config;
+  const auto [rank, size] = lane.ranks();
+  std::optional<shm::Rendezvous> rendezvous;
   Agreement agreement(lane, nullptr);
   agreement.listen();
   agreement.attempt([&] {
     describe(lane, call, agreement.mine);
-    collective_limits(lane.fabric(), config, lane.ranks().size);
-    agreement.attach(to_note(Greeting{.host = host_id(config.host),
-                                      .staging_bytes = config.staging_bytes,
-                                      .gpu_staging_bytes = config.gpu_staging_bytes,
-                                      .chunk_bytes = config.chunk_bytes,
-                                      .link_speed = config.link_speed}));
+    collective_limits(lane.fabric(), config, size);
+    if (meeting.insists || wants_shared_memory(lane.fabric(), config)) {
+      obstacle_to(rank, [&] { rendezvous.emplace(); });
+    }
+    agreement.attach(
+        to_note(Greeting{.host = host_id(config.host),
+                         .staging_bytes = config.staging_bytes,
+                         .gpu_staging_bytes = config.gpu_staging_bytes,
+                         .chunk_bytes = config.chunk_bytes,
+                         .link_speed = config.link_speed,
+                         .invitation = rendezvous ? rendezvous->invitation() : shm::Invitation{}}));
   });
   co_await agreement.reach();
+  std::set<std::uint64_t> hosts;
   for (Member& member : meeting.members) {
     const auto greeting = from_note<Greeting>(agreement.note(member.name));
     check_alike(from_note<Greeting>(agreement.note(0)), greeting, member.name);
     member.host = greeting.host;
+    hosts.insert(member.host);
+  }
+
+  if (meeting.insists && hosts.size() > 1) {
+    throw Refusal(
+        concat("shared memory alone serves one host, and the ranks are on ", hosts.size()));
+  }
+  if (!meeting.insists && std::ssize(hosts) == size) co_return;
+  try {
+    co_await share_memory(agreement, meeting, rank, rendezvous);
+  } catch (const Refusal&) {
+    if (meeting.insists) throw;
   }
 }
 
-}  // namespace
-
-std::unique_ptr<Engine> connect(std::unique_ptr<Transport> transport, const Config& config) {
+/// Holds the meeting, and returns the transport for what follows.
+std::unique_ptr<Transport> convene(std::unique_ptr<Transport> transport, Meeting& meeting) {
   if (!transport) reject("a Communicator needs a transport");
   const int rank = transport->rank(), size = transport->size();
   if (rank < 0 || rank >= size || size > max_ranks) {
@@ -81,18 +158,36 @@ std::unique_ptr<Engine> connect(std::unique_ptr<Transport> transport, const Conf
   }
   auto fabric = std::make_shared<Fabric>(std::move(transport));
   const int channel = fabric->claim_channels();
-  Meeting meeting{config};
   meeting.members.reserve(static_cast<std::size_t>(size));
   for (int member = 0; member < size; ++member)
     meeting.members.push_back({member, channel, member});
   {
     // The ranks may not agree on anything else yet.
+    const Config& config = meeting.config;
     Engine lobby(fabric, meeting.members, rank,
                  {.timeout = config.timeout, .while_waiting = config.while_waiting});
     if (Gpu* gpu = fabric->gpu()) gpu->set_timeout(lobby.config().timeout);
     lobby.run({.body = meet, .collective = Collective::connect, .result = &meeting});
   }
+  transport = std::move(*fabric).release();
+  if (!meeting.host) return transport;
+  return shm::wrap(std::move(transport), std::move(meeting.host));
+}
+
+}  // namespace
+
+std::unique_ptr<Engine> connect(std::unique_ptr<Transport> transport, const Config& config) {
+  Meeting meeting{config};
+  auto fabric = std::make_shared<Fabric>(convene(std::move(transport), meeting));
+  fabric->claim_channels();  // Those of the meeting, which its members keep.
+  const int rank = fabric->transport().rank();
   return std::make_unique<Engine>(std::move(fabric), std::move(meeting.members), rank, config);
 }
 
 }  // namespace qccl::detail
+
+std::unique_ptr<qccl::Transport> qccl::shm_transport(std::unique_ptr<Transport> bootstrap,
+                                                     const Config& config) {
+  detail::Meeting meeting{.config = config, .insists = true};
+  return detail::convene(std::move(bootstrap), meeting);
+}

@@ -1,4 +1,6 @@
-target_sources(qccl PRIVATE local.cpp transport.cpp)
+target_sources(qccl PRIVATE local.cpp transport.cpp
+  shm/heap.cpp shm/host.cpp shm/peer.cpp shm/rendezvous.cpp shm/segment.cpp shm/system.cpp
+  shm/transport.cpp)
 
 if(QCCL_HAS_MPI)
   qccl_add_component(mpi mpi.cpp)

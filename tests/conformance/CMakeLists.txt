@@ -22,8 +22,8 @@ function(qccl_conformance_test transport name ranks)
   set_property(TEST ${name}.${ranks} APPEND PROPERTY LABELS conformance)
 endfunction()
 
-foreach(transport local mpi gloo)
-  if(NOT transport STREQUAL "local" AND NOT TARGET qccl::${transport})
+foreach(transport local shm mpi gloo)
+  if(transport MATCHES "mpi|gloo" AND NOT TARGET qccl::${transport})
     continue()
   endif()
   add_executable(qccl_conformance_${transport} ${transport}_main.cpp)
@@ -37,7 +37,14 @@ foreach(transport local mpi gloo)
   set_property(TEST conformance.${transport}.huge.2 PROPERTY RESOURCE_LOCK memory)
 endforeach()
 
+if(TARGET qccl::gloo)
+  add_test(NAME conformance.gloo.mixed.5 COMMAND qccl_conformance_gloo --mixed 5)
+  set_tests_properties(conformance.gloo.mixed.5 PROPERTIES TIMEOUT 600 LABELS conformance)
+endif()
+
 if(TARGET qccl::mpi)
+  qccl_mpi_test(conformance.mpi.mixed RANKS 3 COMMAND qccl_conformance_mpi --funneled --mixed 3)
+  set_property(TEST conformance.mpi.mixed.3 APPEND PROPERTY LABELS conformance)
   # Below MPI_THREAD_MULTIPLE, requests advance only inside the application's calls.
   qccl_mpi_test(conformance.mpi.funneled RANKS 3
     COMMAND qccl_conformance_mpi --funneled 3 requests: send: split: C9:)

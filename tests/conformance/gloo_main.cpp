@@ -1,4 +1,5 @@
-// The suite on Gloo, over loopback TCP between threads.
+// The suite on Gloo, over loopback TCP between threads. A first argument of --mixed has pairs of
+// ranks share memory.
 
 #include <gloo/rendezvous/hash_store.h>
 
@@ -8,7 +9,10 @@
 int main(int argc, char** argv) {
   using namespace qccl::conformance;
   std::shared_ptr<gloo::rendezvous::Store> store;
-  const auto equip = [&store](World& world) {
+  std::span<char* const> arguments(argv + 1, argv + argc);
+  const bool mixed = take_flag(arguments, "--mixed");
+  const auto equip = [&](World& world) {
+    if (mixed) world.shared_host = paired_host(world.rank);
     world.connect = [&] {
       if (world.rank == 0) store = std::make_shared<gloo::rendezvous::HashStore>();
       world.exchange("");
@@ -19,5 +23,5 @@ int main(int argc, char** argv) {
   const auto run = [&](const Case& each, int ranks) {
     return run_threads(each.body, ranks, equip);
   };
-  return run_program({argv + 1, argv + argc}, {.run = run});
+  return run_program(arguments, {.run = run});
 }

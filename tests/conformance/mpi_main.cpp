@@ -1,9 +1,9 @@
-// The suite on MPI, a process a rank. A first argument of --funneled asks for MPI_THREAD_FUNNELED.
+// The suite on MPI, a process a rank. Leading arguments, in this order: --funneled asks for
+// MPI_THREAD_FUNNELED, and --mixed has pairs of ranks share memory.
 
 #include <mpi.h>
 
 #include <numeric>
-#include <string_view>
 
 #include "harness/world.hpp"
 #include "qccl/mpi.hpp"
@@ -26,7 +26,7 @@ std::vector<std::string> gather_texts(const std::string& text, int ranks) {
 }
 
 int run_on_mpi(std::span<char* const> arguments) {
-  const bool funneled = !arguments.empty() && arguments[0] == std::string_view("--funneled");
+  const bool funneled = take_flag(arguments, "--funneled");
   const int wanted = funneled ? MPI_THREAD_FUNNELED : MPI_THREAD_MULTIPLE;
   int provided = 0;
   MPI_Init_thread(nullptr, nullptr, wanted, &provided);
@@ -34,6 +34,7 @@ int run_on_mpi(std::span<char* const> arguments) {
   World world;
   MPI_Comm_rank(MPI_COMM_WORLD, &world.rank);
   MPI_Comm_size(MPI_COMM_WORLD, &world.size);
+  if (take_flag(arguments, "--mixed")) world.shared_host = paired_host(world.rank);
   world.exchange = [&](const std::string& text) { return gather_texts(text, world.size); };
   world.connect = [] { return mpi_transport(MPI_COMM_WORLD); };
   const auto run = [&](const Case& each, int ranks) {
@@ -41,8 +42,7 @@ int run_on_mpi(std::span<char* const> arguments) {
     if (provided != wanted) return concat("  MPI's thread level is ", provided, "\n");
     return run_rank(each.body, world);
   };
-  const int status =
-      run_program(arguments.subspan(funneled ? 1 : 0), {.run = run, .prints = world.rank == 0});
+  const int status = run_program(arguments, {.run = run, .prints = world.rank == 0});
   MPI_Finalize();
   return status;
 }

@@ -6,9 +6,14 @@ target_link_libraries(transport_contract PUBLIC qccl_test_support)
 qccl_test(test_transport_local local.cpp)
 target_link_libraries(test_transport_local PRIVATE transport_contract)
 
+qccl_test(test_transport_shm shm.cpp)
+target_link_libraries(test_transport_shm PRIVATE transport_contract)
+
 if(TARGET qccl::gloo)
   qccl_test(test_transport_gloo gloo.cpp)
   target_link_libraries(test_transport_gloo PRIVATE transport_contract qccl::gloo)
+  qccl_test(test_transport_shm_processes shm_processes.cpp)
+  target_link_libraries(test_transport_shm_processes PRIVATE qccl::gloo)
 endif()
 
 if(TARGET qccl::mpi)

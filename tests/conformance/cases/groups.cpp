@@ -86,7 +86,7 @@ CASE("split: nested groups and their parent run at the same time") {
 CASE("split: a group outlives its parent, and a parent many groups") {
   std::optional<Communicator> group;
   {
-    Communicator parent(ctx.transport(), test_config);
+    Communicator parent(ctx.transport(), ctx.placed(test_config));
     for (int i = 0; i < 8; ++i) {
       group = parent.split(ctx.rank % (1 + i % 2));
       group->barrier();

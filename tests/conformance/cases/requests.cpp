@@ -112,7 +112,7 @@ CASE("requests: dropping or replacing one waits for it") {
 }
 
 CASE("requests: a communicator that is moved or destroyed finishes its calls") {
-  std::optional<Communicator> comm(std::in_place, ctx.transport(), test_config);
+  std::optional<Communicator> comm(std::in_place, ctx.transport(), ctx.placed(test_config));
   std::vector<Trial> trials = assorted(ctx, *comm, 6);
   std::vector<Request> requests(trials.size());
   for (std::size_t i = 0; i < trials.size(); ++i) requests[i] = trials[i].start();

@@ -75,17 +75,21 @@ std::unique_ptr<Transport> Context::transport() {
 
 Communicator& Context::comm() {
   if (!usual_) {
-    auto over = transport();
-    usual_ = Connection{over.get(), Communicator(std::move(over), test_config)};
-    EXPECT(usual_->comm.rank() == rank && usual_->comm.size() == size);
+    usual_.emplace(transport(), placed(test_config));
+    EXPECT(usual_->rank() == rank && usual_->size() == size);
   }
-  return usual_->comm;
+  return *usual_;
 }
 
 Communicator& Context::connect(const Config& config, std::unique_ptr<Transport> over) {
   if (!over) over = transport();
-  others_.push_back({over.get(), Communicator(std::move(over), config)});
-  return others_.back().comm;
+  return others_.emplace_back(std::move(over), placed(config));
+}
+
+Config Context::placed(Config config) const {
+  config.shared_memory &= !world_.shared_host.empty();
+  if (config.host.empty()) config.host = world_.shared_host;
+  return config;
 }
 
 std::vector<std::string> Context::exchange(const std::string& text) {
@@ -145,8 +149,8 @@ std::string Context::expect_refusal(const std::function<void()>& call,
 }
 
 void Context::abandon() {
-  if (usual_) usual_->transport->abort();
-  for (Connection& connection : others_) connection.transport->abort();
+  if (usual_) usual_->abort();
+  for (Communicator& other : others_) other.abort();
 }
 
 Verdict run_rank(const std::function<void(Context&)>& body, World& world) {

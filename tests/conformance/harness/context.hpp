@@ -37,6 +37,8 @@ class Context {
   /// Another communicator, which lives as long as the case.
   Communicator& connect(const Config& config, std::unique_ptr<Transport> over = nullptr);
   std::unique_ptr<Transport> transport();
+  /// `config` on this rank's host, for a communicator that a case makes itself.
+  Config placed(Config config) const;
 
   /// Every rank's text, out of band. Throws if a peer has left the case.
   std::vector<std::string> exchange(const std::string& text);
@@ -58,14 +60,9 @@ class Context {
   void abandon();
   void compare_claims();
 
-  struct Connection {
-    Transport* transport;
-    Communicator comm;
-  };
-
   World& world_;
-  std::optional<Connection> usual_;
-  std::list<Connection> others_;
+  std::optional<Communicator> usual_;
+  std::list<Communicator> others_;
   std::string claims_;
   int claim_count_ = 0;
 };

@@ -69,7 +69,8 @@ void* allocate_counted(std::size_t bytes, std::size_t alignment) {
 
 }  // namespace
 
-Probed connect_probed(Context& ctx, const Config& config) {
+Probed connect_probed(Context& ctx, Config config) {
+  config.shared_memory = false;  // It would go around the probe.
   auto probe = std::make_shared<Probe>();
   return {ctx.connect(config, std::make_unique<Watched>(ctx.transport(), probe)), probe};
 }

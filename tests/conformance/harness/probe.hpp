@@ -25,7 +25,7 @@ struct Probed {
 };
 
 /// A communicator whose transport is watched, and held to the rules for messages.
-Probed connect_probed(Context& ctx, const Config& config);
+Probed connect_probed(Context& ctx, Config config);
 
 /// How often this process has asked `operator new` for 16 KiB or more.
 std::size_t large_heap_allocations();

@@ -93,6 +93,12 @@ Equip local_equipment() {
   };
 }
 
+bool take_flag(std::span<char* const>& arguments, std::string_view flag) {
+  const bool given = !arguments.empty() && arguments.front() == flag;
+  if (given) arguments = arguments.subspan(1);
+  return given;
+}
+
 std::vector<Case>& cases() {
   static std::vector<Case> all;
   return all;

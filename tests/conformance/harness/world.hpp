@@ -7,6 +7,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "harness/check.hpp"
@@ -38,6 +39,8 @@ struct World {
   std::function<std::vector<std::string>(const std::string&)> exchange;
   /// A new transport. All ranks call it together.
   std::function<std::unique_ptr<Transport>()> connect;
+  /// This rank's host, where it shares memory. If empty, communicators use the transport alone.
+  std::string shared_host;
   std::shared_ptr<Memory> memory = std::make_shared<Memory>();
   /// If not, a refused call ends the communicator, and its error may come from a later call.
   bool survives_refusal = true;
@@ -59,6 +62,12 @@ Verdict run_threads(const std::function<void(Context&)>& body, int ranks, const 
 
 /// Connects the threads of one run by local transports.
 Equip local_equipment();
+
+/// Removes `flag` from the front of `arguments`, and returns whether it was there.
+bool take_flag(std::span<char* const>& arguments, std::string_view flag);
+
+/// A World::shared_host for two ranks a host, which leaves the last of an odd number alone.
+inline std::string paired_host(int rank) { return std::to_string(rank / 2); }
 
 /// How a program runs cases.
 struct Launcher {
