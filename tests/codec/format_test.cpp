@@ -26,6 +26,8 @@ TEST_CASE("A format may be typed loosely", "[format]") {
   CHECK(parse_format("BFP16") == bf16);
   CHECK(parse_format("fp8:128") == fp8);
   CHECK(parse_format("exact:64") == exact);
+  CHECK(parse_format("Auto") == automatic);
+  CHECK(to_string(parse_format("auto:64")) == "auto:64");
 }
 
 TEST_CASE("A bad format is refused with the valid choices", "[format]") {

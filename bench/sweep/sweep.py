@@ -1,0 +1,112 @@
+"""Times every collective, format, dtype and host transport beside the plain call, from C++ and
+from Python, then lists the worst ratios and draws speed-up against size and link speed.
+
+    .venv/bin/python bench/sweep/sweep.py
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from plot import draw
+from rows import Row
+
+ROOT = Path(__file__).resolve().parents[2]
+MPIRUN = ("mpirun", "-n", "2")
+AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+# The transports alone, each where it is at its quickest. "none" is unshaped TCP.
+TRANSPORTS = [("shm", "memory"), ("mpi", "memory"), ("mpi", "none"), ("gloo", "none")]
+RATES = ["1gbit", "3gbit", "10gbit"]
+
+
+@dataclass(frozen=True)
+class Run:
+    part: str
+    interface: str
+    transport: str
+    link: str
+    command: tuple[str, ...]
+
+
+def runs(perf: str, largest: str, rounds: int) -> Iterator[Run]:
+    def cpp(part: str, transport: str, link: str, arguments: str) -> Run:
+        launcher = (perf, "--spawn", "2") if transport == "local" else (*MPIRUN, perf)
+        common = ("--transport", transport, "--in-place", "0", "-n", str(rounds), "-w", "2")
+        return Run(part, "C++", transport, link, (*launcher, *arguments.split(), *common))
+
+    # From 12 bytes, no size is a power of two.
+    for transport, link in [*TRANSPORTS, ("local", "memory")]:
+        yield cpp("collectives", transport, link, f"all -b 12 -e {largest} -f 8 --format exact,int8")
+        floats = "-d float,half,bfloat16"
+        yield cpp("formats", transport, link, f"all -b 1500000 {floats} --format all")
+        yield cpp("dtypes", transport, link, "all -b 1500000 -d all")
+    for transport, link in TRANSPORTS + [("mpi", rate) for rate in RATES]:
+        sizes = f"-b 16 -e {largest} -f 4"
+        yield cpp("links", transport, link, f"all_reduce {sizes} --format exact,int8,auto")
+    for transport, link in [("shm", "memory"), ("gloo", "none")]:
+        script = str(ROOT / "bench/python/sweep_ranks.py")
+        yield Run("python", "Python", transport, link, (sys.executable, script, "-n", str(rounds)))
+
+
+def measure(run: Run) -> list[Row]:
+    link = () if run.link == "memory" else (str(ROOT / "tools/shaped-link"), run.link)
+    with tempfile.TemporaryDirectory() as directory:
+        report = Path(directory, "report.json")
+        command = (*link, *run.command, "-J", str(report))
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=os.environ | AS_ROOT)
+        results = json.loads(report.read_text())["results"]
+    keys = ("collective", "format", "type", "bytes", "time_us", "baseline_us")
+    return [Row(run.part, run.interface, run.transport, run.link, *map(r.get, keys)) for r in results]
+
+
+def report(rows: list[Row], worst: int) -> None:
+    print(f"Time over (1.15 x the plain call + 2 us), worst {worst} kinds of call:")
+    seen = set()
+    for row in sorted(rows, key=lambda row: -row.excess):
+        kind = (row.interface, row.transport, row.link, row.collective)
+        if kind not in seen and len(seen) < worst:
+            seen.add(kind)
+            print(f"  {row.excess:5.2f}  {row}")
+
+    print("auto over the better of exact and int8, at its worst size:")
+    times: dict[tuple[str, str], dict[int, dict[str, float]]] = {}
+    for row in (row for row in rows if row.part == "links"):
+        by_size = times.setdefault((row.transport, row.link), {})
+        by_size.setdefault(row.bytes, {})[row.format] = row.time_us
+    for (transport, link), by_size in times.items():
+        ratio, size = max((t["auto"] / min(t["exact"], t["int8"]), n) for n, t in by_size.items())
+        print(f"  {ratio:5.2f}  {transport} ({link}), {size:,} bytes")
+
+
+def main() -> None:
+    parts = ["collectives", "formats", "dtypes", "links", "python"]
+    parser = argparse.ArgumentParser(description=__doc__.split("\n\n")[0])
+    parser.add_argument("--perf", default=str(ROOT / "build/release/bin/qccl-perf"))
+    parser.add_argument("--out", type=Path, default=ROOT / "build/sweep", help="for JSON and plot")
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--largest", default="64M", help="size, as qccl-perf takes it")
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--worst", type=int, default=15)
+    options = parser.parse_args()
+
+    rows: list[Row] = []
+    for run in runs(options.perf, options.largest, options.rounds):
+        if run.part in options.parts:
+            print(f"{run.part}: {run.transport} ({run.link})", file=sys.stderr)
+            rows += measure(run)
+    options.out.mkdir(parents=True, exist_ok=True)
+    (options.out / "sweep.json").write_text(json.dumps([asdict(row) for row in rows]))
+    report(rows, options.worst)
+    if "links" in options.parts:
+        draw(rows, options.out / "speedup.svg")
+    print(f"Results are in {options.out}")
+
+
+if __name__ == "__main__":
+    main()
