@@ -25,6 +25,9 @@ if(CMAKE_CXX_FLAGS MATCHES "-fsanitize")
 endif()
 
 include(cmake/Components.cmake)
+if(QCCL_PYTHON)
+  include(cmake/PyTorch.cmake)
+endif()
 include(cmake/Dependencies.cmake)
 
 add_subdirectory(src)

@@ -1,19 +1,3 @@
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
-
-# find_package(Torch) would demand a CUDA toolkit of every user of a CUDA build of PyTorch.
-execute_process(
-  COMMAND ${Python_EXECUTABLE} -c [[
-import importlib.util, pathlib, runpy
-root = pathlib.Path(importlib.util.find_spec("torch").origin).parent
-print(root, runpy.run_path(str(root / "version.py"))["__version__"], sep=";", end="")]]
-  OUTPUT_VARIABLE torch RESULT_VARIABLE failed ERROR_QUIET)
-if(failed)
-  message(FATAL_ERROR "QCCL_PYTHON is ON, but ${Python_EXECUTABLE} has no PyTorch")
-endif()
-list(POP_FRONT torch torch_root torch_version)
-message(STATUS "qccl: building for PyTorch ${torch_version}")
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${torch_root}/version.py)
-
 Python_add_library(qccl_python MODULE WITH_SOABI
   backend.cpp
   call.cpp
@@ -26,7 +10,6 @@ Python_add_library(qccl_python MODULE WITH_SOABI
   mail.cpp
   module.cpp
   movements.cpp
-  no_gpu.cpp
   patience.cpp
   quantized.cpp
   reductions.cpp
@@ -47,6 +30,14 @@ target_compile_definitions(qccl_python PRIVATE USE_DISTRIBUTED)
 target_link_directories(qccl_python PRIVATE ${torch_root}/lib)
 target_link_libraries(qccl_python PRIVATE qccl::qccl c10 torch_cpu torch_python)
 target_link_options(qccl_python PRIVATE LINKER:--exclude-libs,ALL)
+
+# PyTorch has loaded its libnccl.so.2 by the time this module asks for one, so there is one copy.
+if(QCCL_HAS_NCCL AND EXISTS ${torch_root}/lib/libtorch_cuda.so)
+  target_sources(qccl_python PRIVATE gpu.cpp)
+  target_link_libraries(qccl_python PRIVATE qccl::cuda qccl::nccl)
+else()
+  target_sources(qccl_python PRIVATE no_gpu.cpp)
+endif()
 
 file(CONFIGURE OUTPUT torch_version.txt CONTENT "${torch_version}\n")
 install(TARGETS qccl_python DESTINATION qccl COMPONENT python EXCLUDE_FROM_ALL)
