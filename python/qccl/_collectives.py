@@ -4,9 +4,11 @@ Each takes the arguments of its namesake. Only SUM, AVG and data movement of flo
 bfloat16 are compressed; `qccl.stats()` counts the calls that travel exact all the same.
 """
 
-from collections.abc import Sequence
+import functools
+import sys
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -18,6 +20,8 @@ from . import _native
 from ._backend import backend_of, is_member, resolve, with_format
 
 Op = ReduceOp | ReduceOp.RedOpType
+P = ParamSpec("P")
+R = TypeVar("R")
 
 # The names from before PyTorch renamed them warn.
 _all_gather_single = getattr(dist, "all_gather_single", dist.all_gather_into_tensor)
@@ -45,6 +49,17 @@ class Quantized:
                 raise TypeError(f"{name} must be a tensor, not {type(value).__name__}")
 
 
+def _not_compiled(function: Callable[P, R]) -> Callable[P, R]:
+    """Makes torch.compile break its graph at the call, without its slow import for others."""
+    disabled = torch._disable_dynamo(function)
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        return (disabled if "torch._dynamo" in sys.modules else function)(*args, **kwargs)
+
+    return call
+
+
 def _is_composite(value: object) -> bool:
     return isinstance(value, Quantized) or is_traceable_wrapper_subclass(value)
 
@@ -63,6 +78,7 @@ def _rank_in(group: ProcessGroup | None, global_rank: int | None, group_rank: in
     return dist.distributed_c10d._canonicalize_group_rank(resolve(group), global_rank, group_rank)
 
 
+@_not_compiled
 def all_reduce(
     tensor: Tensor,
     op: Op = ReduceOp.SUM,
@@ -74,6 +90,7 @@ def all_reduce(
     return dist.all_reduce(tensor, op, with_format(group, format), async_op)
 
 
+@_not_compiled
 def reduce(
     tensor: Tensor,
     dst: int | None = None,
@@ -90,6 +107,7 @@ def reduce(
     return dist.reduce(tensor, None, op, with_format(group, format), async_op, root)
 
 
+@_not_compiled
 def reduce_scatter(
     output: Tensor,
     input_list: list[Tensor],
@@ -102,6 +120,7 @@ def reduce_scatter(
     return dist.reduce_scatter(output, input_list, op, with_format(group, format), async_op)
 
 
+@_not_compiled
 def reduce_scatter_tensor(
     output: Tensor,
     input: Tensor,
@@ -114,6 +133,7 @@ def reduce_scatter_tensor(
     return _reduce_scatter_single(output, input, op, with_format(group, format), async_op)
 
 
+@_not_compiled
 def all_gather(
     tensor_list: Sequence[Tensor | Quantized],
     tensor: Tensor | Quantized,
@@ -139,6 +159,7 @@ def all_gather(
     return work if async_op else None
 
 
+@_not_compiled
 def all_gather_into_tensor(
     output_tensor: Tensor,
     input_tensor: Tensor,
@@ -150,6 +171,7 @@ def all_gather_into_tensor(
     return _all_gather_single(output_tensor, input_tensor, with_format(group, format), async_op)
 
 
+@_not_compiled
 def broadcast(
     tensor: Tensor | Quantized,
     src: int | None = None,
@@ -170,6 +192,7 @@ def broadcast(
     return work if async_op else None
 
 
+@_not_compiled
 def all_to_all(
     output_tensor_list: list[Tensor],
     input_tensor_list: list[Tensor],
@@ -182,6 +205,7 @@ def all_to_all(
     return dist.all_to_all(output_tensor_list, input_tensor_list, formatted, async_op)
 
 
+@_not_compiled
 def all_to_all_single(
     output: Tensor,
     input: Tensor,

@@ -13,12 +13,13 @@ bool shares_storage(const at::Tensor& tensor, const TensorList& others) {
 }
 
 /// The counts of a call in which only the root has a list.
-std::vector<std::size_t> root_counts(const Call& call, const TensorList& list, const char* name) {
+std::vector<std::size_t> root_counts(const Call& call, const TensorList& list, const char* name,
+                                     c10::Device device) {
   call.require(call.is_root() || list.empty(), "only the root has an ", name, " list");
   std::vector<std::size_t> counts =
       call.is_root() ? call.counts(list, name) : std::vector<std::size_t>(call.size());
   // The counts alone would show a disagreement on the root, but not name it.
-  call.comm.broadcast(TensorView(), call.terms.root, call.exactly());
+  call.comm.broadcast(Tensors(view_of(at::empty({0}, device))), call.terms.root, call.exactly());
   return counts;
 }
 
@@ -92,12 +93,12 @@ std::vector<std::size_t> split_counts(const Call& call, const at::Tensor& tensor
 }
 
 void gather(const Call& call, const TensorList& outputs, const at::Tensor& input) {
-  const auto counts = root_counts(call, outputs, "output");
+  const auto counts = root_counts(call, outputs, "output", input.device());
   all_to_all(call, outputs, {input}, counts, count_at_root(call, input));
 }
 
 void scatter(const Call& call, const at::Tensor& output, const TensorList& inputs) {
-  const auto counts = root_counts(call, inputs, "input");
+  const auto counts = root_counts(call, inputs, "input", output.device());
   all_to_all(call, {output}, inputs, count_at_root(call, output), counts);
 }
 

@@ -89,3 +89,17 @@ def test_a_group_with_a_format(rank, size):
 def test_other_backends_are_refused(rank, size):
     with pytest.raises(ValueError, match="needs a qccl process group.*gloo"):
         qccl.all_reduce(torch.ones(1), group=gloo(), format="int8")
+
+
+@on_ranks(2)
+def test_inside_a_compiled_function(rank, size):
+    @torch.compile(backend="aot_eager")
+    def doubled_sum(x):
+        x = 2 * x
+        qccl.all_reduce(x, format="int8")
+        return x + 1
+
+    qccl.reset_stats()
+    for _ in range(2):
+        assert doubled_sum(torch.ones(COUNT)).mean() == pytest.approx(2 * size + 1, rel=0.01)
+    assert qccl.stats()["int8"]["calls"] == 2
