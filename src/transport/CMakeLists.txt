@@ -3,11 +3,13 @@ target_sources(qccl PRIVATE local.cpp transport.cpp
   shm/transport.cpp)
 
 if(QCCL_HAS_MPI)
-  qccl_add_component(mpi mpi.cpp)
+  qccl_add_component(mpi mpi.cpp mpi_link.cpp)
   target_link_libraries(qccl_mpi PUBLIC MPI::MPI_CXX)
 endif()
 
 if(QCCL_HAS_GLOO)
-  qccl_add_component(gloo gloo/alarm.cpp gloo/context.cpp gloo/io_thread.cpp gloo/sigpipe.cpp gloo/transport.cpp)
+  qccl_add_component(gloo
+    gloo/alarm.cpp gloo/context.cpp gloo/io_thread.cpp gloo/roster.cpp gloo/sigpipe.cpp
+    gloo/transport.cpp)
   target_link_libraries(qccl_gloo PUBLIC gloo)
 endif()

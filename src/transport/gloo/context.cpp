@@ -70,9 +70,11 @@ std::shared_ptr<gloo::Context> gloo_context(const std::shared_ptr<Store>& store,
   try {
     const detail::SigpipeGuard guard;
     auto context = std::make_shared<gloo::rendezvous::Context>(rank, size);
-    context->setTimeout(timeout);
+    // For a peer that is in the store but never connects, Gloo waits five times its timeout.
+    context->setTimeout(std::max(timeout / 5, std::chrono::milliseconds(1)));
     connect(*context, std::make_shared<TimedStore>(store, timeout),
             gloo::transport::tcp::CreateDevice(address));
+    context->setTimeout(timeout);
     return context;
   } catch (const std::exception& error) {
     detail::fail_transport(

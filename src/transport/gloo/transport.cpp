@@ -6,6 +6,7 @@
 #include "transport/common.hpp"
 #include "transport/gloo/alarm.hpp"
 #include "transport/gloo/io_thread.hpp"
+#include "transport/gloo/roster.hpp"
 #include "transport/gloo/sigpipe.hpp"
 
 namespace qccl::detail {
@@ -13,51 +14,16 @@ namespace {
 
 // The top byte of a slot names its user, and Gloo's collectives count theirs up from 0.
 constexpr std::uint64_t message_slots = std::uint64_t{0x71} << 56;
-constexpr std::uint64_t sentinel_slot = std::uint64_t{0x72} << 56;
-
-/// Tells whether the connection to a peer is still up. When one breaks, Gloo fails the operations
-/// that have not started but forgets those under way, so this keeps a receive that never starts.
-class Sentinel {
- public:
-  void post(gloo::Context& context, int peer) {
-    receive_ = {context.createUnboundBuffer(nullptr, 0), peer, false};
-    try {
-      receive_.buffer->recv(peer, sentinel_slot);
-    } catch (const gloo::IoException&) {
-      connected_ = false;  // No error yet: the peer may have left because it has nothing to say.
-    }
-  }
-
-  bool connected() {
-    const std::lock_guard lock(mutex_);
-    if (!connected_) return false;
-    try {
-      receive_.interrupt();
-      receive_.wait();
-    } catch (const gloo::IoException&) {
-      connected_ = false;
-    }
-    return connected_;
-  }
-
- private:
-  std::mutex mutex_;
-  GlooOperation receive_{};
-  bool connected_ = true;
-};
 
 class GlooTransport final : public Transport {
  public:
   explicit GlooTransport(std::shared_ptr<gloo::Context> context)
       : context_(std::move(context)),
-        first_slot_(message_slots +
-                    static_cast<std::uint64_t>(context_->nextSlot()) * max_channels),
-        sentinels_(static_cast<std::size_t>(context_->size)) {
-    prepare_io_thread(*context_->getDevice());
-    const SigpipeGuard guard;
-    for (int peer = 0; peer < size(); ++peer) {
-      if (peer != rank()) sentinels_[peer].post(*context_, peer);
-    }
+        number_(static_cast<std::uint64_t>(context_->nextSlot())),
+        roster_(*context_, number_, context_.use_count() == 1) {}
+
+  ~GlooTransport() override {
+    if (!aborted_) roster_.bid_farewell(alarm_);
   }
 
   int rank() const override { return context_->rank; }
@@ -72,10 +38,13 @@ class GlooTransport final : public Transport {
     std::call_once(closed_, [&] { context_->closeConnections(); });
   }
 
+  std::vector<int> lost() override { return roster_.lost(); }
+
   GlooOperation start(const Message& message, bool sends) {
     GlooOperation operation{context_->createUnboundBuffer(message.data, message.bytes),
                             message.peer, sends};
-    const std::uint64_t slot = first_slot_ + static_cast<std::uint64_t>(message.channel);
+    const std::uint64_t slot =
+        message_slots + number_ * max_channels + static_cast<std::uint64_t>(message.channel);
     attempt(operation, [&] {
       sends ? operation.buffer->send(message.peer, slot)
             : operation.buffer->recv(message.peer, slot);
@@ -90,7 +59,7 @@ class GlooTransport final : public Transport {
 
   /// If the operation's connection is gone, it has either finished or never will.
   void check_connection(GlooOperation& operation) {
-    if (operation.done || sentinels_[operation.peer].connected()) return;
+    if (operation.done || roster_.connected(operation.peer)) return;
     // Only a wait that nothing interrupts can tell which, and its timeout is then the failure.
     attempt(operation, [&] { operation.done = operation.wait({}); }, "the connection was lost");
   }
@@ -113,8 +82,8 @@ class GlooTransport final : public Transport {
   }
 
   std::shared_ptr<gloo::Context> context_;
-  std::uint64_t first_slot_;
-  std::vector<Sentinel> sentinels_;
+  std::uint64_t number_;
+  Roster roster_;
   std::atomic<bool> aborted_ = false;
   std::once_flag closed_;
   Alarm alarm_;
@@ -187,6 +156,7 @@ std::unique_ptr<qccl::Transport> qccl::gloo_transport(std::shared_ptr<gloo::Cont
     detail::reject("gloo_transport: the context is not connected; call connectFullMesh first");
   }
   try {
+    detail::prepare_io_thread(*context->getDevice());
     return std::make_unique<detail::GlooTransport>(std::move(context));
   } catch (const std::exception& error) {
     detail::fail_transport("gloo_transport: ", error.what());
