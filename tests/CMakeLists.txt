@@ -11,7 +11,7 @@ target_compile_options(qccl_test_support PRIVATE -O1)
 
 # The programs of the tests labelled `sanitize`, which `tools/dev test` also runs under ASan.
 add_custom_target(sanitized_tests)
-set(sanitized_parts quantized transport)
+set(sanitized_parts faults quantized transport)
 
 function(qccl_collect_sanitized_tests)
   get_directory_property(tests TESTS)

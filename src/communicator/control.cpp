@@ -3,6 +3,7 @@
 
 #include "communicator/arguments.hpp"
 #include "communicator/bodies.hpp"
+#include "support/text.hpp"
 
 namespace qccl::detail {
 
@@ -34,6 +35,9 @@ Task run_split(Lane& lane, const Call& call, Outcome& /*outcome*/) {
   for (int rank = 0; rank < ranks.size; ++rank) {
     auto ballot = from_note<Ballot>(agreement.note(rank));
     ballot.rank = rank;
+    if (ballot.channel < 0 || ballot.channel > max_channels - channels_per_communicator) {
+      throw TransportError(concat("rank ", lane.name(rank), " sent a malformed channel"));
+    }
     if (ballot.color == split.color) ballots.push_back(ballot);
   }
   std::stable_sort(ballots.begin(), ballots.end(),

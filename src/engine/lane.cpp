@@ -97,38 +97,40 @@ std::unique_ptr<Flight> Lane::post(Batch how) {
 Task Lane::land(Flight& flight) {
   const Config& config = limits_.config;
   const auto start = Clock::now();
-  auto next_call = start + slice;
-  auto last_patient = start;
+  auto next_report = start + slice;
+  auto abandon_at = Clock::time_point::max();
   try {
-    for (auto now = start;;) {
+    for (auto now = start;; now = Clock::now()) {
       fabric_.watch(now);
-      if (*impatience == 0) last_patient = now;
-      const auto deadline = std::min(start + config.timeout, last_patient + destructors_timeout);
-      // A poller's application may have been away, so at the end the transport gets time to catch
-      // up.
-      const bool last = polling && now >= deadline;
-      const auto until =
-          polling ? (last ? now + slice : Clock::time_point{}) : std::min(deadline, now + slice);
-      if (flight.wait({until, !polling && awaited != nullptr && !*awaited})) co_return;
-      if (polling && !last) co_await Park{{}, &parked_};
-
-      now = Clock::now();
-      if (config.while_waiting != nullptr && now >= next_call) {
+      if (config.while_waiting != nullptr && now >= next_report) {
         config.while_waiting(flight, now - start);
-        next_call = now + slice / 2;
+        next_report = now + slice;
       }
-      if (polling && !last) continue;
-      if (now >= start + config.timeout) {
-        throw TimeoutError(concat("timed out after ", config.timeout.count(), " ms ",
-                                  waiting_for(flight.pending())));
+      if (*impatience != 0) abandon_at = std::min(abandon_at, now + destructors_timeout);
+      // This rank may have been the one away, so even a late wait lets the transport catch up.
+      const bool late = now >= std::min(start + config.timeout, abandon_at);
+      const auto until = polling && !late ? Clock::time_point{} : now + slice;
+      if (flight.wait({until, !polling && awaited != nullptr && !*awaited})) co_return;
+      if (late) {
+        const std::string why =
+            (now >= abandon_at ? "a destructor gave up "
+                               : concat("timed out after ", config.timeout.count(), " ms ")) +
+            waiting_for(flight.pending());
+        close(why);
+        throw TimeoutError(why);
       }
-      if (*impatience != 0 && now >= deadline) {
-        throw TimeoutError("a destructor gave up " + waiting_for(flight.pending()));
-      }
+      if (polling) co_await Park{{}, &parked_};
     }
   } catch (const TransportError& error) {
     fail(error, flight.pending());
   }
+}
+
+std::string Lane::close(std::string_view why) const {
+  std::string message =
+      concat(to_string(collective), " (call ", sequence, " of rank ", name(rank_), "): ", why);
+  fabric_.fail(message);
+  return message;
 }
 
 std::string Lane::waiting_for(std::span<const int> addresses) const {
@@ -149,8 +151,11 @@ void Lane::fail(const TransportError& error, std::span<const int> addresses) con
   }
   const bool renumbered =
       std::ranges::any_of(members_, [](const Member& m) { return m.name != m.address; });
-  throw TransportError(concat("failed ", waiting_for(addresses), ": ", cause,
-                              renumbered ? " (as the transport numbers ranks)" : ""));
+  const std::string why = concat("failed ", waiting_for(addresses), ": ", cause,
+                                 renumbered ? " (as the transport numbers ranks)" : "");
+  // Before the call unwinds and aborts the transport, so that other lanes get this as the cause.
+  close(why);
+  throw TransportError(why);
 }
 
 Flights::~Flights() {

@@ -74,9 +74,15 @@ class Lane {
   /// Finishes when a wait for the batch does. Throws TimeoutError and TransportError.
   Task land(Flight& flight);
 
+  /// Closes the fabric because of the current call, and returns the message that names it.
+  std::string close(std::string_view why) const;
+
   /// Lets a task that is suspended in `land` look again.
   void resume() { std::exchange(parked_, {}).resume(); }
 
+  /// The current call, and its number among the lane's.
+  Collective collective{};
+  std::uint64_t sequence = 0;
   /// Whether `land` suspends rather than blocks.
   bool polling = false;
   /// On a worker, whether the application is waiting for the call. Null on the application's

@@ -79,14 +79,13 @@ Task Queue::perform_on_gpu(const Call& call, Job* job, Outcome& outcome) {
 /// refusal where peers have enqueued their work without waiting for the verdict.
 Task Queue::perform(const Call& call, Job* job) {
   const auto fail = [&](const std::exception& error) {
-    std::string message = concat(to_string(call.collective), " (call ", sequence_, " of rank ",
-                                 lane_.name(lane_.ranks().rank), "): ", error.what());
+    std::string message = lane_.close(error.what());
     counters_.record_failure(message);
-    lane_.fabric().fail(message);
     return message;
   };
   try {
-    ++sequence_;
+    lane_.collective = call.collective;
+    ++lane_.sequence;
     lane_.fabric().check();
     lane_.fabric().refused.store(false, std::memory_order_relaxed);
     lane_.bytes_sent = 0;

@@ -87,7 +87,6 @@ class Queue {
 
   Lane lane_;
   Counters& counters_;
-  std::uint64_t sequence_ = 0;
 
   std::mutex mutex_;
   std::condition_variable wake_;

@@ -1,3 +1,5 @@
+qccl_test(test_faults lifetime_test.cpp limits_test.cpp)
+
 add_library(fault_exercise OBJECT exercise.cpp)
 target_include_directories(fault_exercise PUBLIC .. ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(fault_exercise PUBLIC qccl::qccl)

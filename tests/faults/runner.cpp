@@ -105,6 +105,9 @@ int sum_up(std::span<const Trial> trials, std::span<const Verdict> verdicts, std
                 std::ranges::count(own, passed, &Verdict::kind), each,
                 static_cast<long>(std::ranges::max(own, {}, &Verdict::delay).delay / 1ms),
                 trials[first].silent() ? "deadline" : "fault");
+    if (const auto crashes = std::ranges::count(own, gloo_crashed, &Verdict::kind)) {
+      std::printf("%18sin %td, Gloo ended a process while it was connecting\n", "", crashes);
+    }
   }
   if (std::ranges::count(verdicts, failed, &Verdict::kind) > 0) return 1;
   return std::ranges::count(verdicts, skipped, &Verdict::kind) > 0 ? skipped_status : 0;

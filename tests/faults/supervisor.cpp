@@ -28,6 +28,9 @@ using detail::concat;
 /// Only a hang takes this long.
 constexpr auto patience = 30s;
 
+/// Gloo's own thread ends the process if a peer goes while a connection is being made.
+constexpr std::string_view gloos_crash = "terminate called after throwing an instance of 'gloo::";
+
 void shell(const std::string& command) {
   if (std::system(command.c_str()) != 0) throw std::runtime_error("failed: " + command);
 }
@@ -161,14 +164,18 @@ Verdict supervise(const Trial& trial, const Launcher& launcher, Clock::duration 
   Verdict verdict;
   std::string problems = run(board, directory, launcher, victims_space, verdict.delay);
   if (verdict.delay > within) problems += concat("  an error took ", verdict.delay / 1ms, " ms\n");
+  std::ostringstream log;
+  log << std::ifstream(directory + "/log").rdbuf();
   if (problems.empty()) {
     verdict.kind = Verdict::Kind::passed;
+  } else if (trial.moment == Moment::set_up && log.str().find(gloos_crash) != std::string::npos) {
+    verdict.kind = Verdict::Kind::gloo_crashed;
   } else {
     std::ostringstream details;
     for (int rank = 0; rank < trial.ranks; ++rank) {
       details << "  error of rank " << rank << ": " << board.reports[rank].error.data() << "\n";
     }
-    details << std::ifstream(directory + "/log").rdbuf();
+    details << log.str();
     std::printf("FAILED %s, seed %llu, victim %d of %d ranks\n%s%s\n", trial.scenario().c_str(),
                 static_cast<unsigned long long>(trial.seed), trial.victim, trial.ranks,
                 problems.c_str(), details.str().c_str());

@@ -131,7 +131,7 @@ struct Launcher {
 };
 
 struct Verdict {
-  enum class Kind : std::uint8_t { failed, passed, skipped };
+  enum class Kind : std::uint8_t { failed, passed, skipped, gloo_crashed };
   Kind kind = Kind::failed;
   /// The longest that a rank took to throw, after the fault or else after the deadline.
   Clock::duration delay{};
