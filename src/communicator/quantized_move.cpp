@@ -51,6 +51,7 @@ class Move {
     if (offers_) inputs_ = call.quantized_inputs;
     if (gathers_ || !offers_) outputs_ = call.quantized_outputs;
     mine_.assign(inputs_, "input");
+    check_tensor_count(outputs_.size() / tables_.size());
     descriptor.device = device_of(lane, inputs_, outputs_);
 
     if (form_ == Form::dequantized) {

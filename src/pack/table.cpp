@@ -142,12 +142,12 @@ std::size_t data_start(std::size_t tensors, std::size_t parameters_end) {
   return tensors == 0 ? parameters_end : round_up(parameters_end, pack_alignment);
 }
 
+}  // namespace
+
 void check_tensor_count(std::size_t tensors) {
   if (tensors > max_tensors)
     reject("the list has ", tensors, " tensors: the limit is ", max_tensors);
 }
-
-}  // namespace
 
 PackHeader parse_pack_header(std::span<const std::byte> bytes) {
   const std::size_t known = std::min(bytes.size(), magic.size());

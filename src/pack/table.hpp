@@ -21,6 +21,9 @@ struct PackHeader {
   std::size_t total_bytes = 0;
 };
 
+/// Throws ArgumentError above max_tensors.
+void check_tensor_count(std::size_t tensors);
+
 /// Reads and checks the first `pack_header_bytes` of `bytes`. Throws ArgumentError.
 PackHeader parse_pack_header(std::span<const std::byte> bytes);
 
