@@ -7,6 +7,6 @@ configure_package_config_file(cmake/qccl-config.cmake.in qccl-config.cmake
 write_basic_package_version_file(qccl-config-version.cmake COMPATIBILITY SameMinorVersion)
 
 install(FILES ${PROJECT_BINARY_DIR}/qccl-config.cmake ${PROJECT_BINARY_DIR}/qccl-config-version.cmake
-  DESTINATION ${destination} COMPONENT qccl)
+  cmake/FindNCCL.cmake DESTINATION ${destination} COMPONENT qccl)
 install(DIRECTORY include/ TYPE INCLUDE COMPONENT qccl)
 install(FILES LICENSE TYPE DOC COMPONENT qccl)

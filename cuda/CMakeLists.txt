@@ -8,3 +8,5 @@ set_target_properties(qccl_cuda PROPERTIES CUDA_RUNTIME_LIBRARY None CUDA_STANDA
 # The formats' arithmetic calls constexpr functions, and must not be contracted.
 set(QCCL_NVCC_OPTIONS --fmad=false --expt-relaxed-constexpr CACHE INTERNAL "")
 target_compile_options(qccl_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${QCCL_NVCC_OPTIONS}>")
+
+add_subdirectory(transport)

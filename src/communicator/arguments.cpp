@@ -58,6 +58,7 @@ void describe(const Lane& lane, const Call& call, Descriptor& descriptor) {
   descriptor.block = static_cast<std::uint8_t>(format.block / min_block);
   descriptor.adaptive = format.adaptive ? 1 : 0;
 
+  if (call.obstacle != nullptr) reject(call.obstacle);
   if (descriptor.op > Op::product) reject("the op is none of qccl::Op");
   if (descriptor.root < 0 || descriptor.root >= lane.ranks().size) {
     reject("the root is ", call.root, ", but must be a rank below ", lane.ranks().size);

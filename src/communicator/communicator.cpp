@@ -88,8 +88,11 @@ std::optional<Communicator> Communicator::split(int color, int key) {
 }
 
 void Communicator::synchronize() {
-  if (detail::StreamOrdered* transport = engine().fabric()->stream_ordered())
-    transport->synchronize();
+  detail::Fabric& fabric = *engine().fabric();
+  if (fabric.stream_ordered() == nullptr) return;
+  detail::Queue::drain(fabric);
+  fabric.check();
+  fabric.stream_ordered()->synchronize();
 }
 
 void Communicator::barrier() { engine().run({detail::run_barrier, Collective::barrier}); }

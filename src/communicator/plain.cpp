@@ -53,6 +53,9 @@ class PlainCall {
     if (ErrorFeedback* feedback = call_.options.feedback) {
       Workspace& workspace = payload_->workspace;
       float* residual = feedback->bind(workspace.codec, input_.count, payload_->stream);
+      // The residual outlives the lane's stream, and is read after the caller's.
+      if (call_.callers_stream)
+        feedback->bind(workspace.codec, input_.count, *call_.callers_stream);
       if (folds_) {
         PlainPayload fold(workspace, payload_->stream, dtype_, from_, to_);
         fold.residual = residual;
@@ -143,6 +146,10 @@ class PlainCall {
     if (!is_compressible(dtype_) || op > Op::avg) {
       reject("error feedback needs SUM or AVG of float32, float16 or bfloat16, not ", to_string(op),
              " of ", to_string(dtype_));
+    }
+    if (lane_.capturing && count_ > 0 &&
+        !feedback->bound_to(*lane_.workspace(Device::cuda).codec)) {
+      reject("error feedback allocates at its first use, so use it before capturing a CUDA graph");
     }
     if (feedback->count() != 0) check_count("the error feedback", feedback->count(), count_);
   }

@@ -44,7 +44,7 @@ std::string judge_at_once(std::span<const Statement> statements, int reader,
 
 std::size_t Agreement::capacity(const Fabric& fabric, int ranks) {
   // There every envelope travels full, and carries no payload.
-  if (fabric.stream_ordered() != nullptr) return 512 - sizeof(Descriptor);
+  if (fabric.stream_ordered() != nullptr) return envelope_bytes - sizeof(Descriptor);
   const std::size_t share =
       (std::size_t{96} << 10) / static_cast<std::size_t>(std::max(ranks - 1, 1));
   return std::clamp(share / cache_line * cache_line, cache_line, exact_below_bytes);
@@ -183,7 +183,15 @@ void Agreement::announce() {
                ? verdict
                : concat(to_string(statements[reader].descriptor.collective), ": ", verdict);
   };
-  lane_.fabric().stream_ordered()->announce({messages, faults, stream_, std::move(judge)});
+  lane_.announced =
+      lane_.fabric().stream_ordered()->announce({messages, faults, stream_, std::move(judge)});
+}
+
+void Agreement::listen() {
+  if (lane_.capturing) {
+    reject("this call learns sizes from its peers, so it cannot be captured in a CUDA graph");
+  }
+  listens_ = true;
 }
 
 Task Agreement::reach() {
@@ -191,6 +199,9 @@ Task Agreement::reach() {
     announce();
   } else if (gossips(lane_)) {
     co_await spread();
+  } else if (lane_.capturing) {
+    // Only a rejection leads here, and peers that are capturing too cannot be told of it.
+    refuse(concat("on rank ", lane_.name(ranks_.rank), ", ", note_));
   } else {
     co_await exchange(true);
   }

@@ -77,7 +77,8 @@ class Agreement {
   bool deferred() const {
     return lane_.fabric().stream_ordered() != nullptr && !listens_ && mine.rejected == 0;
   }
-  void listen() { listens_ = true; }
+  /// Throws ArgumentError during the capture of a graph.
+  void listen();
   /// For a deferred agreement: a word in GPU memory that is 1 if this rank's parameters are bad.
   const std::uint32_t* faults = nullptr;
 

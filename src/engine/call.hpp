@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -34,6 +35,10 @@ struct Call {
   std::span<const QuantizedView> quantized_inputs, quantized_outputs;
   /// Where a blocking call's body leaves its result, of a type that the two agree on.
   void* result = nullptr;
+  /// Set by the queue: why the GPU cannot serve the call.
+  const char* obstacle = nullptr;
+  /// Set by the queue if `options.stream` has become a stream of the lane's.
+  std::optional<Stream> callers_stream;
 
   bool on_gpu() const {
     const auto plain = [](const TensorView& view) { return view.device() != Device::cpu; };

@@ -87,7 +87,8 @@ Queue& Engine::queue_for(const Call& call) {
 
   // The sender is the root of a lane of two.
   std::vector<Member> ends{members_[pair.first], members_[pair.second]};
-  for (Member& end : ends) end.channel += pair.first < pair.second ? 1 : 2;
+  const int direction = ends[0].address < ends[1].address ? 1 : 2;
+  for (Member& end : ends) end.channel += direction;
   Lane::Limits limits = limits_;
   limits.host_budget /= collective_parts * pair_lanes(size());
   limits.gpu_budget /= collective_parts * pair_lanes(size());

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <atomic>
+#include <deque>
 #include <exception>
 #include <memory>
 #include <mutex>
@@ -13,10 +15,8 @@
 
 namespace qccl::detail {
 
+class Job;
 class Queue;
-
-/// A communicator's channels: collectives, sends to higher ranks, and sends to lower ranks.
-inline constexpr int channels_per_communicator = 3;
 
 /// "rank 1, rank 4", and the number of the rest if they are many.
 std::string name_ranks(std::span<const int> ranks);
@@ -56,6 +56,9 @@ class Fabric {
 
   /// The queues whose calls advance only when polled.
   std::vector<Queue*> polled;
+  /// On a stream-ordered transport, each wire's unfinished jobs. They take turns, since ranks that
+  /// poll at different times would otherwise post in different orders.
+  std::array<std::deque<const Job*>, channels_per_communicator> turns;
 
  private:
   std::unique_ptr<Transport> transport_;

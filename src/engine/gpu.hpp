@@ -13,10 +13,10 @@
 #include "qccl/transport.hpp"
 
 // What a transport that serves GPU tensors offers the engine beyond moving bytes.
-//
-// On such a transport a batch may be in GPU memory. Posting it orders it after the work on its
-// stream, and a wait that returns true has ordered that stream's later work after the batch.
 namespace qccl::detail {
+
+/// A communicator's channels: collectives, sends to higher ranks, and sends to lower ranks.
+inline constexpr int channels_per_communicator = 3;
 
 /// A point in a stream's work.
 class Fence {
@@ -26,7 +26,7 @@ class Fence {
   virtual void hold(Stream stream) = 0;
 };
 
-/// A lane's share of the GPU. Its destructor waits until the lane's staging memory is idle.
+/// A lane's share of the GPU.
 class GpuLane {
  public:
   virtual ~GpuLane() = default;
@@ -35,16 +35,23 @@ class GpuLane {
   virtual Stream side_stream() = 0;
 
   /// Bracket each call's work on `stream`, ordering it after that of the lane's previous call, with
-  /// which it shares staging memory.
-  virtual void begin(Collective collective, Stream stream) = 0;
+  /// which it shares staging memory. Returns whether the stream is being captured in a graph.
+  virtual bool begin(Collective collective, Stream stream) = 0;
   virtual void end(Stream stream) = 0;
+
+  /// Starts a batch in GPU memory after the work on its stream. A wait that returns true has
+  /// ordered that stream's later work after the batch.
+  virtual std::unique_ptr<Flight> post(const Batch& batch) = 0;
 };
+
+/// The size of every host message on a StreamOrdered transport.
+inline constexpr std::size_t envelope_bytes = 512;
 
 /// A call's first messages, for a transport that does not wait for them. On the wire they are the
 /// same as a host batch of these messages, which is what a peer that does wait posts.
 struct Announcement {
-  /// To each rank of the lane in order, in host memory that is valid only during `announce`. They
-  /// have one size, and this rank's own is among them.
+  /// To each rank of the lane in order, in host memory that is valid only during `announce`. This
+  /// rank's own is among them.
   std::span<const Message> envelopes;
   /// If set, a word in GPU memory that replaces the first four bytes of each.
   const std::uint32_t* faults = nullptr;
@@ -66,13 +73,14 @@ struct NativeReduction {
 
 /// A transport whose batches only enqueue work, so that the host never waits for a peer.
 ///
-/// Its messages have exactly the size of their receives. A host batch is for envelopes only,
-/// follows the work on its stream, and is an error while that stream is being captured.
+/// Its messages have exactly the size of their receives. A host batch is an exchange of envelopes,
+/// and follows no stream. Channels that are equal modulo `channels_per_communicator` share a wire,
+/// on which batches run in the order posted.
 class StreamOrdered {
  public:
-  /// Enqueues the exchange. A verdict against the call aborts the transport, and is the message of
-  /// every error after that.
-  virtual void announce(const Announcement& announcement) = 0;
+  /// Enqueues the exchange, as a batch on its stream. A verdict against the call aborts the
+  /// transport, and is the message of every error after that.
+  virtual std::unique_ptr<Flight> announce(const Announcement& announcement) = 0;
 
   virtual bool reduces(DType dtype, Op op) const = 0;
   /// Posts reductions as a batch on the first communicator's collective channel.
@@ -89,7 +97,10 @@ class StreamOrdered {
 
 class Gpu {
  public:
-  virtual const std::shared_ptr<Codec>& codec() const = 0;
+  /// Why no call can use GPU memory on `stream`, or null. The text lives as long as the transport.
+  virtual const char* obstacle(Stream stream) = 0;
+
+  virtual const std::shared_ptr<Codec>& codec() = 0;
   /// The message size at which a pipeline on the GPU runs best.
   virtual std::size_t chunk_bytes() const = 0;
 
@@ -100,7 +111,9 @@ class Gpu {
   /// Called once, before any call, with how long enqueued work may wait for a peer.
   virtual void set_timeout(Clock::duration timeout) = 0;
 
-  virtual std::unique_ptr<GpuLane> open_lane() = 0;
+  /// The lane posts to `transport`, which is this one or a wrapper of it. Its batches in flight
+  /// have at most `staging_bytes` between them.
+  virtual std::unique_ptr<GpuLane> open_lane(Transport& transport, std::size_t staging_bytes) = 0;
   /// Any thread may call it.
   virtual std::unique_ptr<Fence> mark(Stream stream) = 0;
 

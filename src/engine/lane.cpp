@@ -51,6 +51,9 @@ Workspace& Lane::workspace(Device device) {
         "a tensor is on a GPU, and this transport serves only the CPU; wrap it in qccl::with_cuda");
   }
   if (!on_gpu_) {
+    if (capturing) {
+      reject("the first call allocates staging memory, so make one before capturing a CUDA graph");
+    }
     const std::shared_ptr<Codec>& codec = fabric_.gpu()->codec();
     const std::size_t chunk_bytes = limits_.config.chunk_bytes;
     on_gpu_.emplace(
@@ -61,7 +64,7 @@ Workspace& Lane::workspace(Device device) {
 }
 
 GpuLane& Lane::gpu() {
-  if (!gpu_) gpu_ = fabric_.gpu()->open_lane();
+  if (!gpu_) gpu_ = fabric_.gpu()->open_lane(fabric_.transport(), limits_.gpu_budget / 2);
   return *gpu_;
 }
 
@@ -82,7 +85,7 @@ std::unique_ptr<Flight> Lane::post(Batch how) {
   how.receives = receives_;
   std::unique_ptr<Flight> flight;
   try {
-    flight = fabric_.transport().post(how);
+    flight = how.device == Device::cpu ? fabric_.transport().post(how) : gpu().post(how);
   } catch (const TransportError& error) {
     std::vector<int> peers;
     for (const Message& message : sends_) peers.push_back(message.peer);

@@ -53,6 +53,8 @@ class Lane {
   const Hosts& hosts() const { return hosts_; }
   int name(int rank) const { return members_[rank].name; }
 
+  int wire() const { return members_[rank_].channel % channels_per_communicator; }
+
   /// Throws ArgumentError if the transport does not serve `device`.
   Workspace& workspace(Device device);
 
@@ -92,6 +94,10 @@ class Lane {
   std::size_t bytes_sent = 0;
   /// In bits a second, and the same on all ranks. 0 until it is known.
   double link_speed;
+  /// Whether the current call is being captured in a graph.
+  bool capturing = false;
+  /// The current call's deferred agreement, which nothing waits for until the call ends.
+  std::unique_ptr<Flight> announced;
 
  private:
   /// Names the members that have these addresses.
@@ -106,7 +112,7 @@ class Lane {
   Limits limits_;
   Workspace host_;
   std::optional<Workspace> on_gpu_;
-  /// After the memory that its destructor waits for.
+  /// Goes before that memory, as freeing it waits for the GPU, and only this can bound the wait.
   std::unique_ptr<GpuLane> gpu_;
   Arena envelopes_;
   std::vector<Message> sends_, receives_;

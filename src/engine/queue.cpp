@@ -57,19 +57,33 @@ void Queue::finish() {
   if (last) last->abandon();
 }
 
+bool Queue::uses_gpu(const Call& call) const {
+  const Fabric& fabric = lane_.fabric();
+  if (fabric.gpu() == nullptr || call.obstacle != nullptr) return false;
+  if (fabric.stream_ordered() == nullptr) return call.on_gpu();
+  // There even a call whose tensors are empty enqueues its agreement. The later kinds have none.
+  return call.collective < Collective::barrier;
+}
+
+const char* Queue::obstacle_to(const Call& call) const {
+  return uses_gpu(call) ? lane_.fabric().gpu()->obstacle(call.options.stream) : call.obstacle;
+}
+
 Task Queue::perform_on_gpu(const Call& call, Job* job, Outcome& outcome) {
   GpuLane& gpu = lane_.gpu();
   if (job != nullptr) {
-    job->call().options.stream = gpu.side_stream();
+    job->call().callers_stream = std::exchange(job->call().options.stream, gpu.side_stream());
     job->fork->hold(gpu.side_stream());
   }
-  gpu.begin(call.collective, call.options.stream);
+  lane_.capturing = gpu.begin(call.collective, call.options.stream);
   std::exception_ptr error;
   try {
     co_await call.body(lane_, call, outcome);
   } catch (...) {
     error = std::current_exception();
   }
+  lane_.capturing = false;
+  if (const auto announced = std::move(lane_.announced)) announced->wait({});
   gpu.end(call.options.stream);
   if (job != nullptr) job->join = lane_.fabric().gpu()->mark(call.options.stream);
   if (error) std::rethrow_exception(error);
@@ -107,7 +121,8 @@ Task Queue::perform(const Call& call, Job* job) {
   }
 }
 
-void Queue::run(const Call& call) {
+void Queue::run(Call call) {
+  call.obstacle = obstacle_to(call);
   std::unique_lock lock(mutex_);
   if (!jobs_.empty() || borrowed_ || !lane_.fabric().polled.empty()) {
     lock.unlock();
@@ -135,11 +150,13 @@ std::shared_ptr<Job> Queue::submit(const Call& call) {
   Fabric& fabric = lane_.fabric();
   const bool polled = !fabric.traits().concurrent;
   auto job = std::make_shared<Job>(call, polled ? &fabric : nullptr, lane_.impatience);
-  if (uses_gpu(call)) job->fork = fabric.gpu()->mark(call.options.stream);
+  job->call().obstacle = obstacle_to(call);
+  if (uses_gpu(job->call())) job->fork = fabric.gpu()->mark(call.options.stream);
   const std::lock_guard lock(mutex_);
   if (polled) {
     if (jobs_.empty()) fabric.polled.push_back(this);
     jobs_.push_back(job);
+    if (fabric.stream_ordered() != nullptr) fabric.turns[lane_.wire()].push_back(job.get());
     poll(fabric);
   } else {
     if (!worker_.joinable()) worker_ = std::thread(&Queue::work, this);
@@ -167,17 +184,31 @@ void Queue::work() {
 bool Queue::advance() {
   lane_.polling = true;
   if (polled_task_) lane_.resume();
+  std::deque<const Job*>& turns = lane_.fabric().turns[lane_.wire()];
+  bool finished = false;
   for (; !jobs_.empty(); jobs_.pop_front()) {
-    if (!polled_task_) polled_task_.emplace(perform(jobs_.front()->call(), jobs_.front().get()));
-    if (!polled_task_->done()) return true;
-    jobs_.front()->finish(polled_task_->error());
+    Job& job = *jobs_.front();
+    if (!turns.empty() && turns.front() != &job) break;
+    if (!polled_task_) polled_task_.emplace(perform(job.call(), &job));
+    if (!polled_task_->done()) break;
+    job.finish(polled_task_->error());
     polled_task_.reset();
+    if (!turns.empty()) turns.pop_front();
+    finished = true;
   }
-  return false;
+  return finished;
 }
 
 void Queue::poll(Fabric& fabric) {
-  std::erase_if(fabric.polled, [](Queue* queue) { return !queue->advance(); });
+  // A job that finishes may pass the turn to a queue that has just been polled.
+  for (bool finished = true; std::exchange(finished, false);) {
+    for (Queue* queue : fabric.polled) finished |= queue->advance();
+    std::erase_if(fabric.polled, [](const Queue* queue) { return queue->jobs_.empty(); });
+  }
+}
+
+void Queue::drain(Fabric& fabric) {
+  while (!fabric.polled.empty()) std::shared_ptr(fabric.polled.front()->jobs_.back())->await();
 }
 
 }  // namespace qccl::detail

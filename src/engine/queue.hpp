@@ -71,18 +71,21 @@ class Queue {
   /// Finishes the jobs, as the destructor does.
   void finish();
 
-  void run(const Call& call);
+  void run(Call call);
   std::shared_ptr<Job> submit(const Call& call);
 
   /// Advances every polled queue of the fabric as far as it goes without waiting.
   static void poll(Fabric& fabric);
+  /// Finishes the jobs of every polled queue.
+  static void drain(Fabric& fabric);
 
  private:
   Task perform(const Call& call, Job* job);
   Task perform_on_gpu(const Call& call, Job* job, Outcome& outcome);
-  bool uses_gpu(const Call& call) const { return lane_.fabric().gpu() != nullptr && call.on_gpu(); }
+  bool uses_gpu(const Call& call) const;
+  const char* obstacle_to(const Call& call) const;
   void work();
-  /// Returns whether jobs remain.
+  /// Returns whether a job has finished.
   bool advance();
 
   Lane lane_;

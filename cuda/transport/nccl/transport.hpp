@@ -1,0 +1,13 @@
+#pragma once
+
+#include <memory>
+
+#include "cuda/transport/nccl/wires.hpp"
+
+namespace qccl::detail {
+
+/// The transport over the communicators that `open` makes on `device`, connected to every peer.
+std::unique_ptr<Transport> make_nccl_transport(int device, int rank, int size,
+                                               const Wires::Open& open);
+
+}  // namespace qccl::detail

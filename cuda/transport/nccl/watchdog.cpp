@@ -1,0 +1,86 @@
+#include "cuda/transport/nccl/watchdog.hpp"
+
+#include <atomic>
+
+#include "support/text.hpp"
+
+namespace qccl::detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto period = 2ms;
+// All ranks reach the same verdict, and the first to abort should not hide it from the rest. So it
+// lets its envelopes leave first, and they take a peer's abort for the cause only after a while.
+constexpr auto linger = 20ms;
+constexpr auto benefit_of_the_doubt = 1s;
+
+}  // namespace
+
+Watchdog::Watchdog(int device, Wires& wires, Mailbox& mailbox, Failure& failure)
+    : wires_(wires), mailbox_(mailbox), failure_(failure), thread_(&Watchdog::run, this, device) {}
+
+Watchdog::~Watchdog() {
+  std::unique_lock lock(mutex_);
+  stopping_ = true;
+  lock.unlock();
+  wake_.notify_one();
+  thread_.join();
+  wires_.close();
+}
+
+void Watchdog::watch(Pulse& pulse) {
+  const std::lock_guard lock(mutex_);
+  watched_.push_back({&pulse, Clock::now()});
+}
+
+void Watchdog::forget(const Pulse& pulse) {
+  const std::lock_guard lock(mutex_);
+  watched_.remove_if([&](const Watched& watched) { return watched.pulse == &pulse; });
+}
+
+void Watchdog::report(const std::string& trouble) {
+  const IgnoreCaptures relaxed;
+  poll_until(Clock::now() + benefit_of_the_doubt,
+             [&] { return mailbox_.collect() || failure_.happened(); });
+  failure_.publish(Failure::Kind::error, trouble);
+}
+
+void Watchdog::check_deadlines() {
+  const Clock::duration timeout = wires_.timeout;
+  for (auto& [pulse, since] : watched_) {
+    const bool busy = std::atomic_ref(pulse->busy).load() != 0;
+    if (std::atomic_ref(pulse->started).exchange(0) != 0 || !busy) {
+      since = Clock::now();
+    } else if (Clock::now() - since > timeout) {
+      const auto milliseconds = std::chrono::duration_cast<std::chrono::milliseconds>(timeout);
+      failure_.publish(Failure::Kind::timeout,
+                       concat("a call timed out after ", milliseconds.count(), " ms on the GPU, ",
+                              "waiting for its peers"));
+    }
+  }
+}
+
+void Watchdog::run(int device) {
+  try {
+    check_cuda(cudaSetDevice(device), "selecting a GPU");
+    const IgnoreCaptures relaxed;
+    for (bool stopping = false; !stopping && !failure_.happened();) {
+      std::unique_lock lock(mutex_);
+      stopping = wake_.wait_for(lock, period, [&] { return stopping_; });
+      check_deadlines();
+      lock.unlock();
+      mailbox_.collect();
+      // A peer that has finished may have gone, which is no news to a rank that is leaving too.
+      if (stopping) break;
+      if (const std::string trouble = wires_.trouble(); !trouble.empty()) report(trouble);
+    }
+  } catch (const std::exception& error) {
+    failure_.publish(Failure::Kind::error, error.what());
+  }
+  if (!failure_.happened()) return;
+  std::this_thread::sleep_for(linger);
+  wires_.close();
+}
+
+}  // namespace qccl::detail

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <list>
+#include <mutex>
+#include <string>
+#include <thread>
+
+#include "cuda/transport/nccl/mailbox.hpp"
+
+namespace qccl::detail {
+
+/// Pinned words that a lane's stream writes, in graph replays too, which the host never sees.
+struct Pulse {
+  /// 1 from the start of a call to its end.
+  std::uint32_t busy;
+  /// Set at the start of each call, and cleared by the watchdog.
+  std::uint32_t started;
+};
+
+/// A thread that finds what calls which only enqueue cannot: a verdict against one, an error of
+/// NCCL's, and a call that outlasts the timeout. After any failure it aborts the wires.
+class Watchdog {
+ public:
+  Watchdog(int device, Wires& wires, Mailbox& mailbox, Failure& failure);
+  Watchdog(const Watchdog&) = delete;
+  Watchdog& operator=(const Watchdog&) = delete;
+  /// Starts to close the wires.
+  ~Watchdog();
+
+  void watch(Pulse& pulse);
+  void forget(const Pulse& pulse);
+
+  /// Publishes an error of NCCL's, unless a verdict that explains it arrives soon.
+  void report(const std::string& trouble);
+
+ private:
+  struct Watched {
+    Pulse* pulse;
+    Clock::time_point since;
+  };
+
+  void run(int device);
+  void check_deadlines();
+
+  Wires& wires_;
+  Mailbox& mailbox_;
+  Failure& failure_;
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  std::list<Watched> watched_;
+  bool stopping_ = false;
+  std::thread thread_;
+};
+
+}  // namespace qccl::detail

@@ -1,0 +1,104 @@
+#include "cuda/transport/nccl/wires.hpp"
+
+#include <utility>
+
+#include "transport/common.hpp"
+
+namespace qccl::detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+std::string describe(ncclResult_t status, std::string_view doing) {
+  const std::string_view detail = ncclGetLastError(nullptr);
+  return concat("NCCL failed while ", doing, ": ", ncclGetErrorString(status),
+                detail.empty() ? "" : "; it last logged: ", detail);
+}
+
+bool is_error(ncclResult_t status) { return status != ncclSuccess && status != ncclInProgress; }
+
+/// Whether all that the communicator has sent has left, which a dead peer can prevent.
+bool flush(ncclComm_t comm) {
+  ncclResult_t state = ncclCommFinalize(comm);
+  if (is_error(state)) return false;
+  poll_until(Clock::now() + 10s, [&] { return (state = state_of(comm)) != ncclInProgress; });
+  return state == ncclSuccess;
+}
+
+}  // namespace
+
+void check_nccl(ncclResult_t status, std::string_view doing) {
+  if (is_error(status)) fail_transport(describe(status, doing));
+}
+
+ncclResult_t state_of(ncclComm_t comm) {
+  ncclResult_t state = ncclSuccess;
+  const ncclResult_t status = ncclCommGetAsyncError(comm, &state);
+  return status == ncclSuccess ? state : status;
+}
+
+void Wires::await(ncclComm_t comm, std::string_view doing) const {
+  const bool done = poll_until(Clock::now() + timeout.load(), [&] {
+    const ncclResult_t state = state_of(comm);
+    check_nccl(state, doing);
+    if (state == ncclInProgress) failure_.check();
+    return state == ncclSuccess;
+  });
+  if (!done) throw TimeoutError(concat("NCCL timed out waiting for a peer while ", doing));
+}
+
+void Wires::connect(const Open& open) {
+  const std::lock_guard lock(mutex_);
+  for (int wire = 0; wire < channels_per_communicator; ++wire) {
+    streams_[wire] = make_stream();
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    open(wire, &comms_[wire], &config);
+    await(comms_[wire], "making a communicator");
+  }
+}
+
+void Wires::run(int wire, const std::function<void(ncclComm_t, cudaStream_t)>& calls) {
+  const std::lock_guard lock(mutex_);
+  failure_.check();
+  check_nccl(ncclGroupStart(), "starting a group");
+  try {
+    calls(comms_[wire], stream(wire));
+  } catch (...) {
+    ncclGroupEnd();  // The group is the thread's, and would swallow the application's next calls.
+    throw;
+  }
+  check_nccl(ncclGroupEnd(), "launching a group");
+  await(comms_[wire], "launching a group");
+}
+
+std::string Wires::trouble() {
+  // A thread that holds the lock is polling for itself.
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock) return {};
+  for (ncclComm_t comm : comms_) {
+    if (comm == nullptr) continue;
+    if (const ncclResult_t state = state_of(comm); is_error(state)) {
+      return describe(state, "communicating");
+    }
+  }
+  return {};
+}
+
+void Wires::close() {
+  const std::lock_guard lock(mutex_);
+  for (ncclComm_t& owned : comms_) {
+    if (owned == nullptr) continue;
+    ++*closing_;
+    // All at once: freeing one waits for the whole GPU, and so for the others' stuck kernels.
+    std::thread([comm = std::exchange(owned, nullptr), failed = failure_.happened(),
+                 device = device_, closing = closing_] {
+      cudaSetDevice(device);
+      const IgnoreCaptures relaxed;
+      !failed&& flush(comm) ? ncclCommDestroy(comm) : ncclCommAbort(comm);
+      --*closing;
+    }).detach();
+  }
+}
+
+}  // namespace qccl::detail
