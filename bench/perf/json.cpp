@@ -42,6 +42,7 @@ Json json_of(const Result& result, const Settings& settings) {
   json["wrong"] = call.verdict ? Json(result.wrong()) : Json();
   json["memory_bytes"] = result.memory_bytes;
   if (result.single_tensor) json["single_tensor_us"] = result.single_tensor->time;
+  if (result.bare_time) json["bare_exchange_us"] = *result.bare_time;
   if (result.overlap) {
     json["compute_us"] = result.overlap->compute_time;
     json["overlapped_us"] = result.overlap->together.time;

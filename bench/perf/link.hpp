@@ -22,6 +22,7 @@ struct PlainCall {
   void* input;
   /// Has room for all parts, even in reduce_scatter.
   void* output;
+  Stream stream;
 };
 
 /// A transport, with the collectives that a user would otherwise call on it.
@@ -30,6 +31,11 @@ struct Link {
   std::string baseline_name = "qccl exact";
   /// If empty, the baseline is qccl's own exact call.
   std::function<void(const PlainCall&)> baseline;
+  /// Where the baseline's tensors are.
+  Device device = Device::cpu;
+  /// If set, sends each peer `bytes`, and then as many again: the transfers of an all_reduce with
+  /// nothing else.
+  std::function<void(const PlainCall&, std::size_t bytes)> bare_exchange;
 };
 
 /// Called on all ranks together.
@@ -41,6 +47,7 @@ Link connect_local(World& world, const Settings& settings);
 // Each is null in a build without that transport.
 extern const Connect connect_mpi;
 extern const Connect connect_gloo;
+extern const Connect connect_nccl;
 
 /// Calls `use` with a value of the C++ type in which a baseline reduces `dtype`. Neither MPI nor
 /// Gloo has fast 16-bit floats, so those add as integers: the same bytes, at no greater cost.

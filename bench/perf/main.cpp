@@ -29,8 +29,10 @@ std::string default_transport(const Settings& settings) {
 
 // Null where this build lacks the transport.
 std::map<std::string, Connect> transports() {
-  return {
-      {"mpi", connect_mpi}, {"gloo", connect_gloo}, {"local", connect_local}, {"nccl", nullptr}};
+  return {{"mpi", connect_mpi},
+          {"gloo", connect_gloo},
+          {"local", connect_local},
+          {"nccl", connect_nccl}};
 }
 
 std::string built_transports(std::string_view separator) {
@@ -46,6 +48,13 @@ Connect connector(const std::string& name) {
   if (known && transports().at(name) != nullptr) return transports().at(name);
   refuse("{} transport '{}'; this build has {}", known ? "unavailable" : "unknown", name,
          built_transports(", "));
+}
+
+MakeMemory memory_maker(const std::string& device) {
+  if (device == "cpu") return host_memory;
+  if (device == "cuda" && cuda_memory != nullptr) return cuda_memory;
+  refuse("{} device '{}'; this build has cpu{}", device == "cuda" ? "unavailable" : "unknown",
+         device, cuda_memory != nullptr ? ", cuda" : "");
 }
 
 void complain(std::string message) {
@@ -90,8 +99,10 @@ int run(Settings settings) {
   settings.config.shared_memory = settings.transport == "auto";
   const bool named = settings.transport != "auto" && settings.transport != "shm";
   const std::string base = named ? settings.transport : default_transport(settings);
+  const MakeMemory memory = memory_maker(settings.device);
   const Connect connect = connector(base);
-  const RankMain rank_main = guarded([&](World& world) { return sweep(world, connect, settings); });
+  const RankMain rank_main =
+      guarded([&](World& world) { return sweep(world, connect, settings, memory); });
 
   const bool threads = base == "local";
   if (started_by_mpirun() && (threads || settings.spawn != 0)) {

@@ -36,7 +36,7 @@ class Measurement {
       // Without qccl, quantized tensors move as bytes and add as floats.
       Case plain = what;
       plain.type = {.dtype = what.output_dtype()};
-      const bool shares = !what.type.quantized || (rig.baseline && !reduces(what.collective));
+      const bool shares = !what.type.quantized || (rig.link.baseline && !reduces(what.collective));
       plain_ = shares ? single_ : make(plain, 1);
     });
   }
@@ -60,6 +60,10 @@ class Measurement {
       const std::vector<Trial> trials = blocking_trials(format, result);
       std::ranges::for_each(trials, enter);
       if (settings.overlap) enter(overlapped(trials[0], result, contenders));
+      if (rig_.link.bare_exchange && result.compressed &&
+          case_.collective == Collective::all_reduce) {
+        contenders.push_back({bare_exchange(result), &result.bare_time.emplace()});
+      }
     }
 
     time_in_turn(rig_.world, rig_.memory, settings, contenders);
@@ -69,8 +73,14 @@ class Measurement {
 
  private:
   std::function<void()> baseline() const {
-    if (!rig_.baseline) return [this] { plain_->call(rig_.comm, {}); };
-    return [this, call = plain_->plain()] { rig_.baseline(call); };
+    if (!rig_.link.baseline) return [this] { plain_->call(rig_.comm, {}); };
+    return [this, call = plain_->plain()] { rig_.link.baseline(call); };
+  }
+
+  // As many bytes as the result's call sent.
+  std::function<void()> bare_exchange(const Result& result) const {
+    const std::size_t bytes = result.wire_bytes / 2 / static_cast<std::size_t>(case_.ranks - 1);
+    return [this, call = plain_->plain(), bytes] { rig_.link.bare_exchange(call, bytes); };
   }
 
   // The first is out of place.
@@ -111,8 +121,10 @@ class Measurement {
 
   Traffic counted_run(const Trial& trial) const {
     rig_.comm.reset_stats();
-    trial.run();
+    const auto run = rig_.settings.graph_launches > 0 ? rig_.memory.capture(trial.run) : trial.run;
+    run();
     rig_.memory.synchronize();
+    rig_.comm.synchronize();
     Traffic traffic;
     for (const Counter& counter : rig_.comm.stats()) {
       traffic.wire_bytes += counter.wire_bytes;
@@ -125,6 +137,7 @@ class Measurement {
   // The checked calls. They come before the baseline's, so that qccl's memory shows.
   void examine(const Trial& trial, Result& result) const {
     const int checks = rig_.settings.checks;
+    if (rig_.settings.graph_launches > 0) trial.run();  // A first call cannot be captured.
     Traffic traffic;
     for (int i = 0; i < std::max(1, checks); ++i) {
       trial.workload->poison();

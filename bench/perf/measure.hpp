@@ -16,7 +16,7 @@ struct Rig {
   World& world;
   Memory& memory;
   Communicator& comm;
-  const std::function<void(const PlainCall&)>& baseline;
+  const Link& link;
   Footprint& footprint;
 };
 

@@ -19,14 +19,16 @@ class HostMemory final : public Memory {
     std::memcpy(to, from, bytes);
   }
   void synchronize() override {}
+  std::unique_ptr<Transport> serve(std::unique_ptr<Transport> transport) override {
+    return transport;
+  }
+  std::function<void()> capture(const std::function<void()>& /*calls*/) override {
+    refuse("only CUDA work can be captured");
+  }
 };
 
 }  // namespace
 
-std::unique_ptr<Memory> make_memory(const std::string& device) {
-  if (device == "cpu") return std::make_unique<HostMemory>();
-  refuse("{} device '{}'; this build has cpu", device == "cuda" ? "unavailable" : "unknown",
-         device);
-}
+std::unique_ptr<Memory> host_memory(World& /*world*/) { return std::make_unique<HostMemory>(); }
 
 }  // namespace qccl::perf

@@ -1,10 +1,11 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
-#include <string>
 
-#include "qccl/device.hpp"
+#include "qccl/transport.hpp"
+#include "world.hpp"
 
 namespace qccl::perf {
 
@@ -22,9 +23,19 @@ class Memory {
 
   /// Returns once all work on the stream has finished.
   virtual void synchronize() = 0;
+
+  /// Lets a transport carry tensors in this memory.
+  virtual std::unique_ptr<Transport> serve(std::unique_ptr<Transport> transport) = 0;
+
+  /// Captures the work that `calls` enqueue in a graph, and returns what launches it.
+  virtual std::function<void()> capture(const std::function<void()>& calls) = 0;
 };
 
-/// The memory that --device names. Throws ArgumentError.
-std::unique_ptr<Memory> make_memory(const std::string& device);
+/// Called on all ranks together. Throws ArgumentError on all or none.
+using MakeMemory = std::unique_ptr<Memory> (*)(World& world);
+
+std::unique_ptr<Memory> host_memory(World& world);
+/// Gives each rank of a host the next GPU. Null in a build without CUDA.
+extern const MakeMemory cuda_memory;
 
 }  // namespace qccl::perf

@@ -38,6 +38,8 @@ struct Result {
   /// If the other calls pass lists: out of place, on one tensor.
   std::optional<Timed> single_tensor;
   std::optional<Overlap> overlap;
+  /// Of an exchange of the same bytes with no kernel of ours.
+  std::optional<double> bare_time;
   bool compressed = false;
   /// By the rank that sent most.
   std::uint64_t wire_bytes = 0;

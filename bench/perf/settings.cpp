@@ -32,7 +32,7 @@ struct Flags {
   int gpus = 1;
   int threads = 1;
   int blocking = 0;
-  int graph_launches = 0;
+  std::string device;
 };
 
 void declare(CLI::App& app, Flags& flags, Settings& settings) {
@@ -64,13 +64,14 @@ void declare(CLI::App& app, Flags& flags, Settings& settings) {
   number("-g,--ngpus", flags.gpus, 1, max_count, "Must be 1");
   number("-t,--nthreads", flags.threads, 1, max_count, "Must be 1");
   number("-z,--blocking", flags.blocking, 0, 2, "No effect: every call is waited for");
-  number("-G,--cudagraph", flags.graph_launches, 0, max_count, "Must be 0");
+  number("-G,--cudagraph", settings.graph_launches, 0, max_count,
+         "Launches of a CUDA graph in one timing");
   number("-T,--timeout", flags.timeout, 0, max_count, "Seconds a peer may stay silent; 0 is 600");
   text("-J,--output_file", settings.json, "Write the results to this JSON file");
 
   text("--format", flags.formats, "exact, bf16, fp16, int8, qint8, fp8, int6, int4, or NAME:BLOCK");
-  text("--transport", settings.transport, "auto, shm, mpi, gloo, local");
-  text("--device", settings.device, "cpu");
+  text("--transport", settings.transport, "auto, shm, mpi, gloo, nccl, local");
+  text("--device", flags.device, "cpu or cuda; the default is cuda only for nccl");
   number("--spawn", settings.spawn, 1, max_spawn, "Start this many ranks here, without mpirun");
   text("--input", settings.input, "A .npy file of floats: row r, repeated, is rank r's data");
   number("--tensors", flags.tensors, 1, max_count, "Pass a list of this many tensors");
@@ -106,12 +107,22 @@ void check_combinations(const Flags& flags, const Settings& settings) {
   if (flags.gpus != 1 || flags.threads != 1) {
     refuse("-g and -t must be 1; set the number of ranks with mpirun -n or --spawn");
   }
-  if (flags.graph_launches != 0) refuse("-G needs CUDA, which this build does not have");
+  const bool graphs = settings.graph_launches != 0;
+  if (graphs && settings.transport != "nccl")
+    refuse("-G captures CUDA graphs, which needs --transport nccl");
+  if (settings.transport == "nccl" && settings.device == "cpu")
+    refuse("--transport nccl needs --device cuda");
+  if (settings.overlap && settings.device == "cuda")
+    refuse("--overlap computes on the host, so it needs --device cpu");
   const bool quantized = std::ranges::any_of(settings.types, &Type::quantized);
   for (const Collective collective : settings.collectives) {
     const bool all_reduce = collective == Collective::all_reduce;
     if (settings.overlap && !all_reduce) {
       refuse("--overlap measures all_reduce, not {}", name_of(collective));
+    }
+    if (graphs &&
+        (collective == Collective::barrier || (quantized && collective == Collective::send))) {
+      refuse("-G cannot capture barrier or sendrecv of qint8, which wait for their peers");
     }
     if (!quantized) continue;
     if (collective == Collective::reduce || collective == Collective::reduce_scatter ||
@@ -150,7 +161,9 @@ Settings parse_settings(int argc, const char* const* argv) {
   settings.in_place = flags.in_place != 0;
   settings.tensors = static_cast<std::size_t>(flags.tensors);
   settings.transport = CLI::detail::to_lower(settings.transport);
-  settings.device = CLI::detail::to_lower(settings.device);
+  if (settings.transport == "nccl") settings.device = "cuda";
+  if (!flags.device.empty()) settings.device = CLI::detail::to_lower(flags.device);
+  if (settings.transport == "auto" && settings.device == "cuda") settings.transport = "nccl";
   settings.config.chunk_bytes = parse_bytes("--chunk", flags.chunk);
   if (flags.timeout > 0) settings.config.timeout = std::chrono::seconds(flags.timeout);
   check_combinations(flags, settings);

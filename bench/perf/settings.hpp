@@ -40,6 +40,8 @@ struct Settings {
   int iterations = 20;
   int warmups = 1;
   int calls_per_timing = 1;
+  /// 0 makes the calls directly.
+  int graph_launches = 0;
   int checks = 1;
   Across across = Across::slowest;
   bool in_place = true;

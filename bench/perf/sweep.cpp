@@ -51,13 +51,12 @@ void run_series(const Rig& rig, Case what, const Dataset& data, std::vector<Resu
 
 }  // namespace
 
-int sweep(World& world, Connect connect, const Settings& settings) {
+int sweep(World& world, Connect connect, const Settings& settings, MakeMemory make_memory) {
   const bool reporter = world.rank() == 0;
   const std::vector<Case> series = series_of(settings, world.size());
-  std::unique_ptr<Memory> memory;
+  const std::unique_ptr<Memory> memory = make_memory(world);
   std::size_t input_rows = 0;
   world.together([&] {
-    memory = make_memory(settings.device);
     if (!settings.input.empty()) input_rows = NpyFile(settings.input).rows();
     if (reporter && !settings.json.empty()) check_writable(settings.json);
   });
@@ -66,10 +65,12 @@ int sweep(World& world, Connect connect, const Settings& settings) {
   if (settings.transport == "shm") {
     link.transport = shm_transport(std::move(link.transport), settings.config);
   }
+  // A host library's own collectives cannot read GPU memory.
+  if (link.device != memory->device()) link = {memory->serve(std::move(link.transport))};
   Footprint footprint;
   std::optional<Communicator> comm;
   footprint.during(world, [&] { comm.emplace(std::move(link.transport), settings.config); });
-  const Rig rig{settings, world, *memory, *comm, link.baseline, footprint};
+  const Rig rig{settings, world, *memory, *comm, link, footprint};
   const Run run{settings, world.size(), link.baseline_name, input_rows};
 
   if (reporter) print_heading(run);

@@ -57,6 +57,8 @@ void print_columns(const Settings& settings, Collective collective) {
     if (settings.tensors > 1) fmt::print(extra_columns, label("single", "(us)"), label("ratio"));
     if (settings.overlap)
       fmt::print(extra_columns, label("compute", "(us)"), label("hidden", "(%)"));
+    if (settings.transport == "nccl")
+      fmt::print(extra_columns, label("bare", "(us)"), label("share", "(%)"));
     fmt::print("\n");
   }
 }
@@ -81,6 +83,10 @@ void print_row(const Result& result) {
   }
   if (const auto& overlap = result.overlap) {
     fmt::print(extra_columns, microseconds(overlap->compute_time), fixed(100 * result.hidden(), 1));
+  }
+  if (const auto& bare = result.bare_time) {
+    fmt::print(extra_columns, microseconds(*bare),
+               fixed(100 * *bare / result.out_of_place.time, 1));
   }
   fmt::print("\n");
   std::fflush(stdout);

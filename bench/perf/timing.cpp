@@ -41,15 +41,26 @@ double one_time(const std::vector<double>& by_rank, Across across) {
 
 void time_in_turn(World& world, Memory& memory, const Settings& settings,
                   std::span<const Contender> contenders) {
+  std::vector<std::function<void()>> batches;
+  for (const Contender& contender : contenders) {
+    batches.emplace_back([&] {
+      for (int call = 0; call < settings.calls_per_timing; ++call) contender.run();
+    });
+    if (settings.graph_launches == 0) continue;
+    contender.run();  // What a first call sets up cannot be captured.
+    memory.synchronize();
+    batches.back() = memory.capture(batches.back());
+  }
+  const int launches = std::max(settings.graph_launches, 1);
   std::vector<std::vector<double>> times(contenders.size());
   for (int round = -settings.warmups; round < settings.iterations; ++round) {
     for (std::size_t i = 0; i < contenders.size(); ++i) {
       contenders[i].prepare();
       world.barrier();
       const Clock::time_point start = Clock::now();
-      for (int call = 0; call < settings.calls_per_timing; ++call) contenders[i].run();
+      for (int launch = 0; launch < launches; ++launch) batches[i]();
       memory.synchronize();
-      const double time = microseconds_since(start) / settings.calls_per_timing;
+      const double time = microseconds_since(start) / settings.calls_per_timing / launches;
       const double agreed = one_time(world.gather(time), settings.across);
       if (round >= 0) times[i].push_back(agreed);
     }

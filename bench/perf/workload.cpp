@@ -73,7 +73,8 @@ PlainCall Workload::plain() const {
           .root = case_.root,
           .count = case_.count,
           .input = input_.whole()[0].data(),
-          .output = output_.whole()[0].data()};
+          .output = output_.whole()[0].data(),
+          .stream = stream_};
 }
 
 std::vector<Origin> Workload::origins() const {

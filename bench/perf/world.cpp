@@ -1,10 +1,24 @@
 #include "world.hpp"
 
+#include <unistd.h>
+
+#include <array>
 #include <new>
 
 #include "refuse.hpp"
 
 namespace qccl::perf {
+
+std::vector<int> World::neighbours() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  const auto names = gather(name);
+  std::vector<int> ranks;
+  for (int other = 0; other < size(); ++other) {
+    if (names[other] == name) ranks.push_back(other);
+  }
+  return ranks;
+}
 
 void World::together(const std::function<void()>& step) {
   std::string failure;

@@ -38,6 +38,9 @@ class World {
     return values;
   }
 
+  /// The ranks on this rank's host, in order. All ranks call it together.
+  std::vector<int> neighbours();
+
   /// Runs `step` on every rank. If it throws on any, all throw the same ArgumentError.
   void together(const std::function<void()>& step);
 };

@@ -1,0 +1,7 @@
+#include "link.hpp"
+
+namespace qccl::perf {
+
+const Connect connect_nccl = nullptr;
+
+}  // namespace qccl::perf
