@@ -86,7 +86,8 @@ Counter counter_of(const Communicator& comm, Collective collective, Format forma
   return *std::ranges::find_if(all, matches);
 }
 
-CASE("stats: calls and bytes, by collective and format") {
+CASE("stats: calls and bytes, by collective and format",
+     .not_on_nccl = "the probe cannot see the bytes of NCCL's own reductions") {
   const auto [comm, probe] = connect_probed(ctx, test_config);
   EXPECT(comm.stats().empty());
   std::size_t kinds = 0;
@@ -199,7 +200,11 @@ CASE("quantized: the wire carries the payload and a small header, within C10", .
       const std::size_t before = probe.sent_bytes;
       call();
       const std::size_t sent = probe.sent_bytes - before;
-      EXPECT(counter_of(comm, all_gather, exact).wire_bytes == sent, into);
+      // An agreement that NCCL only enqueues does not pass the probe.
+      const std::size_t unseen = counter_of(comm, all_gather, exact).wire_bytes - sent;
+      EXPECT(
+          unseen == 0 || (!ctx.world().survives_refusal && unseen == 512 * std::size_t(ctx.last())),
+          into);
       // A kilobyte, and a little for each chunk.
       const std::size_t header = 1024 + spec.bytes() / 500;
       const std::size_t each = sent / ctx.last();

@@ -258,7 +258,7 @@ CASE("C8: ranks whose configurations differ in size", .min_ranks = 2) {
     const Outcome outcome = attempt([&] {
       Communicator& comm = ctx.connect(config, std::move(transport));
       Trial(ctx, comm, {.bytes = large, .format = int8}).run();
-      ctx.memory().synchronize();
+      comm.synchronize();
       comm.barrier();
     });
     EXPECT(outcome.says(size == &Config::chunk_bytes ? "chunk_bytes" : "staging_bytes"),

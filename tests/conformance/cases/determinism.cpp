@@ -26,8 +26,10 @@ Values lossy_digests(Context& ctx, const Config& config, Layout layout = Layout:
 CASE("C6: chunk size, staging and layout change no bit", .min_ranks = 2) {
   const Values usual = lossy_digests(ctx, test_config);
   expect_values(lossy_digests(ctx, {.timeout = test_config.timeout}, Layout::list), usual);
-  const Config cramped{
-      .timeout = test_config.timeout, .staging_bytes = 1 << 20, .chunk_bytes = 1500};
+  const Config cramped{.timeout = test_config.timeout,
+                       .staging_bytes = 1 << 20,
+                       .gpu_staging_bytes = 1 << 20,
+                       .chunk_bytes = 1500};
   expect_values(lossy_digests(ctx, cramped, Layout::reversed), usual);
 }
 
@@ -44,7 +46,10 @@ CASE("C6: the bits are those of host tensors on the local transport", .min_ranks
 CASE("C6: extreme configurations change no bit", .min_ranks = 2, .max_ranks = 2) {
   const Values usual = lossy_digests(ctx, test_config);
   expect_values(lossy_digests(ctx, {.timeout = test_config.timeout, .chunk_bytes = 1}), usual);
-  expect_values(lossy_digests(ctx, {std::chrono::milliseconds::max(), SIZE_MAX, 1 << 30}), usual);
+  expect_values(lossy_digests(ctx, {.timeout = std::chrono::milliseconds::max(),
+                                    .staging_bytes = SIZE_MAX,
+                                    .chunk_bytes = 1 << 30}),
+                usual);
 }
 
 }  // namespace

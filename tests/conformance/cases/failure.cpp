@@ -24,7 +24,7 @@ Outcome expect_failure(Context& ctx, Communicator& comm, const Config& config,
   Outcome outcome = attempt([&] {
     call();
     if (ctx.world().survives_refusal) return;
-    ctx.memory().synchronize();
+    comm.synchronize();
     comm.barrier();
   });
   const auto elapsed = Clock::now() - start;
@@ -55,7 +55,9 @@ void skip_on_last_rank(Context& ctx, const Call& call, bool async) {
         expect_failure(ctx, comm, impatient, [&] { async ? trial.start().wait() : trial.run(); });
     expect_unusable(ctx, comm);
   }
-  const bool blames_it = outcome.kind == Thrown::timeout && outcome.says(concat(ctx.last()));
+  // NCCL does not tell which peer a kernel is waiting for.
+  const bool blames_it = outcome.kind == Thrown::timeout &&
+                         (outcome.says(concat(ctx.last())) || !ctx.world().survives_refusal);
   const auto verdicts = ctx.exchange(std::string(blames_it ? "timed out" : ""));
   EXPECT(std::ranges::count(verdicts, "timed out") > 0, "here: \"", outcome.message, "\"");
 
@@ -93,7 +95,8 @@ CASE("C9: a send or recv without its partner", .min_ranks = 2, .max_ranks = 3) {
 CASE("C9: a rank that dies in the middle of a call, with more calls queued", .min_ranks = 2) {
   const Probed probed = connect_probed(ctx, impatient);
   Communicator& comm = probed.comm;
-  Trial dying(ctx, comm, {.bytes = 4 * large});
+  // NCCL has no reduction of this dtype, which would go around the probe.
+  Trial dying(ctx, comm, {.dtype = DType::int16, .bytes = 4 * large});
   Trial queued(ctx, comm, {.collective = all_gather, .count = 3});
   if (ctx.rank == ctx.last()) probed.probe->dies_after_bytes = large;
   ctx.sync();

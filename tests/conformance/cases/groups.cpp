@@ -98,14 +98,12 @@ CASE("split: a group outlives its parent, and a parent many groups") {
   ctx.sync();
 }
 
-CASE("split: a refusal in one group leaves the others alone", .min_ranks = 3) {
+CASE("split: a refusal in one group leaves the others alone", .min_ranks = 3,
+     .not_on_nccl = "an error ends the transport that the groups share") {
   Communicator group = ctx.comm().split(ctx.rank % 2).value();
   const Tensor data(ctx, DType::float32, Values(ctx.rank == 0 ? 3 : 4, 1));
-  if (ctx.world().survives_refusal) {
-    const Outcome outcome = attempt([&] { group.all_reduce(data, ctx.with()); });
-    EXPECT(outcome.kind == (ctx.rank % 2 == 0 ? Thrown::argument : Thrown::nothing),
-           outcome.message);
-  }
+  const Outcome outcome = attempt([&] { group.all_reduce(data, ctx.with()); });
+  EXPECT(outcome.kind == (ctx.rank % 2 == 0 ? Thrown::argument : Thrown::nothing), outcome.message);
   expect_members(ctx, group, congruent(ctx, 2));
   check_usable(ctx);
 }
@@ -158,7 +156,8 @@ CASE("send: all ranks send before they receive, and the order is kept", .min_ran
   for (const Parcel& parcel : parcels) parcel.verify();
 }
 
-CASE("send: every pair at once", .min_ranks = 3) {
+CASE("send: every pair at once", .min_ranks = 3,
+     .not_on_nccl = "sends in one direction run in the order made, which here is circular") {
   constexpr std::size_t count = 3000;
   const auto values_of = [](int from, int to) {
     return noise(DType::int32, count, from * 64 + to);
@@ -187,7 +186,9 @@ CASE("send: a pending send or recv never mixes with a collective", .min_ranks = 
                                    : comm.recv_async(parcel.received, ctx.previous(), ctx.with());
       check(ctx, {.count = count});
       check(ctx, {.collective = broadcast, .count = count, .format = int8});
-      EXPECT(!pending.test(), "it finished before its partner started");
+      // On NCCL it has been enqueued, and a test would make the stream wait for it.
+      if (ctx.world().survives_refusal)
+        EXPECT(!pending.test(), "it finished before its partner started");
       comm.barrier();
       send_first ? comm.recv(parcel.received, ctx.previous(), ctx.with())
                  : comm.send(parcel.sent, ctx.next(), ctx.with());
@@ -211,7 +212,10 @@ CASE("send: both sides of a mismatch get the error (C8)", .min_ranks = 2) {
     const Tensor sent(ctx, DType::float32, Values(bad.sent, 1));
     const Tensor received(ctx, bad.dtype, Values(bad.received, 2));
     Request sending = ctx.comm().send_async(sent, ctx.next(), ctx.with());
-    ctx.expect_refusal([&] { ctx.comm().recv(received, ctx.previous(), ctx.with()); }, bad.words);
+    // On NCCL, a peer may abort over its other pair before it gets to the one with this rank.
+    const bool hears_why = ctx.world().survives_refusal || ctx.size == 2;
+    ctx.expect_refusal([&] { ctx.comm().recv(received, ctx.previous(), ctx.with()); },
+                       hears_why ? bad.words : std::vector<std::string>());
     if (!ctx.world().survives_refusal) continue;
     ctx.expect_refusal([&] { sending.wait(); }, bad.words);
     expect_values(received.values(), Values(bad.received, 2));
@@ -236,7 +240,8 @@ CASE("send: both sides of a mismatch get the error (C8)", .min_ranks = 2) {
   parcel.verify();
 }
 
-CASE("send: a group's peers are its own ranks, apart from the parent's", .min_ranks = 2) {
+CASE("send: a group's peers are its own ranks, apart from the parent's", .min_ranks = 2,
+     .not_on_nccl = "a group's sends and its parent's match in the order made") {
   Communicator mirror = ctx.comm().split(0, -ctx.rank).value();
   const Parcel direct(ctx, DType::float32, 5000, 1);
   const Parcel mirrored(ctx, DType::float32, 5000, 2);

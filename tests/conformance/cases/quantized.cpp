@@ -155,7 +155,8 @@ CASE("quantized: a list whose table is larger than a message", .max_ranks = 3) {
   expect_from(0, data);
   if (ctx.size == 1) return;
   Request sending = ctx.comm().send_async(views_of(data), ctx.next(), ctx.with());
-  const std::vector<QuantizedTensor> made = ctx.comm().recv_quantized(ctx.previous(), ctx.with());
+  const std::vector<QuantizedTensor> made =
+      ctx.comm().recv_quantized(ctx.previous(), ctx.with(), ctx.memory().device());
   for (std::size_t i = 0; i < specs.size(); ++i) expect_same(read(ctx, made.at(i)), data[i].read());
   sending.wait();
 }
@@ -209,7 +210,8 @@ CASE("quantized: each form of recv takes a quantized send", .min_ranks = 2) {
     expect_from(ctx.previous(), outputs);
 
     sending = comm.send_async(views_of(mine), ctx.next(), ctx.with());
-    const std::vector<QuantizedTensor> made = comm.recv_quantized(ctx.previous(), ctx.with());
+    const std::vector<QuantizedTensor> made =
+        comm.recv_quantized(ctx.previous(), ctx.with(), ctx.memory().device());
     sending.wait();
     if (!EXPECT(made.size() == specs.size())) continue;
     for (std::size_t i = 0; i < made.size(); ++i)
@@ -288,6 +290,7 @@ CASE("quantized: a bad scale or zero point on one rank fails the call on all") {
         [&] { ctx.comm().all_reduce(mine.view(), mine.view(), options); }};
     for (const auto& call : calls) {
       const Note which("call ", &call - calls.data());
+      if (!ctx.world().survives_refusal) mine.write(sample);  // The last call left it undefined.
       ctx.expect_refusal(call, {ctx.rank == culprit ? word : concat("rank ", culprit)});
     }
     if (!ctx.world().survives_refusal) continue;

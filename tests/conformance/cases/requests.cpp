@@ -81,8 +81,8 @@ CASE("requests: starting one waits for no peer, and a barrier waits for all", .m
   }
 }
 
-CASE("requests: an error comes from its own request, and spares the others") {
-  if (!ctx.world().survives_refusal) return check_usable(ctx);
+CASE("requests: an error comes from its own request, and spares the others",
+     .not_on_nccl = "an error ends the communicator") {
   Communicator& comm = ctx.comm();
   Trial before(ctx, comm, {.bytes = large, .format = int8});
   Trial bad(ctx, comm, {.collective = broadcast, .count = 8, .root = ctx.rank == 0 ? -1 : 0});

@@ -23,6 +23,9 @@ struct Case {
   int max_ranks = INT_MAX;
   /// Takes gigabytes, so it runs only when the command line names it.
   bool huge = false;
+  /// Why it does not apply to NCCL, and why to no other transport. Null where it does.
+  const char* not_on_nccl = nullptr;
+  const char* only_on_nccl = nullptr;
 };
 
 /// Every CASE of the program.

@@ -133,7 +133,7 @@ std::string Context::expect_refusal(const std::function<void()>& call,
   const Outcome outcome = attempt([&] {
     call();
     if (world_.survives_refusal) return;
-    memory().synchronize();
+    used.synchronize();
     used.barrier();
   });
   if (world_.survives_refusal) {

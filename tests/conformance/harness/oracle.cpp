@@ -61,7 +61,9 @@ Expected exact_reduction(DType dtype, Op op, const std::vector<Term>& terms, boo
   for (std::size_t i = 0; i < result.size(); ++i) {
     double magnitudes = 0;
     for (const Term& term : terms) magnitudes += std::fabs(term.values[i]) / divisor;
-    const double value = result[i] / divisor;
+    double value = result[i] / divisor;
+    if (limits.floating() && std::fabs(value) > limits.highest * (1 + limits.roundoff))
+      value *= inf;
     // An integer mean may be rounded either way, but not by a whole unit.
     const double storing = limits.floating()
                                ? std::fabs(value) * limits.roundoff + limits.tiniest / 2

@@ -145,6 +145,10 @@ Held::Held(Context& ctx, const Spec& layout, const Shape& strides)
 
 Held::Held(Context& ctx, const Sample& sample, const Shape& strides)
     : Held(ctx, sample.spec, strides) {
+  write(sample);
+}
+
+void Held::write(const Sample& sample) const {
   codes.write(sample.codes);
   scales.write(sample.scales);
   zero_points.write(sample.zero_points);

@@ -61,6 +61,7 @@ struct Held {
   Held(Context& ctx, const Sample& sample, const Shape& strides = {});
 
   QuantizedView view() const;
+  void write(const Sample& sample) const;
   Sample read() const;
   /// The codes, scales and zero points.
   Bytes bytes() const;

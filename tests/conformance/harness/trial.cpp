@@ -122,8 +122,9 @@ Expected Trial::expected() const {
 
   if (reduces(collective)) {
     if (std::ranges::none_of(terms, &Term::quantized)) {
-      return exact_reduction(call_.dtype, call_.op, terms,
-                             ctx_.world().own_exact_sums && call_.hosts.empty());
+      // A call that names a format keeps qccl's arithmetic everywhere.
+      const bool own = ctx_.world().own_exact_sums || call_.format.encoding != Encoding::exact;
+      return exact_reduction(call_.dtype, call_.op, terms, own && call_.hosts.empty());
     }
     return lossy_reduction(call_.dtype, call_.op, terms, call_.format, collective == all_reduce);
   }

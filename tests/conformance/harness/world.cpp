@@ -43,7 +43,8 @@ class Meeting {
 int usage(const std::string& problem) {
   std::fprintf(stderr,
                "%s\nArguments: RANKS [TEXT...] runs the cases whose names contain any TEXT, or "
-               "all but the huge ones.\n           --list prints their names.\n",
+               "all but the huge ones.\n           -TEXT leaves those out.\n           --list "
+               "prints their names.\n",
                problem.c_str());
   return 2;
 }
@@ -119,22 +120,32 @@ int run_program(std::span<char* const> arguments, const Launcher& launcher) {
     return usage("The first argument must be the number of ranks.");
   }
 
-  const auto texts = arguments.subspan(1);
-  const auto names = [](const Case& each, const char* text) {
-    return each.name.find(text) != std::string::npos;
+  std::vector<std::string> wanted, unwanted;
+  const auto names = [](const Case& each, const std::vector<std::string>& texts) {
+    return std::ranges::any_of(
+        texts, [&](const std::string& text) { return each.name.find(text) != std::string::npos; });
   };
-  for (const char* text : texts) {
-    if (std::ranges::none_of(cases(), [&](const Case& each) { return names(each, text); })) {
+  for (const char* argument : arguments.subspan(1)) {
+    const std::string& text =
+        *argument == '-' ? unwanted.emplace_back(argument + 1) : wanted.emplace_back(argument);
+    if (std::ranges::none_of(cases(), [&](const Case& each) { return names(each, {text}); })) {
       return usage(concat("No case's name contains \"", text, "\"."));
     }
   }
 
   int ran = 0;
   int failed = 0;
+  int skipped = 0;
   for (const Case& each : cases()) {
-    const bool named = std::ranges::any_of(texts, [&](auto text) { return names(each, text); });
-    if (texts.empty() ? each.huge : !named) continue;
+    if ((wanted.empty() ? each.huge : !names(each, wanted)) || names(each, unwanted)) continue;
     if (ranks < each.min_ranks || ranks > each.max_ranks) continue;
+    const char* excuse = launcher.on_nccl ? each.not_on_nccl : each.only_on_nccl;
+    if (excuse == nullptr && launcher.out_of_time && launcher.out_of_time()) excuse = "out of time";
+    if (excuse != nullptr) {
+      ++skipped;
+      if (launcher.prints) std::printf("skipped         %s: %s\n", each.name.c_str(), excuse);
+      continue;
+    }
     const auto start = Clock::now();
     const Verdict verdict = launcher.run(each, ranks);
     ++ran;
@@ -146,7 +157,10 @@ int run_program(std::span<char* const> arguments, const Launcher& launcher) {
     std::fflush(stdout);
   }
   if (ran == 0) return usage(concat("No selected case runs at ", ranks, " ranks."));
-  if (launcher.prints) std::printf("%d of %d cases failed at %d ranks\n", failed, ran, ranks);
+  if (launcher.prints) {
+    std::printf("%d of %d cases failed at %d ranks, and %d were skipped\n", failed, ran, ranks,
+                skipped);
+  }
   return failed == 0 ? 0 : 1;
 }
 

@@ -74,6 +74,9 @@ struct Launcher {
   std::function<Verdict(const Case&, int ranks)> run;
   /// Of several processes, one prints.
   bool prints = true;
+  bool on_nccl = false;
+  /// If set, asked before each case whether there is no time left for it.
+  std::function<bool()> out_of_time;
 };
 
 /// Runs the cases that the arguments select, and returns the exit status.

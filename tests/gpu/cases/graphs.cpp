@@ -1,0 +1,172 @@
+// CUDA graphs.
+
+#include <array>
+
+#include "harness/sample.hpp"
+#include "harness/trial.hpp"
+#include "rig.hpp"
+
+namespace qccl::conformance {
+namespace {
+
+constexpr const char* needs_capture = "only NCCL calls can be captured";
+
+CASE("GPU: every collective replays, blocking or not", .only_on_nccl = needs_capture) {
+  const Stream stream = ctx.memory().stream();
+  std::vector<Trial> trials;
+  for (const Collective collective : collectives) {
+    for (const Format format : {exact, int8}) {
+      trials.push_back({ctx,
+                        ctx.comm(),
+                        {.collective = collective,
+                         .bytes = large,
+                         .format = format,
+                         .output = trials.size() % 3 == 0 ? Layout::list : Layout::dense}});
+    }
+  }
+  std::vector<Bytes> blank(trials.size());
+  for (std::size_t i = 0; i < trials.size(); ++i) blank[i] = trials[i].output().bytes();
+  for (Trial& trial : trials) trial.run();
+
+  const Graph graph(stream, [&] {
+    std::vector<Request> requests;
+    for (std::size_t i = 0; i < trials.size(); ++i) {
+      i % 4 == 1 ? requests.push_back(trials[i].start()) : trials[i].run();
+    }
+  });
+  for (int replay = 0; replay < 2; ++replay) {
+    for (std::size_t i = 0; i < trials.size(); ++i) trials[i].output().write_bytes(blank[i]);
+    graph.launch(stream);
+    for (const Trial& trial : trials) trial.verify();
+  }
+  ctx.comm().synchronize();
+}
+
+CASE("GPU: quantized calls, sends and error feedback replay on fresh values", .min_ranks = 2,
+     .only_on_nccl = needs_capture) {
+  const Stream stream = ctx.memory().stream();
+  const Spec spec{DType::int8, {30, 400}, 0};
+  const Held mine(ctx, sample_of(spec, ctx.rank));
+  const Tensor sum(ctx, DType::float32, spec.count());
+  const Tensor passed(ctx, DType::float32, spec.count());
+  const Tensor mean(ctx, DType::float32, spec.count());
+  ErrorFeedback feedback;
+  const auto calls = [&](ErrorFeedback& state) {
+    ctx.comm().all_reduce(mine.view(), sum, ctx.with());
+    Request sending = ctx.comm().send_async(sum, ctx.next(), ctx.with());
+    ctx.comm().recv(passed, ctx.previous(), ctx.with());
+    sending.wait();
+    ctx.comm().all_reduce(sum, mean, ctx.with({.op = Op::avg, .format = int4, .feedback = &state}));
+  };
+  ErrorFeedback eager;
+  calls(feedback);
+  calls(eager);
+  const Graph graph(stream, [&] { calls(feedback); });
+
+  for (int replay = 1; replay <= 2; ++replay) {
+    std::vector<Sample> samples(static_cast<std::size_t>(ctx.size));
+    for (int rank = 0; rank < ctx.size; ++rank) samples[rank] = sample_of(spec, 64 * replay + rank);
+    mine.write(samples[ctx.rank]);
+    graph.launch(stream);
+    expect_values(passed.values(), dequantized_sum(samples, Op::sum, DType::float32));
+    const Bytes replayed = mean.bytes();
+    calls(eager);
+    EXPECT(mean.bytes() == replayed && feedback.values() == eager.values());
+  }
+}
+
+CASE("GPU: replays of two sizes and eager calls on three streams leave nothing stale",
+     .min_ranks = 2, .only_on_nccl = needs_capture) {
+  Communicator& comm = ctx.connect({.timeout = test_config.timeout});
+  constexpr std::array<std::size_t, 3> counts{3, exact_below_bytes / 4, large / 4};
+  std::array<GpuMemory, 3> lanes;
+  std::vector<Tensor> tensors;
+  for (const std::size_t count : counts)
+    tensors.emplace_back(ctx, DType::float32, Values(count, 0));
+  const auto call = [&](std::size_t i) {
+    comm.all_reduce(tensors[i], {.format = bf16, .stream = lanes[i].stream()});
+  };
+  call(2);
+  const std::array graphs{Graph(lanes[0].stream(), [&] { call(0); }),
+                          Graph(lanes[1].stream(), [&] { call(1); })};
+  lanes[2].synchronize();
+
+  // A thousand replays at two ranks.
+  for (int round = 0; round < (ctx.size == 2 ? 500 : 20); ++round) {
+    // Whole numbers whose sums bf16 holds.
+    const int value = round % 31 - 15;
+    for (const Tensor& data : tensors) data.write(Values(data.count(), value + ctx.rank));
+    for (std::size_t turn = 0; turn < 3; ++turn) {
+      const std::size_t i = (round + turn) % 3;
+      i < graphs.size() ? graphs[i].launch(lanes[i].stream()) : call(i);
+    }
+    for (GpuMemory& lane : lanes) lane.synchronize();
+    const Note note("round ", round);
+    for (const Tensor& data : tensors) {
+      expect_values(data.values(), Values(data.count(), ctx.size * (value + ctx.last() / 2.0)));
+    }
+  }
+  comm.synchronize();
+}
+
+CASE("GPU: a graph's envelopes are freed with it, and others' stay", .min_ranks = 2, .max_ranks = 2,
+     .only_on_nccl = needs_capture) {
+  const Stream stream = ctx.memory().stream();
+  const Tensor data(ctx, DType::int32, Values(400, ctx.rank));
+  const auto capture = [&](std::size_t calls) {
+    return Graph(stream, [&] {
+      for (std::size_t i = 0; i < calls; ++i) ctx.comm().broadcast(data.part(0, i), 1, ctx.with());
+    });
+  };
+  check_usable(ctx);
+  // More calls than there are envelopes at first.
+  const Graph kept = capture(300);
+  for (int i = 0; i < 3; ++i) capture(100);
+  kept.launch(stream);
+  ctx.comm().synchronize();
+  expect_values(data.part(0, 299).values(), Values(299, 1));
+}
+
+CASE("GPU: a call that would wait or allocate is refused under capture", .min_ranks = 2,
+     .only_on_nccl = needs_capture) {
+  const Held mine(ctx, sample_of({DType::int8, {100}}, ctx.rank));
+  const Tensor data(ctx, DType::float32, Values(100, 1));
+  ErrorFeedback fresh;
+  const auto refuse = [&](const std::function<void()>& call, const char* words) {
+    ctx.comm();
+    ctx.expect_refusal([&] { Graph(ctx.memory().stream(), call); }, {words, "CUDA graph"});
+  };
+  refuse([&] { ctx.comm().all_reduce(data, ctx.with()); }, "the first call");
+  check_usable(ctx);
+  refuse([&] { ctx.comm().all_gather(mine.view(), ctx.with()); }, "learns sizes");
+  check_usable(ctx);
+  refuse([&] { ctx.comm().all_reduce(data, ctx.with({.feedback = &fresh})); }, "error feedback");
+  check_usable(ctx);
+  refuse(
+      [&] {
+        ctx.comm().all_reduce(data, ctx.with());
+        ctx.comm().barrier();
+      },
+      "waits for its peers");
+}
+
+CASE("GPU: over a host transport, one rank's capture is refused on all", .min_ranks = 2,
+     .not_on_nccl = "its calls can be captured") {
+  const Tensor data(ctx, DType::float32, Values(100, 1));
+  const auto call = [&] { ctx.comm().all_reduce_async(data, ctx.with()).wait(); };
+  call();
+  ctx.memory().synchronize();
+  ctx.sync();
+  ctx.expect_refusal(
+      [&] {
+        // Peers may share the process, where a capture forbids them much, so they pass no memory.
+        if (ctx.rank != 0) return ctx.comm().all_reduce(TensorView());
+        Graph(ctx.memory().stream(), call);
+      },
+      {"rank 0", "CUDA graph"});
+  ctx.sync();
+  check_usable(ctx);
+}
+
+}  // namespace
+}  // namespace qccl::conformance

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <cstdlib>
+#include <functional>
+#include <optional>
+
+#include "rig.hpp"
+#include "simulator/simulator.hpp"
+
+namespace qccl::conformance {
+
+/// Runs a case on the simulator, whose faults fail it too. QCCL_TEST_SEED changes the order of
+/// work.
+inline Verdict simulate(const Case& each, int ranks, bool nccl,
+                        const std::optional<simulator::WaitSite>& dropped = {}) {
+  const char* seed = std::getenv("QCCL_TEST_SEED");  // NOLINT(concurrency-mt-unsafe)
+  simulator::reset(static_cast<std::uint32_t>(
+      std::hash<std::string>()(concat(each.name, ranks, seed != nullptr ? seed : ""))));
+  if (dropped) simulator::drop(*dropped);
+  count_stalls = simulator::stalls;
+  const Equip local = local_equipment();
+  const Verdict verdict = run_threads(each.body, ranks, [&](World& world) {
+    if (nccl) return equip_with_nccl(world);
+    local(world);
+    equip_with_cuda(world);
+  });
+  return verdict + simulator::faults();
+}
+
+}  // namespace qccl::conformance

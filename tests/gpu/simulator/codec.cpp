@@ -1,0 +1,177 @@
+// The CUDA codec, as the CPU codec's operations on a simulated stream.
+
+#include "cuda/codec/codec.hpp"
+
+#include "cuda/codec/runtime.hpp"
+#include "format/layout.hpp"
+#include "simulator/machine.hpp"
+
+namespace qccl::simulator {
+namespace {
+
+using namespace detail;
+
+/// Collects what a kernel touches, and turns its pointers into ones that the CPU codec can use.
+class Kernel {
+ public:
+  template <class T>
+  T* use(T* data, std::size_t bytes, bool writes) {
+    if (data != nullptr) spans_.push_back({data, bytes, writes});
+    return backing(data);
+  }
+
+  Codes use_parameters(Codes codes, bool writes) {
+    codes.scale = use(codes.scale, bytes_of(codes.scale_dtype, codes.groups), writes);
+    codes.zero_point =
+        use(codes.zero_point, bytes_of(codes.zero_point_dtype, codes.groups), writes);
+    return codes;
+  }
+
+  Codes use(Codes codes, std::size_t count, bool writes) {
+    codes.data = use(codes.data, bytes_of(codes.dtype, count), writes);
+    return use_parameters(codes, false);
+  }
+
+  Strided use(Strided view, bool writes) {
+    std::int64_t below = 0, above = 0;
+    for (int d = 0; d < view.dims; ++d) {
+      (view.strides[d] < 0 ? below : above) += (view.shape[d] - 1) * view.strides[d];
+    }
+    spans_.push_back({view.data + below, above - below + view.run, writes, true});
+    view.data = backing(view.data);
+    return view;
+  }
+
+  void launch(const char* name, Launch how, const std::function<void(Codec&)>& run) {
+    const std::lock_guard lock(machine().mutex);
+    enqueue(static_cast<cudaStream_t>(how.stream),
+            kernel(name, std::move(spans_), [run] { run(*cpu_codec()); }));
+  }
+
+ private:
+  std::vector<Span> spans_;
+};
+
+class SimulatedCodec final : public Codec {
+ public:
+  explicit SimulatedCodec(int device) : device_(device) {}
+
+  std::shared_ptr<std::byte> allocate(std::size_t bytes) override {
+    const DeviceScope scope(device_);
+    void* memory = nullptr;
+    check_cuda(cudaMalloc(&memory, bytes), "allocating");
+    return {static_cast<std::byte*>(memory), cudaFree};
+  }
+
+  void synchronize(Stream stream) override {
+    check_cuda(cudaStreamSynchronize(on({stream})), "waiting");
+  }
+
+  void copy(const std::byte* from, std::byte* to, std::size_t bytes, Launch how) override {
+    check_cuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, on(how)), "copying");
+  }
+
+  void zero(std::byte* to, std::size_t bytes, Launch how) override {
+    check_cuda(cudaMemsetAsync(to, 0, bytes, on(how)), "clearing");
+  }
+
+  void gather(const Strided& from, std::size_t first, std::size_t bytes, std::byte* to,
+              Launch how) override {
+    Kernel k;
+    k.launch("gather", how, [=, from = k.use(from, false), to = k.use(to, bytes, true)](Codec& c) {
+      c.gather(from, first, bytes, to, {});
+    });
+  }
+
+  void scatter(const std::byte* from, const Strided& to, std::size_t first, std::size_t bytes,
+               Launch how) override {
+    Kernel k;
+    k.launch("scatter", how, [=, from = k.use(from, bytes, false), to = k.use(to, true)](Codec& c) {
+      c.scatter(from, to, first, bytes, {});
+    });
+  }
+
+  void fuse(Format format, DType dtype, std::span<const FusedStep> steps, Launch how) override {
+    for (FusedStep step : steps) {
+      Kernel k;
+      const std::size_t raw = bytes_of(dtype, step.count);
+      const std::size_t encoded = encoded_bytes(format, step.count);
+      std::vector<Term> terms(step.terms.begin(), step.terms.end());
+      for (Term& term : terms) term.data = k.use(term.data, term.encoded ? encoded : raw, false);
+      step.encoded = k.use(step.encoded, encoded, true);
+      step.stored = k.use(step.stored, raw, true);
+      step.residual = k.use(step.residual, step.count * sizeof(float), true);
+      k.launch("fuse", how, [=](Codec& c) mutable {
+        step.terms = terms;
+        c.fuse(format, dtype, {&step, 1}, {});
+      });
+    }
+  }
+
+  void reduce(DType dtype, Op op, std::span<const std::byte* const> given, std::byte* to,
+              std::size_t count, Launch how) override {
+    Kernel k;
+    std::vector<const std::byte*> terms(given.begin(), given.end());
+    for (const std::byte*& term : terms) term = k.use(term, bytes_of(dtype, count), false);
+    to = k.use(to, bytes_of(dtype, count), true);
+    k.launch("reduce", how, [=](Codec& c) { c.reduce(dtype, op, terms, to, count, {}); });
+  }
+
+  void dequantize(std::span<const Codes> given, float divisor, DType dtype, std::byte* to,
+                  std::size_t count, Launch how) override {
+    Kernel k;
+    std::vector<Codes> terms(given.begin(), given.end());
+    for (Codes& term : terms) term = k.use(term, count, false);
+    to = k.use(to, bytes_of(dtype, count), true);
+    k.launch("dequantize", how,
+             [=](Codec& c) { c.dequantize(terms, divisor, dtype, to, count, {}); });
+  }
+
+  void quantize(DType dtype, const std::byte* from, const Codes& to, std::size_t count,
+                Launch how) override {
+    Kernel k;
+    from = k.use(from, bytes_of(dtype, count), false);
+    k.launch("quantize", how, [=, to = k.use(to, count, true)](Codec& c) {
+      c.quantize(dtype, from, to, count, {});
+    });
+  }
+
+  void observe(DType dtype, const std::byte* from, const Codes& grouping, Reach* reach,
+               std::size_t count, Launch how) override {
+    Kernel k;
+    from = k.use(from, bytes_of(dtype, count), false);
+    reach = k.use(reach, grouping.groups * sizeof(Reach), true);
+    k.launch("observe", how, [=](Codec& c) { c.observe(dtype, from, grouping, reach, count, {}); });
+  }
+
+  void calibrate(const Reach* reach, const Codes& to, Launch how) override {
+    Kernel k;
+    reach = k.use(reach, to.groups * sizeof(Reach), false);
+    k.launch("calibrate", how,
+             [=, to = k.use_parameters(to, true)](Codec& c) { c.calibrate(reach, to, {}); });
+  }
+
+  void inspect(const Codes& codes, std::uint32_t* faults, Launch how) override {
+    Kernel k;
+    faults = k.use(faults, sizeof *faults, true);
+    k.launch("inspect", how, [=, codes = k.use_parameters(codes, false)](Codec& c) {
+      c.inspect(codes, faults, {});
+    });
+  }
+
+ private:
+  static cudaStream_t on(Launch how) { return static_cast<cudaStream_t>(how.stream); }
+
+  int device_;
+};
+
+}  // namespace
+}  // namespace qccl::simulator
+
+std::shared_ptr<qccl::detail::Codec> qccl::detail::cuda_codec(int device) {
+  static std::map<int, std::shared_ptr<Codec>> codecs;
+  const std::lock_guard lock(simulator::machine().mutex);
+  std::shared_ptr<Codec>& codec = codecs[device];
+  if (!codec) codec = std::make_shared<simulator::SimulatedCodec>(device);
+  return codec;
+}
