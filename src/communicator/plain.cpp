@@ -217,9 +217,11 @@ Task run_plain(Lane& lane, const Call& call, Outcome& outcome) {
   const bool measures = call.options.format.adaptive && lane.link_speed == 0 &&
                         !call.point_to_point() && lane.ranks().size > 1;
   Agreement agreement(lane, call.options.stream);
-  if (measures) agreement.listen();
   std::optional<PlainCall> plain;
-  agreement.attempt([&] { plain.emplace(lane, call, agreement, outcome); });
+  agreement.attempt([&] {
+    plain.emplace(lane, call, agreement, outcome);
+    if (measures) agreement.listen();
+  });
   co_await agreement.reach();
   if (!agreement.balanced()) co_await agreement.settle(agreement.unexpected_count());
   if (measures) {
