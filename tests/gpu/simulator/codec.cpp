@@ -20,6 +20,12 @@ class Kernel {
     return backing(data);
   }
 
+  std::vector<const std::byte*> read(std::span<const std::byte* const> given, std::size_t bytes) {
+    std::vector<const std::byte*> terms(given.begin(), given.end());
+    for (const std::byte*& term : terms) term = use(term, bytes, false);
+    return terms;
+  }
+
   Codes use_parameters(Codes codes, bool writes) {
     codes.scale = use(codes.scale, bytes_of(codes.scale_dtype, codes.groups), writes);
     codes.zero_point =
@@ -96,8 +102,9 @@ class SimulatedCodec final : public Codec {
       Kernel k;
       const std::size_t raw = bytes_of(dtype, step.count);
       const std::size_t encoded = encoded_bytes(format, step.count);
+      const std::size_t own = step.weight == 1 ? raw : step.count * sizeof(float);
       std::vector<Term> terms(step.terms.begin(), step.terms.end());
-      for (Term& term : terms) term.data = k.use(term.data, term.encoded ? encoded : raw, false);
+      for (Term& term : terms) term.data = k.use(term.data, term.encoded ? encoded : own, false);
       step.encoded = k.use(step.encoded, encoded, true);
       step.stored = k.use(step.stored, raw, true);
       step.residual = k.use(step.residual, step.count * sizeof(float), true);
@@ -111,10 +118,17 @@ class SimulatedCodec final : public Codec {
   void reduce(DType dtype, Op op, std::span<const std::byte* const> given, std::byte* to,
               std::size_t count, Launch how) override {
     Kernel k;
-    std::vector<const std::byte*> terms(given.begin(), given.end());
-    for (const std::byte*& term : terms) term = k.use(term, bytes_of(dtype, count), false);
+    const auto terms = k.read(given, bytes_of(dtype, count));
     to = k.use(to, bytes_of(dtype, count), true);
     k.launch("reduce", how, [=](Codec& c) { c.reduce(dtype, op, terms, to, count, {}); });
+  }
+
+  void weigh(DType dtype, std::span<const std::byte* const> given, float weight, std::byte* to,
+             std::size_t count, Launch how) override {
+    Kernel k;
+    const auto terms = k.read(given, bytes_of(dtype, count));
+    to = k.use(to, count * sizeof(float), true);
+    k.launch("weigh", how, [=](Codec& c) { c.weigh(dtype, terms, weight, to, count, {}); });
   }
 
   void dequantize(std::span<const Codes> given, float divisor, DType dtype, std::byte* to,
