@@ -37,13 +37,18 @@ foreach(transport local shm mpi gloo)
   set_property(TEST conformance.${transport}.huge.2 PROPERTY RESOURCE_LOCK memory)
 endforeach()
 
+# Shared memory inside hosts, and the transport between them. Other cases expect the sums and the
+# bytes of a flat plan.
+set(any_layout hosts: split: C2: C8: C9:)
+
 if(TARGET qccl::gloo)
-  add_test(NAME conformance.gloo.mixed.5 COMMAND qccl_conformance_gloo --mixed 5)
+  add_test(NAME conformance.gloo.mixed.5 COMMAND qccl_conformance_gloo --mixed 5 ${any_layout})
   set_tests_properties(conformance.gloo.mixed.5 PROPERTIES TIMEOUT 600 LABELS conformance)
 endif()
 
 if(TARGET qccl::mpi)
-  qccl_mpi_test(conformance.mpi.mixed RANKS 3 COMMAND qccl_conformance_mpi --funneled --mixed 3)
+  qccl_mpi_test(conformance.mpi.mixed RANKS 3
+    COMMAND qccl_conformance_mpi --funneled --mixed 3 ${any_layout})
   set_property(TEST conformance.mpi.mixed.3 APPEND PROPERTY LABELS conformance)
   # Below MPI_THREAD_MULTIPLE, requests advance only inside the application's calls.
   qccl_mpi_test(conformance.mpi.funneled RANKS 3
@@ -54,3 +59,4 @@ endif()
 # Above 8 ranks the agreement is logarithmic, and above 33 a round's peers go in waves.
 qccl_conformance_test(local conformance.local.many 11 "many ranks:" hosts: split:)
 qccl_conformance_test(local conformance.local.many 37 "many ranks:")
+qccl_conformance_test(shm conformance.shm.many 37 "many ranks:")
