@@ -50,8 +50,8 @@ bool compression_pays(const Lane& lane, Device device, DType dtype, std::size_t 
       8 * static_cast<double>(bytes - encoded_bytes(int8, count)) / lane.link_speed;
   const double spent =
       static_cast<double>(count) * (device == Device::cpu ? cpu_cost_a_value : gpu_cost_a_value);
-  // An exact call this small rides on the agreement, and so is two hops shorter.
-  return saved > spent + (bytes <= lane.limits().inline_bytes ? 2 * hop : 0);
+  // An exact call this small rides on the agreement, and so is a hop shorter.
+  return saved > spent + (bytes <= lane.limits().inline_bytes ? hop : 0);
 }
 
 }  // namespace qccl::detail

@@ -42,7 +42,7 @@ class PlainCall {
     payload_->encoded_slots = lossy_ || two_levels;
     payload_->raw_slots =
         !lossy_ || two_levels || is(Collective::reduce) || is(Collective::all_to_all);
-    carried_ = workspace.device == Device::cpu && !folds_;
+    carried_ = workspace.device == Device::cpu && call.options.feedback == nullptr;
     if (carried_) payload_->enclose(lane, plan_, agreement);
     if (call.collective == Collective::all_to_all && lossy_ && !encodes_a_pair()) {
       outcome.exact = &ExactCalls::size;

@@ -12,6 +12,8 @@ namespace {
 /// Below this a rank, the messages of a sharded broadcast cost more than their bytes.
 constexpr std::size_t least_shard_bytes = std::size_t{16} << 10;
 
+constexpr std::size_t most_for_one_hop = std::size_t{512} << 10;
+
 /// Whether the transport's own reduction serves. A call that names a format keeps our arithmetic,
 /// even where it travels exact.
 bool is_native(const Lane& lane, const Reduction& reduction) {
@@ -87,7 +89,12 @@ Plan reduction_plan(const Lane& lane, const Reduction& reduction) {
   }
 
   if (scatters) return plan::reduce_scatter(ranks, parts, lossy);
-  const bool small = ranks.size == 1 || (!lossy && bytes <= lane.limits().inline_bytes);
+  // Two ranks send as much either way, so twice the arithmetic saves a hop. That pays only where
+  // the input need not be staged.
+  const bool saves_a_hop =
+      ranks.size == 2 && lane.fabric().traits().cancellable && bytes <= most_for_one_hop;
+  const bool small =
+      ranks.size == 1 || (!lossy && (bytes <= lane.limits().inline_bytes || saves_a_hop));
   if (!rooted)
     return plan::all_reduce(ranks, count, small ? Route::direct : Route::sharded, {lossy, lossy});
   return plan::reduce(ranks, count, root,

@@ -8,6 +8,7 @@ target_sources(qccl PRIVATE
   fabric.cpp
   gossip.cpp
   lane.cpp
+  pace.cpp
   plain_payload.cpp
   quantized_payload.cpp
   queue.cpp

@@ -1,63 +1,13 @@
 #include "engine/executor.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <vector>
 
+#include "engine/pace.hpp"
 #include "engine/slots.hpp"
-#include "support/memory.hpp"
 
 namespace qccl::detail {
 namespace {
-
-/// How a plan's chunks and peers take turns, which is the same on all ranks.
-struct Pace {
-  Pace(const Lane& lane, const Plan& plan, Device device)
-      : waves(lane.fabric().stream_ordered() != nullptr
-                  ? 1
-                  : std::max<std::size_t>(ceil_div(plan.max_peers, peers_in_flight), 1)),
-        lag(waves > 1 ? 0 : 2),
-        lends(device == Device::cpu && lane.fabric().traits().lends),
-        depth((plan.rounds.size() - (lends ? 0 : 1)) * lag + 1) {}
-
-  /// A round's transfers go in this many batches, one after another.
-  std::size_t waves;
-  /// A chunk's next round comes this many chunks later, which is the time its transfers get. With
-  /// waves, staging memory is better spent on larger messages.
-  std::size_t lag;
-  bool lends;
-  /// The chunks under way. One whose memory is lent lasts until peers have finished it too.
-  std::size_t depth;
-};
-
-/// The most elements a chunk that the workspace's limits allow, which all ranks work out alike. A
-/// rank whose longest range is shorter than that may stop there.
-std::size_t chunk_size(const Plan& plan, const Payload& payload, std::size_t depth,
-                       std::size_t longest) {
-  const Workspace& workspace = payload.workspace;
-  const std::size_t slots = depth * plan.max_slots;
-  std::size_t widest = workspace.staging.limit() / slots / cache_line * cache_line;
-  // A transport pipelines its own reductions.
-  if (plan.rounds[0].natives.empty()) widest = std::min(widest, workspace.chunk_bytes);
-  const auto fits = [&](std::size_t count) {
-    const Payload::Footprint footprint = payload.footprint(count);
-    return footprint.slot <= widest && footprint.scratch <= workspace.scratch.limit();
-  };
-  if (const std::size_t whole = round_up(longest, granule); fits(whole)) return whole;
-  std::size_t size = 0;
-  for (std::size_t step = std::bit_floor(2 * widest); step >= granule; step /= 2) {
-    if (fits(size + step)) size += step;
-  }
-  return std::max(size, granule);
-}
-
-std::size_t longest_range(const Plan& plan) {
-  std::size_t longest = 0;
-  for (const Round& round : plan.rounds) {
-    for (const Step& step : round.steps) longest = std::max(longest, step.count);
-  }
-  return longest;
-}
 
 std::unique_ptr<Flight> post_natives(Lane& lane, const Round& round, const Payload& payload,
                                      const Chunk& chunk) {
@@ -77,30 +27,28 @@ std::unique_ptr<Flight> post_natives(Lane& lane, const Round& round, const Paylo
 class Pipeline {
  public:
   Pipeline(Lane& lane, const Plan& plan, Payload& payload, const Agreement* carrier,
-           std::size_t longest)
+           const Pace& pace)
       : lane_(lane),
         plan_(plan),
         payload_(payload),
-        pace_(lane, plan, payload.workspace.device),
-        size_(chunk_size(plan, payload, pace_.depth, longest)),
-        chunks_(ceil_div(longest, size_)),
-        slots_(lane, plan, payload, carrier, size_, std::min(chunks_, pace_.depth)) {
-    rows_.reserve(std::min(chunks_, pace_.depth));
-    while (rows_.size() < std::min(chunks_, pace_.depth)) rows_.push_back({Flights(lane)});
+        pace_(pace),
+        slots_(lane, plan, payload, carrier, pace.chunk, pace.depth) {
+    rows_.reserve(pace.depth);
+    while (rows_.size() < pace.depth) rows_.push_back({Flights(lane)});
   }
 
   /// All ranks post in the order of these loops, and wait only for what all post earlier in it, so
   /// messages match without tags and no wait is circular.
   Task run() {
     const std::size_t rounds = plan_.rounds.size();
-    for (std::size_t tick = 0; tick < chunks_ + (rounds - 1) * pace_.lag; ++tick) {
-      if (tick < chunks_) {
+    for (std::size_t tick = 0; tick < pace_.chunks + (rounds - 1) * pace_.lag; ++tick) {
+      if (tick < pace_.chunks) {
         if (!row(tick).flights.empty()) co_await row(tick).flights.finish();
         slots_.place(tick);
       }
       for (std::size_t round = 0; round < rounds && round * pace_.lag <= tick; ++round) {
         const std::size_t index = tick - round * pace_.lag;
-        if (index >= chunks_) continue;
+        if (index >= pace_.chunks) continue;
         if (row(index).latest != nullptr) co_await land(index);
         payload_.run(plan_.rounds[round].steps, slots_.chunk(index));
         for (std::size_t wave = 0; wave < pace_.waves; ++wave) {
@@ -172,7 +120,6 @@ class Pipeline {
   const Plan& plan_;
   Payload& payload_;
   Pace pace_;
-  std::size_t size_, chunks_;
   Slots slots_;
   std::vector<Row> rows_;
 };
@@ -180,9 +127,9 @@ class Pipeline {
 }  // namespace
 
 Task execute(Lane& lane, const Plan& plan, Payload& payload, const Agreement* carrier) {
-  const std::size_t longest = longest_range(plan);
-  if (longest == 0) co_return;
-  Pipeline pipeline(lane, plan, payload, carrier, longest);
+  const Pace pace(lane, plan, payload);
+  if (pace.chunks == 0) co_return;
+  Pipeline pipeline(lane, plan, payload, carrier, pace);
   co_await pipeline.run();
 }
 

@@ -7,9 +7,6 @@
 
 namespace qccl::detail {
 
-/// About the most peers that a rank sends to at a time.
-inline constexpr std::size_t peers_in_flight = 32;
-
 /// Runs a plan as a pipeline of chunks, so that the steps of some overlap the transfers of others.
 /// If `carrier` is given, it has already delivered the slots that fit an envelope.
 Task execute(Lane& lane, const Plan& plan, Payload& payload, const Agreement* carrier = nullptr);

@@ -13,7 +13,7 @@ struct Chunk {
   const Plan& plan;
   std::size_t size;
   std::size_t index;
-  /// Where each of the plan's slots is.
+  /// Where each of the plan's slots is. A step that fills a null one has been done.
   std::span<std::byte* const> slots;
 
   /// This chunk's elements in a range of `count`.

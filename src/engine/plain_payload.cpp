@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/pace.hpp"
 #include "engine/slots.hpp"
 #include "format/constants.hpp"
 #include "format/layout.hpp"
@@ -34,21 +35,38 @@ std::byte* PlainPayload::home(const Slot& slot, Range part) const {
   return buffer.find((slot.range.offset + part.offset) * element_, part.count * element_);
 }
 
-void PlainPayload::enclose(const Lane& lane, const Plan& plan, Agreement& agreement) const {
+void PlainPayload::enclose(const Lane& lane, const Plan& plan, Agreement& agreement) {
+  const std::byte* previous = nullptr;
   for (const auto& [peer, index] : plan.rounds[0].sends) {
     const Slot& slot = plan.slots[index];
     if (!fits_envelope(lane, plan, *this, slot)) continue;
-    const std::size_t size = slot.range.count * element_;
-    input_.read(*workspace.codec, slot.range.offset * element_, size, agreement.enclose(peer, size),
-                {});
-    if (Agreement::gossips(lane)) return;  // All peers get that one envelope.
+    const std::size_t size = bytes(slot, slot.range.count);
+    std::byte* const envelope = agreement.enclose(peer, size);
+    if (previous != nullptr && plan.carry == Carry::alike) {
+      if (envelope != previous) std::copy_n(previous, size, envelope);
+    } else if (slot.encoded) {
+      encode(slot, {plan, Pace(lane, plan, *this).chunk, 0, {}}, envelope);
+    } else {
+      input_.read(*workspace.codec, slot.range.offset * element_, size, envelope, {});
+    }
+    previous = envelope;
+  }
+}
+
+/// Writes a slot of the input whole, as its chunks end to end.
+void PlainPayload::encode(const Slot& slot, Chunk chunk, std::byte* to) {
+  for (Range part; (part = chunk.of(slot.range.count)).count > 0; ++chunk.index) {
+    const Term input{read_input(span_of({.input = slot.range.offset}, part), chunk)};
+    const FusedStep step{
+        .count = part.count, .terms = {&input, 1}, .encoded = to + bytes(slot, part.offset)};
+    fuse({&step, 1}, {});
   }
 }
 
 void PlainPayload::run(std::span<const Step> steps, const Chunk& chunk) {
   for (const Step& step : steps) {
     const Range part = chunk.of(step.count);
-    if (part.count == 0) continue;
+    if (part.count == 0 || (step.fills && chunk.slots[*step.fills] == nullptr)) continue;
     const auto& slots = chunk.plan.slots;
     const bool encoded = (step.sources > 0 && slots[step.first].encoded) ||
                          (step.fills && slots[*step.fills].encoded);

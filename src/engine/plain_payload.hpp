@@ -30,7 +30,7 @@ class PlainPayload final : public Payload {
   void run(std::span<const Step> steps, const Chunk& chunk) override;
 
   /// Puts the first round's small messages in the agreement's envelopes.
-  void enclose(const Lane& lane, const Plan& plan, Agreement& agreement) const;
+  void enclose(const Lane& lane, const Plan& plan, Agreement& agreement);
 
  private:
   /// Where a step's part of a chunk is in the input and the output, in bytes.
@@ -43,6 +43,7 @@ class PlainPayload final : public Payload {
   enum Scratch : std::uint8_t { for_input, for_output, for_host };
 
   Span span_of(const Step& step, Range part) const;
+  void encode(const Slot& slot, Chunk chunk, std::byte* to);
   void run_exact(const Step& step, const Chunk& chunk, Range part);
   void add_fused(const Step& step, const Chunk& chunk, Range part);
   void run_wide(const Step& step, const Chunk& chunk, Range part);

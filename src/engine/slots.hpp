@@ -41,6 +41,8 @@ class Slots {
     std::byte* envelope = nullptr;
     bool carried = false;
     bool sent = false;
+    /// It has been sent with the agreement, and nothing else needs it.
+    bool spent = false;
   };
 
   std::size_t row(std::size_t index) const { return index % depth_ * places_.size(); }

@@ -1,0 +1,58 @@
+#include "engine/pace.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "support/memory.hpp"
+
+namespace qccl::detail {
+namespace {
+
+/// About the most peers that a rank sends to at a time.
+constexpr std::size_t peers_in_flight = 32;
+
+/// The most elements a chunk that the workspace's limits allow, which all ranks work out alike. A
+/// rank whose longest range is shorter than that may stop there.
+std::size_t chunk_size(const Plan& plan, const Payload& payload, std::size_t depth,
+                       std::size_t longest) {
+  const Workspace& workspace = payload.workspace;
+  const std::size_t slots = depth * plan.max_slots;
+  std::size_t widest = workspace.staging.limit() / slots / cache_line * cache_line;
+  // A transport pipelines its own reductions.
+  if (plan.rounds[0].natives.empty()) widest = std::min(widest, workspace.chunk_bytes);
+  const auto fits = [&](std::size_t count) {
+    const Payload::Footprint footprint = payload.footprint(count);
+    return footprint.slot <= widest && footprint.scratch <= workspace.scratch.limit();
+  };
+  if (const std::size_t whole = round_up(longest, granule); fits(whole)) return whole;
+  std::size_t size = 0;
+  for (std::size_t step = std::bit_floor(2 * widest); step >= granule; step /= 2) {
+    if (fits(size + step)) size += step;
+  }
+  return std::max(size, granule);
+}
+
+std::size_t longest_range(const Plan& plan) {
+  std::size_t longest = 0;
+  for (const Round& round : plan.rounds) {
+    for (const Step& step : round.steps) longest = std::max(longest, step.count);
+  }
+  return longest;
+}
+
+}  // namespace
+
+Pace::Pace(const Lane& lane, const Plan& plan, const Payload& payload)
+    : waves(lane.fabric().stream_ordered() != nullptr || plan.max_peers <= peers_in_flight
+                ? 1
+                : ceil_div(plan.max_peers, peers_in_flight)),
+      lag(waves > 1 ? 0 : 2),
+      lends(payload.workspace.device == Device::cpu && lane.fabric().traits().lends) {
+  const std::size_t deepest = (plan.rounds.size() - (lends ? 0 : 1)) * lag + 1;
+  const std::size_t longest = longest_range(plan);
+  chunk = chunk_size(plan, payload, deepest, std::max<std::size_t>(longest, 1));
+  chunks = ceil_div(longest, chunk);
+  depth = std::min(chunks, deepest);
+}
+
+}  // namespace qccl::detail
