@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "harness/sample.hpp"
 #include "harness/trial.hpp"
 
 namespace qccl::conformance {
@@ -35,6 +36,16 @@ void expect_values_named(Context& ctx, const std::string& field, const Call& usu
   EXPECT(gives(message, "", std::string(usual_value)) &&
              gives(message, concat("rank ", ctx.last()), std::string(odd_value)),
          usual_value, " and ", odd_value, " in \"", message, "\"");
+}
+
+void expect_counts_named(Context& ctx, const Call& usual, const Call& odd) {
+  const std::string message = disagree(ctx, "count", usual, odd);
+  const auto names = [&](std::size_t parts) {
+    return gives(message, "", concat(usual.count * parts)) &&
+           gives(message, "", concat(odd.count * parts));
+  };
+  EXPECT(names(1) || (has_parts(usual.collective) && names(ctx.size)), usual.count, " and ",
+         odd.count, " in \"", message, "\"");
 }
 
 /// Calls `visit` with each collective, travelling exact in one message and compressed in many.
@@ -71,13 +82,7 @@ CASE("C8: ranks that disagree on the count", .min_ranks = 2) {
     for (const std::size_t count : {usual.count - 4, is_small ? large / 4 : 8, std::size_t{0}}) {
       Call odd = usual;
       odd.count = count;
-      const std::string message = disagree(ctx, "count", usual, odd);
-      const auto names = [&](std::size_t parts) {
-        return gives(message, "", concat(usual.count * parts)) &&
-               gives(message, "", concat(odd.count * parts));
-      };
-      EXPECT(names(1) || (has_parts(usual.collective) && names(ctx.size)), usual.count, " and ",
-             odd.count, " in \"", message, "\"");
+      expect_counts_named(ctx, usual, odd);
     }
   });
 }
@@ -88,10 +93,6 @@ CASE("C8: ranks that disagree on the dtype", .min_ranks = 2) {
     odd.dtype = DType::int32;
     expect_values_named(ctx, "dtype", usual, odd, "float32", "int32");
   });
-  // Half the bytes, so under exact_below_bytes on one side.
-  expect_values_named(ctx, "dtype", {.count = large / 4, .format = int8},
-                      {.dtype = DType::bfloat16, .count = large / 4, .format = int8}, "float32",
-                      "bfloat16");
 }
 
 CASE("C8: ranks that disagree on the format", .min_ranks = 2) {
@@ -118,6 +119,92 @@ CASE("C8: ranks that disagree on the op or the root", .min_ranks = 2) {
       expect_values_named(ctx, "root", odd, usual, concat(ctx.last()), "0");
     }
   });
+}
+
+CASE("C8: each field, with one side under exact_below_bytes and the other over", .min_ranks = 2) {
+  each_call([&](const Call& usual) {
+    Call across = usual;
+    across.count = usual.count == 8 ? large / 4 : 8;
+    Call odd = across;
+    odd.collective = usual.collective == all_gather ? all_reduce : all_gather;
+    expect_values_named(ctx, "collective", usual, odd, to_string(usual.collective),
+                        to_string(odd.collective));
+    if (reduces(usual.collective)) {
+      odd = across;
+      odd.op = Op::avg;
+      expect_values_named(ctx, "op", usual, odd, "SUM", "AVG");
+    }
+    if (usual.collective == broadcast || usual.collective == reduce) {
+      odd = across;
+      odd.root = 1;
+      expect_values_named(ctx, "root", usual, odd, "0", "1");
+    }
+  });
+
+  for (const Collective collective : collectives) {
+    // The threshold applies to the larger tensor, but in all_to_all to each part.
+    const bool whole = collective == all_gather || collective == reduce_scatter;
+    const std::size_t parts = whole ? static_cast<std::size_t>(ctx.size) : 1;
+    const Call over{.collective = collective,
+                    .count = (exact_below_bytes / 4 + parts - 1) / parts,
+                    .format = int8};
+    Call under = over;
+    under.dtype = DType::bfloat16;
+    expect_values_named(ctx, "dtype", over, under, "float32", "bfloat16");
+    expect_values_named(ctx, "dtype", under, over, "bfloat16", "float32");
+    under = over;
+    under.format = exact;
+    expect_values_named(ctx, "format", over, under, "int8", "exact");
+    under = over;
+    --under.count;
+    expect_counts_named(ctx, over, under);
+    expect_counts_named(ctx, under, over);
+  }
+}
+
+CASE("C8: ranks that disagree about an already-quantized call", .min_ranks = 2) {
+  const bool odd = ctx.rank == ctx.last();
+  for (const std::int64_t count : {8, 50'000}) {
+    // `call` gets a tensor of the rank's `spec`, its floats, and an output like it for each rank.
+    const auto refuse = [&](const Spec& spec, const std::vector<std::string>& words, auto call) {
+      const Held mine(ctx, sample_of(spec, ctx.rank));
+      const Tensor floats(ctx, DType::float32, Values(spec.count(), 1));
+      std::vector<Held> all;
+      for (int rank = 0; rank < ctx.size; ++rank) all.emplace_back(ctx, sample_of(spec, 50));
+      ctx.expect_refusal([&] { call(mine.view(), floats, views_of(all)); }, words);
+      if (ctx.world().survives_refusal) {
+        expect_same(mine.read(), sample_of(spec, ctx.rank));
+        expect_same(all.back().read(), sample_of(spec, 50));
+        expect_values(floats.values(), Values(spec.count(), 1));
+      }
+      check_usable(ctx);
+    };
+    const auto gather = [&](auto mine, auto&, auto all) {
+      ctx.comm().all_gather(mine, all, ctx.with());
+    };
+    const auto spread = [&](auto mine, auto&, auto) { ctx.comm().broadcast(mine, 0, ctx.with()); };
+    const auto sum = [&](auto mine, auto& floats, auto) {
+      ctx.comm().all_reduce(mine, floats, ctx.with());
+    };
+    const auto in_each_call = [&](const Spec& spec, const std::vector<std::string>& words) {
+      // There the verdict comes from hashes of the layouts, which name no value.
+      const auto named = ctx.world().survives_refusal ? words : std::vector<std::string>();
+      refuse(spec, named, gather);
+      refuse(spec, named, spread);
+      refuse(spec, named, sum);
+    };
+    const Spec usual{DType::int8, {count}};
+    const std::int64_t other = 50'008 - count;
+    in_each_call(odd ? Spec{DType::int8, {other}} : usual, {concat(count), concat(other)});
+    in_each_call(odd ? Spec{DType::uint8, {count}} : usual, {"dtype", "has int8", "has uint8"});
+    refuse(usual, {"collective", "has all_gather", "has all_reduce"},
+           [&](auto&&... tensors) { odd ? gather(tensors...) : sum(tensors...); });
+    refuse(usual, {"root", "has 0", "has 1"},
+           [&](auto mine, auto&, auto) { ctx.comm().broadcast(mine, odd ? 1 : 0, ctx.with()); });
+    refuse(usual, {"op", "has SUM", "has AVG"}, [&](auto mine, auto& floats, auto) {
+      ctx.comm().all_reduce(mine, floats, ctx.with({.op = odd ? Op::avg : Op::sum}));
+    });
+  }
 }
 
 CASE("C8: whichever rank is the odd one, all hear of it", .min_ranks = 3) {

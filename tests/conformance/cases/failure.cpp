@@ -134,6 +134,16 @@ CASE("C9: a failure spreads to the parent and to its other groups", .min_ranks =
   ctx.sync();
 }
 
+CASE("C9: abort fails the calls of every rank, long before their deadline", .min_ranks = 2) {
+  Communicator& comm = ctx.comm();
+  Trial trial(ctx, comm, {.bytes = large});
+  ctx.sync();
+  if (ctx.rank == ctx.last()) std::thread([&] { comm.abort(); }).join();
+  const Outcome outcome = expect_failure(ctx, comm, impatient, [&] { trial.run(); });
+  EXPECT(outcome.kind == Thrown::transport, outcome.message);
+  expect_unusable(ctx, comm);
+}
+
 CASE("C9: a slow rank, and an idle spell, are no failure", .min_ranks = 3, .max_ranks = 3) {
   Communicator& comm = ctx.connect(less_impatient);
   std::this_thread::sleep_for(less_impatient.timeout + 50ms);
