@@ -42,7 +42,9 @@ def runs(perf: str, largest: str, rounds: int) -> Iterator[Run]:
 
     # From 12 bytes, no size is a power of two.
     for transport, link in [*TRANSPORTS, ("local", "memory")]:
-        yield cpp("collectives", transport, link, f"all -b 12 -e {largest} -f 8 --format exact,int8")
+        yield cpp(
+            "collectives", transport, link, f"all -b 12 -e {largest} -f 8 --format exact,int8"
+        )
         floats = "-d float,half,bfloat16"
         yield cpp("formats", transport, link, f"all -b 1500000 {floats} --format all")
         yield cpp("dtypes", transport, link, "all -b 1500000 -d all")
@@ -62,7 +64,9 @@ def measure(run: Run) -> list[Row]:
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=os.environ | AS_ROOT)
         results = json.loads(report.read_text())["results"]
     keys = ("collective", "format", "type", "bytes", "time_us", "baseline_us")
-    return [Row(run.part, run.interface, run.transport, run.link, *map(r.get, keys)) for r in results]
+    return [
+        Row(run.part, run.interface, run.transport, run.link, *map(r.get, keys)) for r in results
+    ]
 
 
 def report(rows: list[Row], worst: int) -> None:

@@ -10,8 +10,8 @@
 namespace qccl::detail {
 namespace {
 
-// The cost model of docs/performance.md, in seconds.
-constexpr double cpu_cost_a_value = 0.15e-9;
+// In seconds, from the cost model of docs/performance.md: what int8 adds for each value, and a hop.
+constexpr double cpu_cost_a_value = 0.05e-9;
 constexpr double gpu_cost_a_value = 0.002e-9;
 constexpr double hop = 10e-6;
 
@@ -26,11 +26,11 @@ Task measure_link(Lane& lane, Agreement& agreement, Workspace& workspace, Stream
   for (std::size_t total = std::size_t{256} << 10;
        total <= std::size_t{16} << 20 && seconds < long_enough; total *= 4) {
     std::vector<Range> parts(peers + 1, {0, total / peers});
-    parts[ranks.rank].count = 0;
     Buffer zeros;
     zeros.pad_to(total);
-    PlainPayload payload(workspace, stream, DType::byte, zeros, zeros);
-    const Plan plan = plan::all_to_all(ranks, parts, parts, {}, false);
+    PlainPayload payload(workspace, stream, DType::uint8, zeros, zeros);
+    // A reduction, so that what arrives is read even where it is only lent.
+    const Plan plan = plan::reduce_scatter(ranks, parts, false);
 
     const auto start = Clock::now();
     co_await execute(lane, plan, payload);
