@@ -24,7 +24,7 @@ def stats(
     - `logical_bytes`, the size of each call's largest buffer;
     - `wire_bytes`, what this rank sent, headers included;
     - `exact_calls`, those that named a lossy format and travelled exact all the same, and why:
-      `exact_for_dtype`, `exact_for_op` and `exact_for_size`.
+      `exact_for_dtype`, `exact_for_op`, `exact_for_size` and, for "auto", `exact_for_link`.
     """
     if by not in ("format", "collective"):
         raise ValueError(f"by is {by!r}: expected 'format' or 'collective'")

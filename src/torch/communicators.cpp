@@ -62,8 +62,9 @@ Communicator& Communicators::on_gpu(c10::Device device, Ends ends) {
   auto host = ends == everyone
                   ? link_transport(link_, all_ranks(link_), gpu_band)
                   : link_transport(link_, {from, to}, gpu_sends_band + (from < to ? 0 : 1));
-  // NCCL's calls are not waited for, so its watchdog needs a timeout of its own.
   Config config = Patience::config();
+  config.shared_memory = false;  // It carries only host tensors.
+  // NCCL's calls are not waited for, so its watchdog needs a timeout of its own.
   if (route_ == GpuRoute::nccl) config.timeout = timeout();
   Communicator comm(gpu_transport(std::move(host), route_), config);
   lock.lock();

@@ -7,7 +7,9 @@ namespace qccl::pytorch {
 
 std::unique_ptr<Transport> gpu_transport(std::unique_ptr<Transport> host, GpuRoute route) {
   if (route == GpuRoute::host) return with_cuda(std::move(host));
-  Communicator bootstrap(std::move(host), Patience::config());
+  Config config = Patience::config();
+  config.shared_memory = false;
+  Communicator bootstrap(std::move(host), config);
   return nccl_transport(bootstrap);
 }
 

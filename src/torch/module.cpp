@@ -40,7 +40,7 @@ py::list stats_of(Backend& backend) {
         py::dict("calls"_a = counter.calls, "logical_bytes"_a = counter.logical_bytes,
                  "wire_bytes"_a = counter.wire_bytes, "exact_calls"_a = why.total(),
                  "exact_for_dtype"_a = why.dtype, "exact_for_op"_a = why.op,
-                 "exact_for_size"_a = why.size)));
+                 "exact_for_size"_a = why.size, "exact_for_link"_a = why.link)));
   }
   return counters;
 }

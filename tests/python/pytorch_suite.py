@@ -10,15 +10,13 @@ import sys
 import unittest
 
 backend, *wanted = sys.argv[1:]
-os.environ.update(BACKEND=backend, WORLD_SIZE="3", GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
-
-from torch.testing._internal import common_distributed  # noqa: E402
-
-for feature in ("ddp", "subgroup", "plugin"):
-    common_distributed.DistTestCases.backend_feature[feature].add(backend)
+os.environ.update(BACKEND="gloo", WORLD_SIZE="3", GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
 
 import torch._dynamo  # noqa: E402, F401  (once, and not in every rank)
 from torch.testing._internal.distributed import distributed_test  # noqa: E402
+
+# The suite chooses its tests as it is imported, so every backend gets those of Gloo.
+distributed_test.BACKEND = os.environ["BACKEND"] = backend
 
 
 class Suite(distributed_test.TestDistBackend, distributed_test.DistributedTest._DistTestBase):

@@ -95,6 +95,8 @@ class Ranks:
 
 
 _shared: dict[int, Ranks] = {}
+# So that the tests cover both: three ranks talk over Gloo, and other numbers through shared memory.
+_ENVIRONMENTS = {3: {"QCCL_SHM": "0"}}
 
 
 def on_ranks(size: int) -> Callable:
@@ -103,7 +105,7 @@ def on_ranks(size: int) -> Callable:
     def decorate(function: Callable) -> Callable:
         @functools.wraps(function)
         def test(**arguments: object) -> None:
-            ranks = _shared.pop(size, None) or Ranks(size)
+            ranks = _shared.pop(size, None) or Ranks(size, **_ENVIRONMENTS.get(size, {}))
             try:
                 ranks.run(function, **arguments)
             except BaseException:

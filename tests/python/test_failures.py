@@ -138,7 +138,8 @@ def test_ctrl_c_ends_a_blocked_call(rank, size, async_op):
             dist.all_reduce(torch.ones(1), group=group, async_op=async_op).wait()
     dist.barrier()
     with pytest.raises(qccl.TransportError):
-        dist.barrier(group)
+        for _ in range(2):  # Rank 0's part of the first may have reached rank 1 already.
+            dist.all_reduce(torch.ones(1), group=group)
     dist.destroy_process_group(group)
 
 
@@ -205,7 +206,7 @@ def test_survivors_hear_of_a_death_within_two_seconds(trial):
     choose = random.Random(trial)
     size, load = choose.choice([3, 4]), ["blocking", "in flight", "ddp", "ring"][trial % 4]
     victim = choose.randrange(size)
-    with Ranks(size) as ranks:
+    with Ranks(size, QCCL_SHM=str((trial + trial // 4) % 2)) as ranks:
         ranks.run(prepare)
         ranks.start(work_until_it_fails, load=load)
         time.sleep(choose.uniform(0, 0.3))
@@ -227,16 +228,18 @@ def wait_for_a_slow_rank(rank, size, seconds):
     return x.item()
 
 
-def test_a_death_reaches_a_rank_that_waits_for_another():
-    with Ranks(3) as ranks:
+@pytest.mark.parametrize("shared_memory", ["0", "1"])
+def test_a_death_reaches_a_rank_that_waits_for_another(shared_memory):
+    with Ranks(3, QCCL_SHM=shared_memory) as ranks:
         ranks.run(prepare)
         ranks.start(wait_for_a_slow_rank, seconds=60)
         ranks.processes[2].kill()
         assert ranks.results([0]) == ["rank 2 died or aborted"]
 
 
-def test_a_rank_may_exit_while_others_carry_on():
-    with Ranks(3) as ranks:
+@pytest.mark.parametrize("shared_memory", ["0", "1"])
+def test_a_rank_may_exit_while_others_carry_on(shared_memory):
+    with Ranks(3, QCCL_SHM=shared_memory) as ranks:
         ranks.run(prepare)
         ranks.start(wait_for_a_slow_rank, seconds=1)
         ranks.pipes[2].send(None)
