@@ -3,8 +3,8 @@ add_library(qccl_conformance OBJECT
   harness/context.cpp harness/numbers.cpp harness/oracle.cpp harness/probe.cpp
   harness/sample.cpp harness/tensor.cpp harness/trial.cpp harness/world.cpp
   cases/accounting.cpp cases/agreement.cpp cases/arithmetic.cpp cases/determinism.cpp
-  cases/failure.cpp cases/feedback.cpp cases/groups.cpp cases/hosts.cpp cases/quantized.cpp cases/requests.cpp
-  cases/shapes.cpp)
+  cases/failure.cpp cases/feedback.cpp cases/groups.cpp cases/hosts.cpp cases/property.cpp
+  cases/quantized.cpp cases/requests.cpp cases/shapes.cpp)
 target_include_directories(qccl_conformance PUBLIC . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(qccl_conformance PUBLIC qccl::qccl)
 # Every rank's oracle reads every rank's input, and that is most of the run time.
@@ -60,3 +60,4 @@ endif()
 qccl_conformance_test(local conformance.local.many 11 "many ranks:" hosts: split:)
 qccl_conformance_test(local conformance.local.many 37 "many ranks:")
 qccl_conformance_test(shm conformance.shm.many 37 "many ranks:")
+qccl_conformance_test(local conformance.local.property 1 "worlds of any size")

@@ -292,41 +292,5 @@ CASE("C7: 2^31 + 3 elements, within C10", .min_ranks = 2, .max_ranks = 2, .huge 
   EXPECT(probe->peak_bytes <= Config().staging_bytes, probe->peak_bytes.load());
 }
 
-/// A call in which everything is drawn from the seed. Ranks differ in their layouts alone.
-Call drawn_call(Context& ctx, std::size_t seed) {
-  const Values draws = integers(0, 1e9, 16, seed);
-  auto draw = [next = draws.begin()](std::size_t choices) mutable {
-    return static_cast<std::size_t>(*next++) % choices;
-  };
-  Call call{.collective = collectives[draw(6)], .seed = seed};
-  const std::size_t kind = draw(8);
-  call.dtype = kind < 6 ? compressible[kind % 3] : static_cast<DType>(2 + draw(12));
-  const std::size_t op = draw(12);
-  if (reduces(call.collective)) call.op = static_cast<Op>(op < 5 ? op : op % 2);
-  call.format = {static_cast<Encoding>(draw(8)), 32 << draw(4)};
-  call.root = static_cast<int>(draw(ctx.size));
-  call.in_place = draw(2) == 0;
-  call.input = static_cast<Layout>((draw(6) + ctx.rank) % 6);
-  call.output = static_cast<Layout>((draw(6) + ctx.rank / 2) % 6);
-  if (call.in_place && call.output == Layout::transposed) call.output = Layout::dense;
-  const std::size_t bytes = 1 + draw(std::array{small, large / 4, 2 * large, 2 * large}[draw(4)]);
-  if (!has_parts(call.collective) || draw(2) == 0) {
-    call.bytes = bytes;
-    return call;
-  }
-  call.parts = [=, most = bytes / bytes_of(call.dtype)](int from, int to) {
-    if (call.in_place && from > to) std::swap(from, to);
-    const double count =
-        integers(-std::floor(double(most) / 4), double(most), 1, (seed * 64 + from) * 64 + to)[0];
-    return static_cast<std::size_t>(std::max(count, 0.0));
-  };
-  return call;
-}
-
-CASE("C7: calls drawn at random") {
-  constexpr std::size_t calls = 60;
-  for (std::size_t i = 0; i < calls; ++i) check(ctx, drawn_call(ctx, i * 8 + ctx.size));
-}
-
 }  // namespace
 }  // namespace qccl::conformance
