@@ -5,6 +5,7 @@ option(QCCL_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(QCCL_BUILD_BENCHMARKS "Build qccl-perf and the codec benchmark" ${PROJECT_IS_TOP_LEVEL})
 option(QCCL_PYTHON "Build the PyTorch extension, for the PyTorch of Python_EXECUTABLE" OFF)
 option(QCCL_INSTALL "Add the install rules" ${PROJECT_IS_TOP_LEVEL})
+option(QCCL_LIBFUZZER "Link the fuzz targets with libFuzzer, as the fuzz preset does" OFF)
 
 if(PROJECT_IS_TOP_LEVEL)
   if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)

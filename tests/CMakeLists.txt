@@ -62,6 +62,6 @@ set(QCCL_MPI_TEST_ENVIRONMENT
   OMPI_MCA_mpi_yield_when_idle=1
   OMPI_MCA_pml=ob1 OMPI_MCA_btl_tcp_if_include=lo OMPI_MCA_oob_tcp_if_include=lo)
 
-foreach(part codec cuda_codec quantized core transport conformance faults perf gpu)
+foreach(part codec cuda_codec quantized core transport conformance faults fuzz perf gpu)
   add_subdirectory(${part})
 endforeach()

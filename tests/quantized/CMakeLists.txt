@@ -1,2 +1,3 @@
-qccl_test(quantized_test allocations.cpp kernels_test.cpp oracle.cpp pack_test.cpp quantize_test.cpp)
+qccl_test(quantized_test ../support/allocations.cpp kernels_test.cpp oracle.cpp pack_test.cpp
+                         quantize_test.cpp)
 target_link_libraries(quantized_test PRIVATE hwy::hwy)

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "allocations.hpp"
+#include "support/allocations.hpp"
 #include "oracle.hpp"
 #include "pack/table.hpp"
 #include "qccl/error.hpp"

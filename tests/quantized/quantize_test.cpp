@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "allocations.hpp"
+#include "support/allocations.hpp"
 #include "oracle.hpp"
 #include "pack/pack.hpp"
 #include "qccl/pack.hpp"

@@ -1,16 +1,19 @@
-#include "allocations.hpp"
+#include "support/allocations.hpp"
 
 #include <algorithm>
 #include <atomic>
+#include <cstdint>
 #include <cstdlib>
 #include <new>
 
 namespace {
 
 std::atomic<std::size_t> allocated{0};
+std::atomic<std::size_t> largest{SIZE_MAX};
 
 void* allocate(std::size_t bytes, std::size_t alignment) {
   allocated += bytes;
+  if (bytes > largest) throw std::bad_alloc();
   void* memory = nullptr;
   if (posix_memalign(&memory, std::max(alignment, alignof(std::max_align_t)), bytes) != 0) {
     throw std::bad_alloc();
@@ -21,6 +24,7 @@ void* allocate(std::size_t bytes, std::size_t alignment) {
 }  // namespace
 
 std::size_t take_allocated_bytes() { return allocated.exchange(0); }
+void limit_allocations(std::size_t bytes) { largest = bytes; }
 
 // NOLINTBEGIN(*-no-malloc, *-owning-memory, *-named-parameter, *-inconsistent-declaration-*)
 void* operator new(std::size_t bytes) { return allocate(bytes, 0); }

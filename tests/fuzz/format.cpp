@@ -1,0 +1,32 @@
+// The names of formats.
+
+#include "qccl/format.hpp"
+
+#include <cctype>
+
+#include "target.hpp"
+
+namespace qccl::fuzz {
+
+std::vector<std::string> seeds() {
+  return {"exact",   "auto:64",     "bfp16", "BF16",     "fp16:32",
+          " int8\n", "qint8 : 256", "Fp8",   "int6:128", "int4:64"};
+}
+
+bool check(std::string_view input) {
+  std::string restyled = "\t";
+  for (const unsigned char c : input) restyled += static_cast<char>(std::toupper(c));
+  restyled += " \r\n";
+  Format format;
+  Format same;
+  const bool valid = accepts([&] { format = parse_format(input); });
+  require(accepts([&] { same = parse_format(restyled); }) == valid && same == format,
+          "letter case and surrounding space change nothing");
+  if (!valid) return false;
+  const int block = format.block;
+  require(block == 32 || block == 64 || block == 128 || block == 256, "the block is a valid one");
+  require(parse_format(to_string(format)) == format, "a format's name reads back");
+  return true;
+}
+
+}  // namespace qccl::fuzz
