@@ -255,7 +255,8 @@ std::size_t setting(const char* name, std::size_t otherwise) {
   return text != nullptr ? std::stoul(text) : otherwise;
 }
 
-CASE("property: sequences of calls") {
+CASE("property: sequences of calls",
+     .not_on_nccl = "it expects exact sums to keep their bits when the chunk size changes") {
   for (std::size_t i = 0; i < 8; ++i) {
     const std::size_t seed = i * 64 + static_cast<std::size_t>(ctx.size);
     const Note note("sequence ", seed);
