@@ -110,7 +110,7 @@ void check_alike(const Greeting& first, const Greeting& other, int rank) {
 Task meet(Lane& lane, const Call& call, Outcome& /*outcome*/) {
   Meeting& meeting = *static_cast<Meeting*>(call.result);
   const Config& config = meeting.config;
-  const auto [rank, size] = lane.ranks();
+  const int rank = lane.ranks().rank, size = lane.ranks().size;
   std::optional<shm::Rendezvous> rendezvous;
   Agreement agreement(lane, nullptr);
   agreement.listen();
