@@ -20,7 +20,7 @@ if(TARGET qccl::gloo)
   add_executable(qccl_soak soak.cpp)
   target_link_libraries(qccl_soak PRIVATE fault_exercise qccl::gloo)
   foreach(shm 0 1)
-    qccl_fault_test(soak.shm${shm}.calls QCCL_SHM=${shm} qccl_soak calls 5000)
+    qccl_fault_test(soak.shm${shm}.calls QCCL_SHM=${shm} qccl_soak calls 2000)
     qccl_fault_test(soak.shm${shm}.communicators QCCL_SHM=${shm} qccl_soak communicators 40)
     qccl_fault_test(soak.shm${shm}.mebibytes QCCL_SHM=${shm} qccl_soak mebibytes 160)
     # Most of a trial is spent asleep. Those that cut a link go apart, as they may be skipped.

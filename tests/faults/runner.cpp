@@ -38,13 +38,15 @@ struct Settings {
 Settings parse(int argc, char** argv) {
   Settings settings;
   const std::array values{&settings.trials, &settings.seed, &settings.within_ms, &settings.jobs};
-  const std::array<option, 5> options{{{"trials", required_argument, nullptr, 0},
+  const std::array<option, 6> options{{{"trials", required_argument, nullptr, 0},
                                        {"seed", required_argument, nullptr, 0},
                                        {"within", required_argument, nullptr, 0},
-                                       {"jobs", required_argument, nullptr, 0}}};
+                                       {"jobs", required_argument, nullptr, 0},
+                                       {"help", no_argument, nullptr, 'h'}}};
   // NOLINTNEXTLINE(concurrency-mt-unsafe)
   for (int index = 0, code = 0;
        (code = getopt_long(argc, argv, "", options.data(), &index)) >= 0;) {
+    if (code == 'h') return {.trials = 0};
     if (code != 0) throw std::invalid_argument("an option");
     *values[index] = std::stoul(optarg);
   }

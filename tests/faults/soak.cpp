@@ -185,6 +185,8 @@ int main(int argc, char** argv) {
     std::fprintf(stderr, usage, argv[0]);
     return 2;
   }
+  // malloc_trim leaves free memory resident in the arenas of threads, so all share the first.
+  mallopt(M_ARENA_MAX, 1);  // NOLINT(concurrency-mt-unsafe)
   World world(body == reduce_huge ? 2 : 3);
   world.run([&](int rank) { body(world, rank, static_cast<std::uint64_t>(count)); });
   return world.passed ? 0 : 1;
