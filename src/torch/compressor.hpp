@@ -25,7 +25,7 @@ class Compressor {
   /// Throws ArgumentError for an unknown format.
   void configure(const std::string& format, bool feedback);
 
-  c10::intrusive_ptr<c10::ivalue::Future> reduce(const c10d::GradBucket& bucket);
+  c10::intrusive_ptr<c10::ivalue::Future> reduce(const c10d::GradBucket& gradients);
 
   // The rest is for use between steps. A residual is flat, in the order of its parameter's memory,
   // and in the units of the last step's gradients.
@@ -45,7 +45,7 @@ class Compressor {
 
   void begin_step();
   void rescale(double factor);
-  Bucket& bucket_for(const c10d::GradBucket& bucket);
+  Bucket& bucket_for(const c10d::GradBucket& gradients);
 
   c10::intrusive_ptr<Backend> backend_;
   std::function<Step()> begin_step_;
