@@ -118,8 +118,9 @@ class Sum {
       fresh.groups = std::min(step, layout.groups() - first);
       payload.base = std::min(first * fresh.run, layout.count());
       payload.requantize = &fresh;
+      const std::size_t left = layout.count() - payload.base;
       const std::size_t count =
-          first + step >= layout.groups() ? layout.count() - payload.base : step * fresh.run;
+          first + step >= layout.groups() ? left : std::min(left, step * fresh.run);
 
       co_await observe(payload, count, memory);
       codec.calibrate(reinterpret_cast<const Reach*>(memory), fresh, launch);

@@ -261,6 +261,19 @@ CASE("quantized: all_reduce requantizes with parameters equal on all ranks, in p
   }
 }
 
+CASE("quantized: all_reduce requantizes more groups than it holds at once, empty ones too") {
+  Config config = test_config;
+  config.staging_bytes = config.gpu_staging_bytes = 1 << 20;
+  Communicator& comm = ctx.connect(config);
+  for (const Spec& spec : {Spec{DType::int4, {6001, 3}, 0}, Spec{DType::int8, {0, 6001}, -1}}) {
+    const Note note(spec.describe());
+    const std::vector<Sample> samples = samples_of(spec, ctx.size);
+    const Held mine(ctx, samples[ctx.rank]);
+    comm.all_reduce(mine.view(), mine.view(), ctx.with());
+    expect_requantized(mine.read(), dequantized_sum(samples, Op::sum, DType::float32));
+  }
+}
+
 CASE("quantized: a bad scale or zero point on one rank fails the call on all") {
   const Spec spec{DType::int8, {4, 3000}, 0};
   const std::array<std::pair<const char*, double>, 6> faults{{{"scale", 0},
