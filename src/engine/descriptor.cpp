@@ -57,10 +57,12 @@ std::string compare(const Statement& a, const Statement& b) {
       differ("op", x.op, y.op) || x.rejected != 0 || y.rejected != 0) {
     return message;
   }
-  if (differ("dtype", x.form, y.form) || differ("dtype", x.dtype, y.dtype) ||
+  const bool even = x.uneven == 0 && y.uneven == 0;
+  // Given counts, ranks may dequantize codes of any dtypes.
+  if (differ("dtype", x.form, y.form) ||
+      ((even || x.form != Form::dequantized) && differ("dtype", x.dtype, y.dtype)) ||
       differ("output dtype", x.output_dtype, y.output_dtype) ||
-      (x.uneven == 0 && y.uneven == 0 && differ("count", x.count, y.count)) ||
-      differ("format", format_of(x), format_of(y)) ||
+      (even && differ("count", x.count, y.count)) || differ("format", format_of(x), format_of(y)) ||
       differ("error feedback", x.feedback != 0, y.feedback != 0) ||
       differ("device", x.device, y.device)) {
     return message;

@@ -274,6 +274,17 @@ CASE("quantized: all_reduce requantizes more groups than it holds at once, empty
   }
 }
 
+CASE("quantized: only some ranks need give equal counts to dequantize", .min_ranks = 2,
+     .not_on_nccl = "ranks that give no counts do not wait to hear from the others") {
+  const Spec spec{DType::int8, {30, 40}, 0};
+  const std::vector<Sample> samples = samples_of(spec, ctx.size);
+  const Held mine(ctx, samples[ctx.rank]);
+  const std::vector<std::size_t> counts(ctx.rank == 0 ? ctx.size : 0, spec.count());
+  const Tensor all(ctx, DType::float32, spec.count() * ctx.size);
+  ctx.comm().all_gather(mine.view(), all, ctx.with({.recv_counts = counts}));
+  expect_values(all.values(), joined(samples, DType::float32));
+}
+
 CASE("quantized: a bad scale or zero point on one rank fails the call on all") {
   const Spec spec{DType::int8, {4, 3000}, 0};
   const std::array<std::pair<const char*, double>, 6> faults{{{"scale", 0},
