@@ -95,7 +95,7 @@ class MpiFlight final : public Flight {
         {MPI_REQUEST_NULL, message.peer, sends, link_.count(message.peer, sends)});
     Operation& operation = operations_.back();
     operation.check(call(message.data, static_cast<int>(message.bytes), MPI_BYTE, message.peer,
-                         message.channel, link_.comm, &operation.request));
+                         tag_of(message.channel), link_.comm, &operation.request));
   }
 
   /// Testing one request advances them all.

@@ -4,11 +4,6 @@
 #include <utility>
 
 namespace qccl::detail {
-namespace {
-
-constexpr int notice_tag = max_channels;
-
-}  // namespace
 
 bool mpi_finalized() {
   int flag = 0;

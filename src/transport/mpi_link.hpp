@@ -14,6 +14,10 @@
 
 namespace qccl::detail {
 
+/// MPI promises tags only up to 32,767, so notices take the lowest and channels count up from it.
+inline constexpr int notice_tag = 0;
+constexpr int tag_of(int channel) { return notice_tag + 1 + channel; }
+
 bool mpi_finalized();
 
 template <class... Parts>

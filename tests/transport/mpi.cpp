@@ -1,6 +1,7 @@
 #include "qccl/mpi.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <string>
@@ -8,6 +9,19 @@
 #include "support/catch.hpp"
 #include "support/session.hpp"
 #include "transport/world.hpp"
+
+namespace {
+
+std::atomic<int> largest_tag = 0;
+
+}  // namespace
+
+// Takes the library's place, as the profiling interface allows.
+extern "C" int MPI_Isend(const void* data, int count, MPI_Datatype type, int peer, int tag,
+                         MPI_Comm comm, MPI_Request* request) {
+  largest_tag = std::max(largest_tag.load(), tag);
+  return PMPI_Isend(data, count, type, peer, tag, comm, request);
+}
 
 namespace qccl::test {
 
@@ -53,6 +67,13 @@ TEST_CASE("the application's messages stay apart from the transport's") {
     MPI_Recv(received.data(), 8, MPI_BYTE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     CHECK((received == theirs));
   }
+}
+
+TEST_CASE("a transport's own messages have tags that every MPI accepts") {
+  largest_tag = -1;
+  make_world();
+  CHECK(largest_tag >= 0);
+  CHECK(largest_tag <= 32767);
 }
 
 TEST_CASE("an error of MPI's is thrown, and does not end the job") {
