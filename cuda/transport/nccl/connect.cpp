@@ -2,73 +2,92 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
+#include <span>
 #include <vector>
 
 #include "cuda/transport/nccl/transport.hpp"
 #include "qccl/nccl.hpp"
 #include "support/text.hpp"
 
-namespace qccl {
+namespace qccl::detail {
+namespace {
 
-using detail::check_nccl;
+using AllGather = std::function<void(std::span<const std::byte> mine, std::span<std::byte> all)>;
 
-std::unique_ptr<Transport> nccl_transport(ncclComm_t comm) {
-  if (comm == nullptr) detail::reject("nccl_transport: the communicator is null");
-  const auto await_parent = [comm](auto&& also) {
-    const bool done = detail::poll_until(Clock::now() + Config().timeout, [&] {
-      const ncclResult_t state = detail::state_of(comm);
-      check_nccl(state, "splitting the communicator");
-      return state == ncclSuccess && also();
-    });
-    if (!done) throw TimeoutError("nccl_transport: timed out waiting for a peer");
-  };
-  await_parent([] { return true; });
-  int device = 0, rank = 0, size = 0;
-  check_nccl(ncclCommCuDevice(comm, &device), "examining the communicator");
-  check_nccl(ncclCommUserRank(comm, &rank), "examining the communicator");
-  check_nccl(ncclCommCount(comm, &size), "examining the communicator");
-
-  const auto split = [&](int /*wire*/, ncclComm_t* made, ncclConfig_t* config) {
-    config->splitShare = 0;  // Sharing resources would share an abort.
-    // If `comm` is non-blocking, a thread of NCCL's writes this: perhaps after we have given up.
-    auto* const child = new ncclComm_t();
-    check_nccl(ncclCommSplit(comm, 0, rank, child, config), "splitting the communicator");
-    await_parent([&] { return std::atomic_ref(*child).load() != nullptr; });
-    *made = *child;
-    delete child;
-  };
-  return detail::make_nccl_transport(device, rank, size, split);
-}
-
-std::unique_ptr<Transport> nccl_transport(Communicator& host) {
+/// Makes the transport on the current GPU, among ranks that can already reach each other.
+std::unique_ptr<Transport> meet(int rank, int size, const AllGather& all_gather) {
   // A rank that cannot start says so, or its peers would wait for it inside NCCL.
   struct Greeting {
-    std::array<ncclUniqueId, detail::channels_per_communicator> ids;
+    Wires::Ids ids;
     std::array<char, 256> problem;
   };
   Greeting mine{};
   int device = 0;
   try {
-    device = detail::current_device();
+    device = current_device();
     for (ncclUniqueId& id : mine.ids) {
-      if (host.rank() == 0) check_nccl(ncclGetUniqueId(&id), "opening its rendezvous");
+      if (rank == 0) check_nccl(ncclGetUniqueId(&id), "opening its rendezvous");
     }
   } catch (const std::exception& error) {
     std::string_view(error.what()).copy(mine.problem.data(), mine.problem.size() - 1);
   }
-  std::vector<Greeting> all(static_cast<std::size_t>(host.size()));
-  host.all_gather(std::as_bytes(std::span(&mine, 1)), std::as_writable_bytes(std::span(all)));
-  for (int rank = 0; rank < host.size(); ++rank) {
-    const char* problem = all[rank].problem.data();
-    if (*problem != '\0') detail::reject("nccl_transport: on rank ", rank, ", ", problem);
+  std::vector<Greeting> all(static_cast<std::size_t>(size));
+  all_gather(std::as_bytes(std::span(&mine, 1)), std::as_writable_bytes(std::span(all)));
+  for (int peer = 0; peer < size; ++peer) {
+    const char* problem = all[peer].problem.data();
+    if (*problem != '\0') reject("nccl_transport: on rank ", peer, ", ", problem);
   }
-
-  const auto join = [&](int wire, ncclComm_t* made, ncclConfig_t* config) {
-    check_nccl(ncclCommInitRankConfig(made, host.size(), all[0].ids[wire], host.rank(), config),
-               "making a communicator");
-  };
-  return detail::make_nccl_transport(device, host.rank(), host.size(), join);
+  return make_nccl_transport(device, rank, size, all[0].ids);
 }
 
-}  // namespace qccl
+/// Waits until the application's communicator, which may be non-blocking, is idle and `also()`.
+void await(ncclComm_t comm, const std::function<bool()>& also) {
+  const bool done = poll_until(Clock::now() + Config().timeout, [&] {
+    const ncclResult_t state = state_of(comm);
+    check_nccl(state, "meeting on the application's communicator");
+    return state == ncclSuccess && also();
+  });
+  if (!done) throw TimeoutError("nccl_transport: timed out waiting for a peer");
+}
+
+void all_gather_on(ncclComm_t comm, std::span<const std::byte> mine, std::span<std::byte> all) {
+  struct Room {
+    std::shared_ptr<std::byte> memory;
+    OwnedStream stream = make_stream();
+    OwnedEvent end = make_event();
+  };
+  // After an error it stays: the kernel is not ours to abort, and freeing would wait for it.
+  auto* const room = new Room{allocate_pinned(all.size() + mine.size())};
+  std::byte* const gathered = room->memory.get();
+  std::byte* const own = gathered + all.size();
+  std::ranges::copy(mine, own);
+  check_nccl(ncclAllGather(own, gathered, mine.size(), ncclUint8, comm, room->stream.get()),
+             "meeting on the application's communicator");
+  await(comm, [] { return true; });
+  record(room->end.get(), room->stream.get());
+  await(comm, [&] { return has_happened(room->end.get()); });
+  std::copy_n(gathered, all.size(), all.data());
+  delete room;
+}
+
+}  // namespace
+}  // namespace qccl::detail
+
+// Not ncclCommSplit: if `comm` was made with splitShare, whatever is split from it shares its abort
+// and its order of kernels, and no setting of the child's prevents that.
+std::unique_ptr<qccl::Transport> qccl::nccl_transport(ncclComm_t comm) {
+  using namespace detail;
+  if (comm == nullptr) reject("nccl_transport: the communicator is null");
+  await(comm, [] { return true; });
+  int device = 0, rank = 0, size = 0;
+  check_nccl(ncclCommCuDevice(comm, &device), "examining the communicator");
+  check_nccl(ncclCommUserRank(comm, &rank), "examining the communicator");
+  check_nccl(ncclCommCount(comm, &size), "examining the communicator");
+  const DeviceScope scope(device);
+  return meet(rank, size, [comm](auto mine, auto all) { all_gather_on(comm, mine, all); });
+}
+
+std::unique_ptr<qccl::Transport> qccl::nccl_transport(Communicator& host) {
+  return detail::meet(host.rank(), host.size(),
+                      [&](auto mine, auto all) { host.all_gather(mine, all); });
+}

@@ -50,9 +50,11 @@ class NcclTransport final : public Transport, CudaGpu, StreamOrdered {
         // This loads the codec's kernels, which could otherwise wait for a blocked one of NCCL's.
         pulses_(codec()->allocate(sizeof pulse_values)),
         watchdog_(std::in_place, device, wires_, *mailbox_, *failure_) {
+    // The default stream would wait for the application's work, which may be waiting for a peer.
+    const OwnedStream stream = make_stream();
     codec()->copy(reinterpret_cast<const std::byte*>(&pulse_values), pulses_.get(),
-                  sizeof pulse_values, {});
-    codec()->synchronize(nullptr);
+                  sizeof pulse_values, {stream.get()});
+    codec()->synchronize(stream.get());
   }
 
   ~NcclTransport() override {
@@ -66,10 +68,10 @@ class NcclTransport final : public Transport, CudaGpu, StreamOrdered {
   }
 
   /// NCCL connects two ranks at their first message, and blocks until both have posted it.
-  void connect(const Wires::Open& open) {
+  void connect(const Wires::Ids& ids) {
     std::array<std::byte, envelope_bytes> envelope{};
     try {
-      wires_.connect(open);
+      wires_.connect(rank_, size_, ids);
       for (int wire = 0; size_ > 1 && wire < channels_per_communicator; ++wire) {
         std::vector<Message> messages;
         for (int peer = 0; peer < size_; ++peer) {
@@ -253,10 +255,10 @@ class NcclTransport final : public Transport, CudaGpu, StreamOrdered {
 }  // namespace
 
 std::unique_ptr<Transport> make_nccl_transport(int device, int rank, int size,
-                                               const Wires::Open& open) {
+                                               const Wires::Ids& ids) {
   const DeviceScope scope(device);
   auto transport = std::make_unique<NcclTransport>(device, rank, size);
-  transport->connect(open);
+  transport->connect(ids);
   return transport;
 }
 

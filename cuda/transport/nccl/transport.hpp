@@ -6,8 +6,8 @@
 
 namespace qccl::detail {
 
-/// The transport over the communicators that `open` makes on `device`, connected to every peer.
+/// The transport over new communicators on `device`, connected to every peer.
 std::unique_ptr<Transport> make_nccl_transport(int device, int rank, int size,
-                                               const Wires::Open& open);
+                                               const Wires::Ids& ids);
 
 }  // namespace qccl::detail

@@ -47,13 +47,14 @@ void Wires::await(ncclComm_t comm, std::string_view doing) const {
   if (!done) throw TimeoutError(concat("NCCL timed out waiting for a peer while ", doing));
 }
 
-void Wires::connect(const Open& open) {
+void Wires::connect(int rank, int size, const Ids& ids) {
   const std::lock_guard lock(mutex_);
   for (int wire = 0; wire < channels_per_communicator; ++wire) {
     streams_[wire] = make_stream();
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
-    open(wire, &comms_[wire], &config);
+    check_nccl(ncclCommInitRankConfig(&comms_[wire], size, ids[wire], rank, &config),
+               "making a communicator");
     await(comms_[wire], "making a communicator");
   }
 }
@@ -95,7 +96,8 @@ void Wires::close() {
                  device = device_, closing = closing_] {
       cudaSetDevice(device);
       const IgnoreCaptures relaxed;
-      !failed&& flush(comm) ? ncclCommDestroy(comm) : ncclCommAbort(comm);
+      const bool flushed = !failed && flush(comm);
+      flushed ? ncclCommDestroy(comm) : ncclCommAbort(comm);
       --*closing;
     }).detach();
   }

@@ -27,15 +27,14 @@ ncclResult_t state_of(ncclComm_t comm);
 /// operations in order, so a pending send needs another than collectives and the opposite receive.
 class Wires {
  public:
-  /// Starts to make a wire's communicator, and returns once its handle has been written.
-  using Open = std::function<void(int wire, ncclComm_t* comm, ncclConfig_t* config)>;
+  using Ids = std::array<ncclUniqueId, channels_per_communicator>;
 
   Wires(int device, const Failure& failure) : device_(device), failure_(failure) {}
   Wires(const Wires&) = delete;
   Wires& operator=(const Wires&) = delete;
 
   /// Makes the communicators, with all ranks.
-  void connect(const Open& open);
+  void connect(int rank, int size, const Ids& ids);
 
   cudaStream_t stream(int wire) const { return streams_[wire].get(); }
 

@@ -137,8 +137,8 @@ CASE("GPU: a pointer on the wrong side, or the wrong GPU, is refused") {
   must(cudaFree(elsewhere));
 }
 
-CASE("GPU: an application's NCCL communicator is split, and survives our abort", .min_ranks = 2,
-     .only_on_nccl = "it needs an NCCL communicator") {
+CASE("GPU: an application's NCCL communicator gives a transport, and survives our abort",
+     .min_ranks = 2, .only_on_nccl = "it needs an NCCL communicator") {
   EXPECT(attempt([] { nccl_transport(ncclComm_t()); }).kind == Thrown::argument);
   for (const int blocking : {1, 0}) {
     ncclUniqueId id{};

@@ -56,11 +56,9 @@ using Clique = std::vector<Member>;
 
 struct ncclComm {
   std::shared_ptr<Clique> clique;
-  std::string id;
   int rank;
   Gpu* gpu;
   bool blocking;
-  int splits = 0;
   /// What a non-blocking call has left to do, and how many polls that takes.
   std::function<bool()> job;
   std::shared_ptr<void> graphs = std::make_shared<int>();
@@ -205,7 +203,7 @@ ncclComm_t join(const std::string& id, int size, int rank, const ncclConfig_t* c
   static auto& cliques = *new std::map<std::string, std::shared_ptr<Clique>>;
   std::shared_ptr<Clique>& clique = cliques[id];
   if (!clique) clique = std::make_shared<Clique>(size);
-  auto* comm = new ncclComm{clique, id, rank, &machine().current_gpu(),
+  auto* comm = new ncclComm{clique, rank, &machine().current_gpu(),
                             config == nullptr || config->blocking != 0};
   comm->self().joined = true;
   if (std::ranges::all_of(*clique, &Member::joined)) cliques.erase(id);
@@ -251,17 +249,6 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* made, int size, ncclUniqueId id,
   std::unique_lock lock(machine().mutex);
   ncclComm_t comm = *made = join(id.internal, size, rank, config);
   return perform(comm, [comm] { return complete(comm); }, lock);
-}
-
-ncclResult_t ncclCommSplit(ncclComm_t parent, int color, int key, ncclComm_t* made,
-                           ncclConfig_t* config) {
-  std::unique_lock lock(machine().mutex);
-  if (color != 0 || key != parent->rank) return misuse("only a split that copies is simulated");
-  ncclComm_t comm = join(parent->id + "/" + std::to_string(++parent->splits),
-                         static_cast<int>(parent->clique->size()), key, config);
-  comm->gpu = parent->gpu;
-  *made = nullptr;
-  return perform(parent, [=] { return complete(comm) && (*made = comm) != nullptr; }, lock);
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
