@@ -2,7 +2,7 @@
 # usage: perf_test.sh QCCL_PERF
 # qccl-perf's CUDA side. It checks every value itself, and its exit status says so.
 set -euo pipefail
-perf=("$1" --spawn 3 -b 96K -n 1 -w 0 -T 20)
+perf=("$1" --spawn 3 -b 96K -e 96K -n 1 -w 0 -T 20)
 
 # expect PATTERN ARGUMENT...
 expect() {
