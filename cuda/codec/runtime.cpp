@@ -1,5 +1,7 @@
 #include "cuda/codec/runtime.hpp"
 
+#include <cuda.h>
+
 #include "cuda/codec/codec.hpp"
 #include "support/text.hpp"
 
@@ -10,6 +12,21 @@ namespace {
 const char* take_error(cudaError_t status) {
   cudaGetLastError();
   return cudaGetErrorString(status);
+}
+
+/// Whether the thread has used a GPU. Only the driver can tell, which is not linked.
+bool has_context() {
+  static const auto get_current = [] {
+    void* function = nullptr;
+#if CUDART_VERSION >= 12050
+    cudaGetDriverEntryPointByVersion("cuCtxGetCurrent", &function, 12000, cudaEnableDefault);
+#else
+    cudaGetDriverEntryPoint("cuCtxGetCurrent", &function, cudaEnableDefault);
+#endif
+    return reinterpret_cast<decltype(&cuCtxGetCurrent)>(function);
+  }();
+  CUcontext context = nullptr;
+  return get_current == nullptr || get_current(&context) != CUDA_SUCCESS || context != nullptr;
 }
 
 }  // namespace
@@ -28,6 +45,7 @@ int current_device() {
 }
 
 DeviceScope::DeviceScope(int device) : device_(device), previous_(current_device()) {
+  if (previous_ != device_ && !has_context()) previous_ = device_;
   // Even if it is current: a new thread has no context until it names a device.
   check_cuda(cudaSetDevice(device_), "selecting a GPU");
 }

@@ -12,8 +12,8 @@ void check_cuda(cudaError_t status, std::string_view doing);
 /// The thread's current GPU. Throws ArgumentError if there is no driver or no GPU.
 int current_device();
 
-/// Makes a GPU the thread's current one for a scope. Going back creates a context on the earlier
-/// one, which for a new thread is GPU 0, so a thread of ours should call cudaSetDevice first.
+/// Makes a GPU the thread's current one for a scope. A thread that had used none stays on it: CUDA
+/// reports GPU 0 for such a thread, and going back would open a context there in every process.
 class DeviceScope {
  public:
   explicit DeviceScope(int device);

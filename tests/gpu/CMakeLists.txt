@@ -41,6 +41,8 @@ foreach(run nccl.2 nccl.3 nccl.4 local.3)
   add_test(NAME simulated.${run} COMMAND qccl_conformance_simulated ${arguments})
   set_tests_properties(simulated.${run} PROPERTIES LABELS conformance TIMEOUT 600)
 endforeach()
+add_test(NAME simulated.shm.3 COMMAND qccl_conformance_simulated local --shm 3 GPU: C2:)
+set_tests_properties(simulated.shm.3 PROPERTIES LABELS conformance TIMEOUT 600)
 
 qccl_gpu_program(simulated_waits_test qccl_simulated waits_main.cpp)
 target_compile_definitions(simulated_waits_test PRIVATE

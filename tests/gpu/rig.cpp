@@ -88,9 +88,10 @@ Graph::Graph(Stream stream, const std::function<void()>& calls) {
     error = std::current_exception();
   }
   cudaGraph_t captured = nullptr;
-  must(cudaStreamEndCapture(cuda_stream(stream), &captured));
+  const cudaError_t ended = cudaStreamEndCapture(cuda_stream(stream), &captured);
   const std::unique_ptr<CUgraph_st, detail::Destroy<cudaGraphDestroy>> graph(captured);
   if (error) std::rethrow_exception(error);
+  must(ended);
   cudaGraphExec_t exec = nullptr;
   must(cudaGraphInstantiate(&exec, captured, 0));
   exec_.reset(exec);

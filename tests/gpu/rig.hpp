@@ -54,5 +54,7 @@ void equip_with_nccl(World& world);
 
 /// How often this thread has made CUDA wait, query or allocate. Only the simulator can count that.
 inline std::size_t (*count_stalls)() = nullptr;
+/// The bytes that qccl has ever allocated on the current GPU. Likewise.
+inline std::size_t (*count_allocated)() = nullptr;
 
 }  // namespace qccl::conformance

@@ -1,4 +1,5 @@
-// The suite with GPU tensors on the simulator. The first argument is nccl or local.
+// The suite with GPU tensors on the simulator. The first argument is nccl or local, and --shm
+// after local lets the ranks talk through shared memory.
 
 #include <cstdio>
 
@@ -11,6 +12,10 @@ int main(int argc, char** argv) {
     std::fputs("The first argument must be nccl or local.\n", stderr);
     return 2;
   }
-  const auto run = [&](const Case& each, int ranks) { return simulate(each, ranks, *nccl); };
-  return run_program({argv + 2, argv + argc}, {.run = run, .on_nccl = *nccl});
+  std::span<char* const> arguments(argv + 2, argv + argc);
+  const bool shm = take_flag(arguments, "--shm");
+  const auto run = [&](const Case& each, int ranks) {
+    return simulate(each, ranks, *nccl, {}, shm);
+  };
+  return run_program(arguments, {.run = run, .on_nccl = *nccl});
 }

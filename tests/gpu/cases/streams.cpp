@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <future>
 
 #include "harness/sample.hpp"
 #include "harness/trial.hpp"
@@ -140,6 +141,43 @@ CASE("GPU: results and error feedback outlive a communicator that goes at once",
   expect_values(data.values(), Values(data.count(), 1));
   const std::vector<float> residual = feedback.values();
   EXPECT(std::ranges::count_if(residual, [](float x) { return x > 0; }) == std::ssize(residual));
+}
+
+CASE("GPU: a thread keeps its own GPU, and a new one opens no other", .min_ranks = 2) {
+  Communicator& comm = ctx.comm();
+  const Tensor data(ctx, DType::int32, Values(10, 1));
+  const auto device_after_call = [&](bool chooses_first) {
+    const auto call = [&] {
+      if (chooses_first) must(cudaSetDevice(0));
+      comm.all_reduce(data, ctx.with());
+      return detail::current_device();
+    };
+    return std::async(std::launch::async, call).get();
+  };
+  EXPECT(device_after_call(false) == detail::current_device());
+  EXPECT(device_after_call(true) == 0);
+  expect_values(data.values(), Values(10, ctx.size * ctx.size));
+}
+
+CASE("GPU: staging on the GPU stays within its limit (C10), and is allocated once",
+     .min_ranks = 2) {
+  constexpr std::size_t limit = 1 << 20;
+  Communicator& comm = ctx.connect({.timeout = test_config.timeout, .gpu_staging_bytes = limit});
+  // Twice the limit, and strided, so that all of it passes through staging.
+  const Tensor data(ctx, DType::float32, Values(limit / 2, 1), Layout::reversed);
+  const Tensor passed(ctx, DType::float32, data.count(), Layout::reversed);
+  const auto allocated_by = [&](Format format) -> std::size_t {
+    const std::size_t before = count_allocated != nullptr ? count_allocated() : 0;
+    comm.all_reduce(data, ctx.with({.op = Op::avg, .format = format}));
+    Request sending = comm.send_async(data, ctx.next(), ctx.with({.format = format}));
+    comm.recv(passed, ctx.previous(), ctx.with({.format = format}));
+    sending.wait();
+    expect_values(passed.values(), Values(data.count(), 1));
+    return count_allocated != nullptr ? count_allocated() - before : 0;
+  };
+  const std::size_t first = allocated_by(bf16);
+  EXPECT(first <= limit && (first > 0) == (count_allocated != nullptr), first, " bytes");
+  EXPECT(allocated_by(exact) == 0);
 }
 
 }  // namespace

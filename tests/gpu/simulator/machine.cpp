@@ -166,6 +166,11 @@ std::string faults() {
 
 std::size_t stalls() { return Machine::stalls; }
 
+std::size_t allocated() {
+  const std::lock_guard lock(machine().mutex);
+  return machine().current_gpu().allocated;
+}
+
 std::set<WaitSite> wait_sites() {
   const std::lock_guard lock(machine().mutex);
   return machine().sites;

@@ -83,6 +83,7 @@ struct Gpu {
   VectorClock seen, seen_in_background;
   /// Captures under way that bind every thread.
   std::vector<CUgraph_st*> strict_captures;
+  std::size_t allocated = 0;
 };
 
 struct Allocation {

@@ -1,5 +1,7 @@
 // The CUDA runtime's devices and memory.
 
+#include <cuda.h>
+
 #include <cstdlib>
 #include <cstring>
 
@@ -16,6 +18,13 @@ constexpr int device_count = 16;
 constexpr std::size_t alignment = 256;
 /// Staging is far larger than what most tests touch.
 constexpr std::size_t most_poisoned = std::size_t{256} << 10;
+
+thread_local bool has_context = false;
+
+CUresult get_context(CUcontext* context) {
+  *context = has_context ? reinterpret_cast<CUcontext>(&has_context) : nullptr;
+  return CUDA_SUCCESS;
+}
 
 // Not operator new, whose large allocations the conformance suite counts.
 // NOLINTBEGIN(cppcoreguidelines-no-malloc)
@@ -65,6 +74,20 @@ cudaError_t cudaGetDevice(int* device) {
 cudaError_t cudaSetDevice(int device) {
   if (device < 0 || device >= device_count) return cudaErrorInvalidDevice;
   Machine::current_device = device;
+  has_context = true;
+  return cudaSuccess;
+}
+
+#if CUDART_VERSION >= 12050
+cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function,
+                                             unsigned /*version*/,
+#else
+cudaError_t cudaGetDriverEntryPoint(const char* name, void** function,
+#endif
+                                             unsigned long long /*flags*/,
+                                             cudaDriverEntryPointQueryResult* /*result*/) {
+  if (std::strcmp(name, "cuCtxGetCurrent") != 0) return cudaErrorInvalidValue;
+  *function = reinterpret_cast<void*>(get_context);
   return cudaSuccess;
 }
 
@@ -81,6 +104,7 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const vo
 cudaError_t cudaMalloc(void** memory, size_t bytes) {
   const std::lock_guard lock(machine().mutex);
   if (const cudaError_t error = stall("cudaMalloc")) return error;
+  machine().current_gpu().allocated += bytes;
   *memory = allocate(machine().current_gpu(), bytes, false);
   return cudaSuccess;
 }

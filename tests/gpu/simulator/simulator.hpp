@@ -27,6 +27,9 @@ std::string faults();
 /// How often the calling thread has waited for, queried or allocated anything.
 std::size_t stalls();
 
+/// The bytes that cudaMalloc has ever given out on the current GPU.
+std::size_t allocated();
+
 /// A call of cudaStreamWaitEvent or cudaEventSynchronize, and the call of the function it is in.
 struct WaitSite {
   void* call;
