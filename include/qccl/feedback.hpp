@@ -40,7 +40,10 @@ class ErrorFeedback {
 
   /// For qccl's use: the residual in `codec`'s memory, made of `count` zeros if there is none yet.
   float* bind(const std::shared_ptr<detail::Codec>& codec, std::size_t count, Stream stream);
-  bool bound_to(const detail::Codec& codec) const { return codec_.get() == &codec; }
+  /// For qccl's use: whether `bind` would find the residual in place.
+  bool bound_to(const detail::Codec& codec) const {
+    return borrowed_ != nullptr || codec_.get() == &codec;
+  }
 
  private:
   std::shared_ptr<detail::Codec> codec_;

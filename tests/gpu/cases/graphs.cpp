@@ -75,6 +75,20 @@ CASE("GPU: quantized calls, sends and error feedback replay on fresh values", .m
   }
 }
 
+CASE("GPU: error feedback in the caller's memory can be captured", .only_on_nccl = needs_capture) {
+  const Stream stream = ctx.memory().stream();
+  const Tensor data(ctx, DType::float32, Values(100, 1));
+  const Tensor residual(ctx, DType::float32, Values(100, 2));
+  ErrorFeedback feedback({static_cast<float*>(residual.view().data()), residual.count()});
+  check_usable(ctx);
+  const Graph graph(stream,
+                    [&] { ctx.comm().all_reduce(data, ctx.with({.feedback = &feedback})); });
+  graph.launch(stream);
+  expect_values(data.values(), Values(100, 3.0 * ctx.size));
+  expect_values(residual.values(), Values(100, 0));
+  ctx.comm().synchronize();
+}
+
 CASE("GPU: replays of two sizes and eager calls on three streams leave nothing stale",
      .min_ranks = 2, .only_on_nccl = needs_capture) {
   Communicator& comm = ctx.connect({.timeout = test_config.timeout});
