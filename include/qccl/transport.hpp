@@ -17,7 +17,7 @@ class Gpu;
 
 using Clock = std::chrono::steady_clock;
 
-/// Channels are numbered below this, which every MPI accepts as a tag in practice.
+/// Channels are numbered below this. Each communicator of a transport takes the next three.
 inline constexpr int max_channels = 1 << 22;
 
 /// One message. Those from one rank to another on one channel match in the order posted; other
@@ -85,6 +85,8 @@ struct TransportTraits {
   bool lends = false;
   /// The ranks are threads of one process, and gain nothing from shared memory.
   bool in_process = false;
+  /// Messages move only during a wait, so qccl polls them while it waits in shared memory.
+  bool needs_polling = true;
 };
 
 /// Moves bytes between ranks, and knows nothing of tensors.

@@ -40,6 +40,7 @@ class Link {
   int size() const { return size_; }
   /// Whether `abort` stops transfers from touching their memory.
   bool cancellable() const { return !polled_; }
+  bool polled() const { return polled_; }
 
   /// Throws TransportError, as do `wait` and `check`.
   Transfer start(bool sends, int peer, int tag, std::span<std::byte> memory);

@@ -68,7 +68,9 @@ class LinkTransport final : public Transport {
   int size() const override { return static_cast<int>(peers_.size()); }
   TransportTraits traits() const override {
     // Each message costs a handshake and two thread switches, so chunks are larger than usual.
-    return {.chunk_bytes = std::size_t{1} << 20, .cancellable = link_.cancellable()};
+    return {.chunk_bytes = std::size_t{1} << 20,
+            .cancellable = link_.cancellable(),
+            .needs_polling = link_.polled()};
   }
 
   std::shared_ptr<std::byte> allocate(std::size_t bytes) override {

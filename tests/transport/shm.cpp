@@ -1,6 +1,7 @@
 // Shared memory between threads, each of which maps its peers' segments as a process would.
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <future>
 #include <thread>
@@ -144,6 +145,56 @@ TEST_CASE("a rank that aborts is lost, and one that leaves fails only the waits 
   CHECK(world[0]->lost().empty());
   world[2]->abort();
   CHECK(world[0]->lost() == std::vector{2});
+}
+
+/// Counts the waits that only poll.
+class Watched final : public Transport {
+ public:
+  Watched(std::unique_ptr<Transport> inner, bool needs_polling, std::atomic<int>& polls)
+      : inner_(std::move(inner)), needs_polling_(needs_polling), polls_(polls) {}
+
+  int rank() const override { return inner_->rank(); }
+  int size() const override { return inner_->size(); }
+  TransportTraits traits() const override { return {.needs_polling = needs_polling_}; }
+  void abort() noexcept override { inner_->abort(); }
+  std::unique_ptr<Flight> post(const Batch& batch) override {
+    return std::make_unique<Counted>(inner_->post(batch), polls_);
+  }
+
+ private:
+  struct Counted final : Flight {
+    Counted(std::unique_ptr<Flight> inner, std::atomic<int>& polls)
+        : inner(std::move(inner)), polls(polls) {}
+    bool wait(const Wait& how) override {
+      if (how.deadline == Clock::time_point{}) ++polls;
+      return inner->wait(how);
+    }
+    std::vector<int> pending() const override { return inner->pending(); }
+
+    std::unique_ptr<Flight> inner;
+    std::atomic<int>& polls;
+  };
+
+  std::unique_ptr<Transport> inner_;
+  bool needs_polling_;
+  std::atomic<int>& polls_;
+};
+
+TEST_CASE("a wait in shared memory polls the network only if that needs it") {
+  const bool needs_polling = GENERATE(true, false);
+  std::atomic<int> polls = 0;
+  std::vector<std::future<void>> ranks;
+  for (auto& inner : local_transports(3)) {
+    auto transport = std::make_unique<Watched>(std::move(inner), needs_polling, polls);
+    ranks.push_back(std::async(std::launch::async, [transport = std::move(transport)]() mutable {
+      const int rank = transport->rank();
+      Communicator comm(std::move(transport), {.timeout = 20s, .host = rank < 2 ? "a" : "b"});
+      if (rank == 1) std::this_thread::sleep_for(20ms);
+      comm.barrier();
+    }));
+  }
+  for (auto& rank : ranks) rank.get();
+  CHECK((polls > 0) == needs_polling);
 }
 
 TEST_CASE("shared memory alone refuses ranks of several hosts") {

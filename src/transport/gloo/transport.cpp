@@ -29,6 +29,8 @@ class GlooTransport final : public Transport {
   int rank() const override { return context_->rank; }
   int size() const override { return context_->size; }
 
+  TransportTraits traits() const override { return {.needs_polling = false}; }
+
   std::unique_ptr<Flight> post(const Batch& batch) override;
 
   void abort() noexcept override {

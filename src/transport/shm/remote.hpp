@@ -47,8 +47,12 @@ class Remote {
     mutable std::mutex mutex_;
   };
 
-  /// Polls the parts that no thread is waiting for, and returns whether some are unfinished.
+  explicit Remote(bool needs_polling) : needs_polling_(needs_polling) {}
+
+  /// Polls the parts that no thread is waiting for, and returns whether some need more of it.
   bool advance() {
+    // Gloo cannot poll: each look would block until the part had finished or an alarm had rung.
+    if (!needs_polling_) return false;
     const std::lock_guard lock(mutex_);
     bool busy = false;
     for (Part* part : parts_) {
@@ -61,6 +65,7 @@ class Remote {
   }
 
  private:
+  bool needs_polling_;
   std::mutex mutex_;
   std::vector<Part*> parts_;
 };

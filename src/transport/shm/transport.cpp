@@ -136,7 +136,8 @@ class ShmTransport final : public Transport {
         inner_traits_(inner_->traits()),
         rank_(inner_->rank()),
         size_(inner_->size()),
-        gpu_(inner_->gpu()) {}
+        gpu_(inner_->gpu()),
+        remote_(inner_traits_.needs_polling) {}
 
   ~ShmTransport() override {
     if (host_->aborted() && !one_host() && !inner_traits_.cancellable) {
