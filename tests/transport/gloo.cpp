@@ -163,6 +163,17 @@ TEST_CASE("two transports and Gloo's own collectives share a context") {
   CHECK(right == std::vector{true, true});
 }
 
+TEST_CASE("a transport can be destroyed after another has closed their context") {
+  const auto store = std::make_shared<HashStore>();
+  const auto contexts = on_ranks(2, [&](int rank) { return gloo_context(store, rank, 2); });
+  const auto aborted = gloo_transport(contexts[0]), peer = gloo_transport(contexts[1]);
+  auto other = gloo_transport(contexts[0]);
+  aborted->abort();
+  other.reset();
+  Bytes message(8);
+  CHECK_THROWS_AS(receive(*peer, 0, message)->wait(patiently()), TransportError);
+}
+
 TEST_CASE("a context listens on loopback") {
   const GlooOptions options{.interface = GENERATE("", "lo")};
   const auto context = gloo_context(std::make_shared<HashStore>(), 0, 1, options);

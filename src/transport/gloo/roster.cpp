@@ -1,6 +1,7 @@
 #include "transport/gloo/roster.hpp"
 
 #include <gloo/common/error.h>
+#include <gloo/common/logging.h>
 
 #include "transport/gloo/sigpipe.hpp"
 
@@ -19,6 +20,8 @@ bool breaks(Step step) {
     return false;
   } catch (const gloo::IoException&) {
     return true;
+  } catch (const gloo::EnforceNotMet&) {
+    return true;  // An older Gloo posts to a connection that this rank has closed, and trips.
   }
 }
 
