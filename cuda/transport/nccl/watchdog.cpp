@@ -18,15 +18,20 @@ constexpr auto benefit_of_the_doubt = 1s;
 }  // namespace
 
 Watchdog::Watchdog(int device, Wires& wires, Mailbox& mailbox, Failure& failure)
-    : wires_(wires), mailbox_(mailbox), failure_(failure), thread_(&Watchdog::run, this, device) {}
+    : wires_(wires),
+      mailbox_(mailbox),
+      failure_(failure),
+      listener_(&Watchdog::listen, this, device),
+      timekeeper_(&Watchdog::keep_time, this) {}
 
 Watchdog::~Watchdog() {
   std::unique_lock lock(mutex_);
   stopping_ = true;
   lock.unlock();
-  wake_.notify_one();
-  thread_.join();
-  wires_.close();
+  wake_.notify_all();
+  timekeeper_.join();
+  listener_.join();
+  close_wires();
 }
 
 void Watchdog::watch(Pulse& pulse) {
@@ -61,14 +66,13 @@ void Watchdog::check_deadlines() {
   }
 }
 
-void Watchdog::run(int device) {
+void Watchdog::listen(int device) {
   try {
     check_cuda(cudaSetDevice(device), "selecting a GPU");
     const IgnoreCaptures relaxed;
     for (bool stopping = false; !stopping && !failure_.happened();) {
       std::unique_lock lock(mutex_);
       stopping = wake_.wait_for(lock, period, [&] { return stopping_; });
-      check_deadlines();
       lock.unlock();
       mailbox_.collect();
       // A peer that has finished may have gone, which is no news to a rank that is leaving too.
@@ -78,9 +82,23 @@ void Watchdog::run(int device) {
   } catch (const std::exception& error) {
     failure_.publish(Failure::Kind::error, error.what());
   }
-  if (!failure_.happened()) return;
-  std::this_thread::sleep_for(linger);
-  wires_.close();
+}
+
+void Watchdog::keep_time() {
+  std::unique_lock lock(mutex_);
+  while (!failure_.happened()) {
+    if (wake_.wait_for(lock, period, [&] { return stopping_; })) return;
+    check_deadlines();
+  }
+  lock.unlock();
+  close_wires();
+}
+
+void Watchdog::close_wires() {
+  std::call_once(closing_, [&] {
+    if (failure_.happened()) std::this_thread::sleep_for(linger);
+    wires_.close();
+  });
 }
 
 }  // namespace qccl::detail

@@ -19,8 +19,11 @@ struct Pulse {
   std::uint32_t started;
 };
 
-/// A thread that finds what calls which only enqueue cannot: a verdict against one, an error of
-/// NCCL's, and a call that outlasts the timeout. After any failure it aborts the wires.
+/// Finds what calls which only enqueue cannot: a verdict against one, an error of NCCL's, and a
+/// call that outlasts the timeout. After any failure it aborts the wires.
+///
+/// Deadlines and the abort have a thread that never calls CUDA. Any such call can block on a lock
+/// that the application holds while it waits for the stuck GPU, as in cudaFree.
 class Watchdog {
  public:
   Watchdog(int device, Wires& wires, Mailbox& mailbox, Failure& failure);
@@ -41,8 +44,10 @@ class Watchdog {
     Clock::time_point since;
   };
 
-  void run(int device);
+  void listen(int device);
+  void keep_time();
   void check_deadlines();
+  void close_wires();
 
   Wires& wires_;
   Mailbox& mailbox_;
@@ -51,7 +56,8 @@ class Watchdog {
   std::condition_variable wake_;
   std::list<Watched> watched_;
   bool stopping_ = false;
-  std::thread thread_;
+  std::once_flag closing_;
+  std::thread listener_, timekeeper_;
 };
 
 }  // namespace qccl::detail

@@ -71,6 +71,20 @@ CASE("GPU: a peer that skips a replay is a timeout", .min_ranks = 2, .max_ranks 
   ctx.sync();
 }
 
+CASE("GPU: a timeout ends a call while the application is stuck inside CUDA", .min_ranks = 2,
+     .max_ranks = 2, .only_on_nccl = thrown_at_once) {
+  const Tensor data(ctx, DType::float32, Values(100, 0));
+  Communicator& comm = ctx.connect({.timeout = 500ms});
+  if (ctx.rank == 0) {
+    void* memory = nullptr;
+    must(cudaMalloc(&memory, 1));
+    comm.all_reduce(data, ctx.with({.format = int8}));
+    must(cudaFree(memory));  // It waits for the call, which waits for rank 1.
+    expect_abort(ctx, comm, "timed out");
+  }
+  ctx.sync();
+}
+
 CASE("GPU: a destructor ends, with a peer stuck or a graph alive", .min_ranks = 2, .max_ranks = 2,
      .only_on_nccl = "nothing is left on the GPU that waits for a peer") {
   const Tensor data(ctx, DType::float32, Values(100, 0));

@@ -84,6 +84,8 @@ struct Gpu {
   /// Captures under way that bind every thread.
   std::vector<CUgraph_st*> strict_captures;
   std::size_t allocated = 0;
+  /// Threads that are freeing memory. They may hold a lock of CUDA's that a query needs.
+  int freeing = 0;
 };
 
 struct Allocation {

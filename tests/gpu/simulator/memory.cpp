@@ -49,7 +49,10 @@ cudaError_t forget(void* address, const char* call) {
       machine().fault(concat("nothing orders ", call, " after ", access.name));
     }
   }
+  ++allocation.gpu->freeing;
   machine().drain(*allocation.gpu, lock);
+  --allocation.gpu->freeing;
+  machine().changed.notify_all();
   machine().allocations.erase(static_cast<std::byte*>(address));
   return cudaSuccess;
 }

@@ -244,8 +244,9 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
 }
 
 cudaError_t cudaEventQuery(cudaEvent_t event) {
-  const std::lock_guard lock(machine().mutex);
+  std::unique_lock lock(machine().mutex);
   if (const cudaError_t error = check_uncaptured(event, "cudaEventQuery")) return error;
+  machine().changed.wait(lock, [&] { return event->gpu->freeing == 0; });
   const Point& point = *event->point;
   if (!in_background) machine().run_until([&] { return point.reached(); }, nullptr);
   if (!point.reached()) return cudaErrorNotReady;
