@@ -177,7 +177,12 @@ class NcclTransport final : public Transport, CudaGpu, StreamOrdered {
       throw TransportError("a call is on a stream outside the CUDA graph that is being captured");
     }
     fence(stream).hold(own);
-    work();
+    try {
+      work();
+    } catch (...) {
+      const Enqueued launched(fence(own), stream);  // An error can follow the launch.
+      throw;
+    }
     return std::make_unique<Enqueued>(fence(own), stream);
   }
 

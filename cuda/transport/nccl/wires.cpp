@@ -1,5 +1,6 @@
 #include "cuda/transport/nccl/wires.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "transport/common.hpp"
@@ -38,13 +39,19 @@ ncclResult_t state_of(ncclComm_t comm) {
 }
 
 void Wires::await(ncclComm_t comm, std::string_view doing) const {
+  // After a failure, a launch that is under way must land first, or nothing could be ordered after
+  // its kernel. One that takes longer is waiting for a peer, and only the abort ends that.
+  auto give_up = Clock::time_point::max();
   const bool done = poll_until(Clock::now() + timeout.load(), [&] {
     const ncclResult_t state = state_of(comm);
     check_nccl(state, doing);
-    if (state == ncclInProgress) failure_.check();
+    if (failure_.happened()) give_up = std::min(give_up, Clock::now() + 1s);
+    if (state == ncclInProgress && Clock::now() >= give_up) failure_.check();
     return state == ncclSuccess;
   });
-  if (!done) throw TimeoutError(concat("NCCL timed out waiting for a peer while ", doing));
+  if (done) return;
+  failure_.check();
+  throw TimeoutError(concat("NCCL timed out waiting for a peer while ", doing));
 }
 
 void Wires::connect(int rank, int size, const Ids& ids) {
