@@ -99,7 +99,7 @@ CASE("C8: ranks that disagree on the format", .min_ranks = 2) {
   std::size_t turn = 0;
   each_call([&](const Call& usual) {
     Call odd = usual;
-    odd.format = std::array{exact, int4, Format{Encoding::int8, 64}}[turn++ % 3];
+    odd.format = std::array{exact, int4, Format{Encoding::int8, 64}, automatic}[turn++ % 4];
     expect_values_named(ctx, "format", usual, odd, "int8", to_string(odd.format));
   });
 }

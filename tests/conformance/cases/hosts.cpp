@@ -87,6 +87,18 @@ CASE("hosts: sums are in fp32, inside each host first", .min_ranks = 4, .max_ran
       Values(large, 258));
 }
 
+CASE("hosts: sums are in order at both levels, whoever owns the shard", .min_ranks = 7,
+     .max_ranks = 7) {
+  Communicator& comm = on_hosts(ctx, {0, 0, 0, 1, 1, 2, 2});
+  // The one survives only if it is added last: among a host's ranks, and then among the hosts.
+  for (const auto& terms : {std::array{0x1p24, -0x1p24, 1., 0., 0., 0., 0.},
+                            std::array{0x1p24, 0., 0., -0x1p24, 0., 1., 0.}}) {
+    expect_values(
+        reduce_constants(ctx, comm, DType::float32, terms[ctx.rank], {.format = automatic}),
+        Values(large, 1));
+  }
+}
+
 CASE("hosts: only the whole sum can overflow", .min_ranks = 4, .max_ranks = 4) {
   Communicator& comm = on_hosts(ctx, hosts_of(4));
   for (const Format format : {int8, int4}) {
