@@ -176,6 +176,20 @@ WorkPtr Backend::gather(Nested& outputs, TensorList& inputs, const c10d::GatherO
                 });
 }
 
+#if TORCH_VERSION_MINOR >= 14
+WorkPtr Backend::gather_single(at::Tensor& output, at::Tensor& input,
+                               const c10d::GatherOptions& options) {
+  return submit({"qccl:gather", OpType::GATHER, {input}, {output}}, options, Collective::broadcast,
+                [=](const Call& call, const Task&) {
+                  if (!call.is_root()) return pytorch::gather(call, {}, input);
+                  call.require(
+                      output.is_contiguous() && output.numel() == call.size() * input.numel(),
+                      "the output must be contiguous, with the count of ", call.size(), " inputs");
+                  pytorch::gather(call, output.view({call.size(), input.numel()}).unbind(), input);
+                });
+}
+#endif
+
 WorkPtr Backend::scatter(TensorList& outputs, Nested& inputs, const c10d::ScatterOptions& options) {
   return submit({"qccl:scatter", OpType::SCATTER, flatten(inputs), outputs}, options,
                 Collective::broadcast, [](const Call& call, const Task& task) {

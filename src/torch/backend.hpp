@@ -1,5 +1,7 @@
 #pragma once
 
+#include <torch/version.h>
+
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include "torch/group.hpp"
@@ -44,6 +46,9 @@ class Backend final : public c10d::Backend {
   WorkPtr allgather_into_tensor_coalesced(TensorList& outputs, TensorList& inputs,
                                           const c10d::AllgatherOptions&) override;
   WorkPtr gather(Nested& outputs, TensorList& inputs, const c10d::GatherOptions&) override;
+#if TORCH_VERSION_MINOR >= 14
+  WorkPtr gather_single(at::Tensor& output, at::Tensor& input, const c10d::GatherOptions&) override;
+#endif
   WorkPtr scatter(TensorList& outputs, Nested& inputs, const c10d::ScatterOptions&) override;
   WorkPtr alltoall(TensorList& outputs, TensorList& inputs, const c10d::AllToAllOptions&) override;
   WorkPtr alltoall_base(at::Tensor& output, at::Tensor& input,

@@ -151,6 +151,18 @@ def test_movement_matches_gloo(rank, size, collective):
         assert_close(ours, theirs, rtol=0, atol=0)
 
 
+@pytest.mark.skipif(not hasattr(dist, "gather_single"), reason="new in PyTorch 2.14")
+@on_ranks(3)
+def test_gather_single(rank, size):
+    for dtype, count in itertools.product([torch.float32, torch.complex64], [0, 7]):
+        inputs = torch.stack([sample(peer, (count,), dtype) for peer in range(size)])
+        output = torch.zeros_like(inputs) if rank == 1 else None
+        dist.gather_single(inputs[rank], output, 1)
+        assert rank != 1 or torch.equal(output, inputs)
+    with pytest.raises(qccl.ArgumentError, match="count of 3 inputs"):
+        dist.gather_single(torch.ones(2), torch.empty(5), 1)
+
+
 @on_ranks(3)
 def test_sparse_all_reduce_matches_gloo(rank, size):
     dense = sample(rank, (10, 4)) * (sample(rank + 9, (10, 1)) > 0) * (rank > 0)
