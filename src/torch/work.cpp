@@ -3,6 +3,7 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 
 #include "support/text.hpp"
+#include "torch/interpreter.hpp"
 #include "torch/patience.hpp"
 
 namespace qccl::pytorch {
@@ -15,6 +16,23 @@ class Batched final : public c10d::Work {
 
   bool isCompleted() override {
     return std::ranges::all_of(works_, [](const auto& work) { return work->isCompleted(); });
+  }
+
+  bool isSuccess() const override { return !exception(); }
+
+  std::exception_ptr exception() const override {
+    for (const auto& work : works_) {
+      if (auto error = work->exception()) return error;
+    }
+    return nullptr;
+  }
+
+  void synchronize() override {
+    for (const auto& work : works_) work->synchronize();
+  }
+
+  void blockCurrentStream() override {
+    for (const auto& work : works_) work->blockCurrentStream();
   }
 
   bool wait(std::chrono::milliseconds timeout) override {
@@ -118,6 +136,12 @@ bool Work::wait(std::chrono::milliseconds timeout) {
 void Work::synchronize() {
   if (stream_) future_->wait();
   c10d::Work::synchronize();
+}
+
+/// PyTorch's own lets the stream go when the future completes, which is before the GPU is done.
+void Work::blockCurrentStream() {
+  if (!stream_) return c10d::Work::blockCurrentStream();
+  without_gil([this] { synchronize(); });
 }
 
 c10::intrusive_ptr<c10d::Work> all_of(std::vector<c10::intrusive_ptr<c10d::Work>> works) {

@@ -43,6 +43,7 @@ class Work final : public c10d::Work {
 
   bool wait(std::chrono::milliseconds timeout = kNoTimeout) override;
   void synchronize() override;
+  void blockCurrentStream() override;
   void abort() override { abort_(); }
   int sourceRank() const override { return source_; }
   TensorList result() override { return task_.outputs; }

@@ -318,6 +318,15 @@ def test_coalescing_manager(rank, size, device):
 
 
 @on_ranks(3)
+def test_coalesced_work_tells_of_a_failure(rank, size):
+    with dist._coalescing_manager(device=torch.device("cpu"), async_ops=True) as manager:
+        dist.all_reduce(torch.ones(rank + 1))
+    with pytest.raises(qccl.ArgumentError):
+        manager.wait()
+    assert not manager.works[0].is_success()
+
+
+@on_ranks(3)
 def test_subgroups(rank, size):
     made = dist.new_group([0, 2])
     split = dist.group.WORLD.split_group([0, 2], timedelta(seconds=60), group_name="ends")
