@@ -55,6 +55,12 @@ def create(group: Any, options: object) -> _native.Backend:
         inner = connect(group.store, group.group_rank, group.group_size, group.timeout)
     elif dist.is_mpi_available():
         inner = dist.ProcessGroupMPI.create(group.global_ranks_in_group)
+        if (inner.rank(), inner.size()) != (group.group_rank, group.group_size):
+            raise RuntimeError(
+                f"this is rank {group.group_rank} of {group.group_size} to PyTorch, but rank "
+                f"{inner.rank()} of {inner.size()} to MPI; start the job with mpirun, and give "
+                "init_process_group MPI's rank and size"
+            )
     else:
         raise RuntimeError("host is 'mpi', but this PyTorch was built without MPI")
     route = getattr(_native.GpuRoute, options.gpu)

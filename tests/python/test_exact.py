@@ -2,6 +2,7 @@
 
 import itertools
 from datetime import timedelta
+from unittest.mock import Mock, patch
 
 import pytest
 import torch
@@ -324,6 +325,18 @@ def test_coalesced_work_tells_of_a_failure(rank, size):
     with pytest.raises(qccl.ArgumentError):
         manager.wait()
     assert not manager.works[0].is_success()
+
+
+@on_ranks(3)
+def test_mpi_must_agree_on_the_ranks(rank, size):
+    """Without mpirun, each process is all of an MPI world."""
+    alone = Mock(create=lambda ranks: Mock(rank=lambda: 0, size=lambda: 1))
+    group = Mock(group_rank=rank, group_size=size)
+    with (
+        patch.multiple(dist, create=True, is_mpi_available=lambda: True, ProcessGroupMPI=alone),
+        pytest.raises(RuntimeError, match=f"rank {rank} of 3 to PyTorch, but rank 0 of 1 to MPI"),
+    ):
+        qccl._backend.create(group, qccl.Options(host="mpi"))
 
 
 @on_ranks(3)
