@@ -1,11 +1,12 @@
 #include "quantized/quantize.hpp"
 
 #include <cmath>
+#include <functional>
 
-#include "support/allocations.hpp"
 #include "oracle.hpp"
 #include "pack/pack.hpp"
 #include "qccl/pack.hpp"
+#include "support/allocations.hpp"
 #include "support/catch.hpp"
 
 using namespace oracle;
