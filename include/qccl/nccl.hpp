@@ -12,7 +12,7 @@
 namespace qccl {
 
 /// A transport over the ranks and the GPU of `comm`, all of whose ranks must make this call. It
-/// splits off NCCL communicators of its own, and neither uses `comm` afterwards nor aborts it.
+/// makes NCCL communicators of its own, and neither uses `comm` afterwards nor aborts it.
 ///
 /// Throws ArgumentError if `comm` is null, and TransportError or TimeoutError if NCCL fails.
 std::unique_ptr<Transport> nccl_transport(ncclComm_t comm);

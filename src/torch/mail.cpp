@@ -118,7 +118,12 @@ void Mail::fetch(Letter& letter, int peer, c10::Device device, Stream stream) {
   if (!notice.on_gpu) {
     device = at::kCPU;
   } else if (!device.is_cuda()) {
-    device = communicators_.gpu().value_or(c10::Device(at::kCUDA, 0));
+    if (!communicators_.gpu()) {
+      throw ArgumentError(
+          "recv: a GPU tensor was sent ahead of this host tensor, and the group has not used a GPU "
+          "yet; receive that one first");
+    }
+    device = *communicators_.gpu();
   }
   const c10::DeviceGuard guard(device);
   const auto [comm, from] = communicators_.for_sends(device, peer, link_.rank());
