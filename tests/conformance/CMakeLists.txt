@@ -61,3 +61,7 @@ qccl_conformance_test(local conformance.local.many 11 "many ranks:" hosts: split
 qccl_conformance_test(local conformance.local.many 37 "many ranks:")
 qccl_conformance_test(shm conformance.shm.many 37 "many ranks:")
 qccl_conformance_test(local conformance.local.property 1 "worlds of any size")
+
+# `tools/dev test` runs these under ASan and UBSan, and under TSan.
+add_dependencies(sanitized_tests qccl_conformance_local qccl_conformance_shm)
+set_property(TEST conformance.local.3 conformance.shm.2 APPEND PROPERTY LABELS sanitize threads)
