@@ -16,10 +16,16 @@ constexpr auto listening_interval = 2ms;
 
 // MPI moves bytes only while it is polled, and a poll may advance a message by just one step of its
 // protocol. Socket buffers carry the link through the sleep between two bursts. Waking is the
-// main cost, so sleeps grow while a wait lasts: long ones mean a slow link, which needs few polls.
+// main cost, so a thread keeps its sleep at a little over the time that a batch takes.
 constexpr int polls_a_burst = 4;
 constexpr auto shortest_sleep = 50us;
-constexpr auto longest_sleep = 500us;
+constexpr auto longest_sleep = 1000us;
+
+void sleep_between_bursts(bool first) {
+  thread_local auto sleep = shortest_sleep;
+  sleep = std::clamp(first ? sleep * 15 / 16 : sleep * 2, shortest_sleep, longest_sleep);
+  std::this_thread::sleep_for(sleep);
+}
 
 class MpiFlight final : public Flight {
  public:
@@ -47,17 +53,14 @@ class MpiFlight final : public Flight {
   }
 
   bool wait(const Wait& how) override {
-    auto sleep = shortest_sleep;
     for (unsigned polls = 1;; ++polls) {
       link_.check();
       if (poll()) return true;
       const auto now = Clock::now();
       if (now >= next_probe_) listen(now);
       if (now >= how.deadline) return false;
-      if (how.background && polls % polls_a_burst == 0) {
-        std::this_thread::sleep_for(sleep);
-        sleep = std::min(4 * sleep, longest_sleep);
-      }
+      if (how.background && polls % polls_a_burst == 0)
+        sleep_between_bursts(polls == polls_a_burst);
     }
   }
 
