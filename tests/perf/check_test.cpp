@@ -93,6 +93,7 @@ class Faulty final : public Transport {
 
   int rank() const override { return inner_->rank(); }
   int size() const override { return inner_->size(); }
+  TransportTraits traits() const override { return inner_->traits(); }
   void abort() noexcept override { inner_->abort(); }
 
   std::unique_ptr<Flight> post(const Batch& batch) override {
