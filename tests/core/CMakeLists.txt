@@ -1,1 +1,1 @@
-qccl_test(core_tests overlap_test.cpp plan_test.cpp)
+qccl_test(core_tests overlap_test.cpp plan_test.cpp staging_test.cpp)

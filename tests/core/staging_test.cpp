@@ -1,0 +1,99 @@
+// C10 at more ranks than a machine can run: one rank executes its plans with no peers behind it.
+
+#include <algorithm>
+#include <set>
+#include <vector>
+
+#include "communicator/routes.hpp"
+#include "engine/engine.hpp"
+#include "engine/plain_payload.hpp"
+#include "support/catch.hpp"
+
+namespace qccl::detail {
+namespace {
+
+/// Every transfer is done at once, and every receive reads as zeros.
+class Void final : public Transport {
+ public:
+  Void(int size, bool lends) : size_(size), lends_(lends) {}
+
+  int rank() const override { return 0; }
+  int size() const override { return size_; }
+  TransportTraits traits() const override { return {.cancellable = false, .lends = lends_}; }
+  void abort() noexcept override {}
+
+  std::shared_ptr<std::byte> allocate(std::size_t bytes) override {
+    peak_bytes = std::max(peak_bytes, bytes_ += bytes);
+    const auto memory = Transport::allocate(bytes);
+    return {memory.get(), [this, memory, bytes](std::byte*) { bytes_ -= bytes; }};
+  }
+
+  std::unique_ptr<Flight> post(const Batch& batch) override {
+    for (const Message& each : batch.receives) std::fill_n(each.data, each.bytes, std::byte{});
+    std::set<int> peers;
+    for (const Message& each : batch.sends) peers.insert(each.peer);
+    most_peers = std::max(most_peers, peers.size());
+    return std::make_unique<Done>();
+  }
+
+  std::size_t peak_bytes = 0, most_peers = 0;
+
+ private:
+  struct Done final : Flight {
+    bool wait(const Wait& /*how*/) override { return true; }
+    std::vector<int> pending() const override { return {}; }
+  };
+
+  int size_;
+  bool lends_;
+  std::size_t bytes_ = 0;
+};
+
+TEST_CASE("1,024 ranks stay within the staging limit, and have few peers in flight") {
+  constexpr int size = 1024;
+  constexpr std::size_t count = std::size_t{24} << 20, part = count / size;
+  const int ranks_a_host = GENERATE(1, 8);
+  const bool lossy = GENERATE(false, true);
+  CAPTURE(ranks_a_host, lossy);
+
+  Fabric fabric(std::make_unique<Void>(size, ranks_a_host > 1));
+  std::vector<Member> members(size);
+  std::vector<Range> parts(size);
+  for (int rank = 0; rank < size; ++rank) {
+    members[rank] = {rank, 0, rank, static_cast<std::uint64_t>(rank / ranks_a_host)};
+    parts[rank] = {static_cast<std::size_t>(rank) * part, part};
+  }
+  const Config config;
+  Lane lane(fabric, members, 0, collective_limits(fabric, config, size));
+  const Agreement envelopes(lane, nullptr);
+
+  const Format format = lossy ? int8 : exact;
+  const auto reduction = [&](Collective collective) {
+    return reduction_plan(lane,
+                          {collective, DType::float32, Op::sum, format, lossy, count, 0, parts});
+  };
+  const auto encodes = [&](int /*peer*/, std::size_t /*count*/) { return lossy; };
+  Buffer zeros;
+  zeros.pad_to(4 * count);
+  Workspace& workspace = lane.workspace(Device::cpu);
+  for (const Plan& plan :
+       {reduction(Collective::all_reduce), reduction(Collective::reduce),
+        reduction(Collective::reduce_scatter), gather_plan(lane, parts, 4 * count, lossy),
+        broadcast_plan(lane, count, 1, 4 * count, lossy),
+        plan::all_to_all(lane.ranks(), parts, parts, encodes, false)}) {
+    PlainPayload payload(workspace, nullptr, DType::float32, zeros, zeros);
+    payload.format = format;
+    payload.ranks = size;
+    payload.encoded_slots = lossy;
+    const std::size_t sent = lane.bytes_sent;
+    execute(lane, plan, payload).await_resume();
+    CHECK(lane.bytes_sent > sent);
+  }
+
+  const auto& transport = static_cast<const Void&>(fabric.transport());
+  CHECK(transport.peak_bytes + workspace.scratch.limit() <= config.staging_bytes);
+  CHECK(transport.most_peers <= 33);
+}
+
+}  // namespace
+}  // namespace qccl::detail
