@@ -1,6 +1,6 @@
 #include "torch/link.hpp"
 
-#include <c10/util/ScopeExit.h>
+#include <thread>
 
 #include "engine/fabric.hpp"
 #include "transport/common.hpp"
@@ -11,10 +11,6 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr int sentinel_tag = 0;
-constexpr auto alarm_tick = 20ms;
-
-/// A Gloo wait that times out closes every connection, so ordinary waits never do.
-constexpr std::chrono::hours never{24 * 365};
 
 /// Returns if the work has finished. Otherwise closes every connection, and throws.
 void finish_or_close(c10d::Work& work) {
@@ -40,7 +36,6 @@ Link::Link(c10::intrusive_ptr<c10d::Backend> inner)
       sentinel.goodbye = std::byte{1};  // A peer may leave a group that it never uses.
     }
   }
-  alarm_ = std::thread([this] { wake_sleepers(); });
 }
 
 Link::~Link() { disconnect(); }
@@ -64,12 +59,7 @@ std::vector<Link::Transfer> Link::say_goodbye() {
 void Link::disconnect() {
   const std::vector<Transfer> goodbyes = say_goodbye();
   aborted_ = true;
-  {
-    const std::lock_guard lock(sleepers_mutex_);
-    closing_ = true;
-  }
-  alarm_needed_.notify_one();
-  if (alarm_.joinable()) alarm_.join();
+  alarm_.ring_forever();
   const std::lock_guard lock(sentinels_mutex_);
   inner_.reset();
   for (Sentinel& sentinel : sentinels_) sentinel.work.reset();
@@ -89,9 +79,13 @@ void Link::attempt(const Transfer& transfer, const char* cause, Step step) {
 }
 
 Link::Transfer Link::start(bool sends, int peer, int tag, std::span<std::byte> memory) {
+  return start(sends, peer, tag, at::from_blob(memory.data(), {std::ssize(memory)}, at::kByte));
+}
+
+Link::Transfer Link::start(bool sends, int peer, int tag, const at::Tensor& bytes) {
   Transfer transfer{{}, peer, sends};
   attempt(transfer, nullptr, [&] {
-    std::vector tensors{at::from_blob(memory.data(), {std::ssize(memory)}, at::kByte)};
+    std::vector tensors{bytes};
     transfer.work = sends              ? inner_->send(tensors, peer, tag)
                     : peer == any_peer ? inner_->recvAnysource(tensors, tag)
                                        : inner_->recv(tensors, peer, tag);
@@ -105,7 +99,7 @@ bool Link::wait(Transfer& transfer, Clock::time_point deadline) {
   if (transfer.done) return true;
   attempt(transfer, nullptr, [&] {
     if (!polled_) {
-      transfer.done = sleep(*transfer.work, deadline);
+      transfer.done = alarm_.wait(*transfer.work, deadline);
       return;
     }
     while (!transfer.work->isCompleted()) {
@@ -118,32 +112,6 @@ bool Link::wait(Transfer& transfer, Clock::time_point deadline) {
   return transfer.done;
 }
 
-/// On Gloo, aborting a work only interrupts its current or next wait, and leaves it posted.
-bool Link::sleep(c10d::Work& work, Clock::time_point until) {
-  {
-    const std::lock_guard lock(sleepers_mutex_);
-    sleepers_.push_back({&work, until});
-    if (!std::exchange(alarm_set_, true)) alarm_needed_.notify_one();
-  }
-  const auto awake = c10::make_scope_exit([&] {
-    const std::lock_guard lock(sleepers_mutex_);
-    std::erase_if(sleepers_, [&](const Sleeper& sleeper) { return sleeper.work == &work; });
-  });
-  return work.wait(never);
-}
-
-void Link::wake_sleepers() {
-  std::unique_lock lock(sleepers_mutex_);
-  while (!closing_) {
-    alarm_needed_.wait(lock, [&] { return alarm_set_ || closing_; });
-    alarm_needed_.wait_for(lock, alarm_tick, [&] { return closing_; });
-    for (const Sleeper& sleeper : sleepers_) {
-      if (aborted_ || sleeper.until <= Clock::now()) sleeper.work->abort();
-    }
-    alarm_set_ = !sleepers_.empty();
-  }
-}
-
 Link::Presence Link::presence(int peer) {
   if (polled_) return Presence::here;  // MPI ends the job instead.
   const std::lock_guard lock(sentinels_mutex_);
@@ -151,7 +119,7 @@ Link::Presence Link::presence(int peer) {
   try {
     if (sentinel.work) {
       sentinel.work->abort();
-      sentinel.work->wait(never);
+      sentinel.work->wait(detail::Alarm::never);
     }
   } catch (const std::exception&) {
     sentinel.work.reset();
@@ -185,6 +153,7 @@ void Link::check(Transfer& transfer) {
 
 void Link::abort() noexcept {
   aborted_ = true;
+  alarm_.ring_forever();
   const std::lock_guard lock(sentinels_mutex_);
   for (Sentinel& sentinel : sentinels_) {
     try {

@@ -1,15 +1,14 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <memory>
 #include <mutex>
 #include <span>
-#include <thread>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 #include <vector>
 
 #include "qccl/transport.hpp"
+#include "transport/alarm.hpp"
 
 namespace qccl::pytorch {
 
@@ -23,7 +22,7 @@ class Link {
   /// Tags from here up are free for users of the link.
   static constexpr int first_tag = 1;
   /// How soon a wait should look up to see whether its peer is still there.
-  static constexpr std::chrono::milliseconds period{100};
+  static constexpr std::chrono::milliseconds period = detail::Alarm::period;
 
   /// One send or receive. If it is not done, abort the link before destroying it.
   struct Transfer {
@@ -44,7 +43,9 @@ class Link {
 
   /// Throws TransportError, as do `wait` and `check`.
   Transfer start(bool sends, int peer, int tag, std::span<std::byte> memory);
-  /// Returns whether the transfer is done, up to a few tens of milliseconds after `deadline`.
+  /// Keeps the tensor for as long as it may be touched.
+  Transfer start(bool sends, int peer, int tag, const at::Tensor& bytes);
+  /// Returns whether the transfer is done, at `deadline` or earlier.
   bool wait(Transfer& transfer, Clock::time_point deadline);
   /// Throws if the transfer's peer has gone without finishing it.
   void check(Transfer& transfer);
@@ -60,11 +61,6 @@ class Link {
   void disconnect();
 
  private:
-  struct Sleeper {
-    c10d::Work* work;
-    Clock::time_point until;
-  };
-
   /// A receive that only the peer's goodbye matches. It fails when the connection does.
   struct Sentinel {
     c10::intrusive_ptr<c10d::Work> work;
@@ -74,8 +70,6 @@ class Link {
 
   Presence presence(int peer);
   std::vector<Transfer> say_goodbye();
-  bool sleep(c10d::Work& work, Clock::time_point until);
-  void wake_sleepers();
   template <class Step>
   void attempt(const Transfer& transfer, const char* cause, Step step);
 
@@ -88,11 +82,8 @@ class Link {
   std::mutex sentinels_mutex_;
   std::vector<Sentinel> sentinels_;
 
-  std::mutex sleepers_mutex_;
-  std::condition_variable alarm_needed_;
-  std::vector<Sleeper> sleepers_;
-  bool alarm_set_ = false, closing_ = false;
-  std::thread alarm_;
+  /// On Gloo, aborting a work only interrupts its current or next wait, and leaves it posted.
+  detail::Alarm alarm_;
 };
 
 /// A transport over `peers` of the link, which it numbers in that order. Transports that share two

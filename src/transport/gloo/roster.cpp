@@ -27,7 +27,7 @@ bool breaks(Step step) {
 
 /// Whether the connection broke while the operation was waiting to start.
 bool failed(const GlooOperation& operation) {
-  operation.interrupt();
+  operation.abort();
   return breaks([&] { operation.wait(); });
 }
 

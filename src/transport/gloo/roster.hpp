@@ -6,7 +6,7 @@
 #include <mutex>
 #include <vector>
 
-#include "transport/gloo/alarm.hpp"
+#include "transport/gloo/operation.hpp"
 
 namespace qccl::detail {
 

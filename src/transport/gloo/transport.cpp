@@ -4,8 +4,8 @@
 
 #include "qccl/gloo.hpp"
 #include "transport/common.hpp"
-#include "transport/gloo/alarm.hpp"
 #include "transport/gloo/io_thread.hpp"
+#include "transport/gloo/operation.hpp"
 #include "transport/gloo/roster.hpp"
 #include "transport/gloo/sigpipe.hpp"
 
