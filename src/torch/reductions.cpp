@@ -33,23 +33,32 @@ at::Tensor reduce_bits(const Call& call, const TensorList& inputs) {
   for (const at::Tensor& input : inputs) {
     call.require(at::isIntegralType(input.scalar_type(), true), "cannot use ReduceOp.", name,
                  " with non-integral dtype ", input.scalar_type());
+    call.require(view_of(input).defect() == nullptr && input.dtype() == inputs[0].dtype() &&
+                     input.device() == inputs[0].device(),
+                 "bitwise ops take dense tensors of one dtype and device");
     count += input.numel();
   }
   const c10::Device device = inputs[0].device();
-  agree(call, "collective, op or root",
-        detail::concat(to_string(call.terms.opening), " ", name, " ", call.terms.root), device);
-  const at::Tensor all =
-      at::empty({call.size(), count}, at::device(device).dtype(inputs[0].dtype()));
-  call.comm.all_gather(views_of(inputs), view_of(all), call.exactly());
+  agree(call, "collective, op, root or count",
+        detail::concat(to_string(call.terms.opening), " ", name, " ", call.terms.root, " ", count),
+        device);
 
-  const at::Tensor bytes = count > 0 ? all.view(at::kByte) : all;
-  const at::Tensor result = bytes[0];
-  for (int rank = 1; rank < call.size(); ++rank) {
-    op == ReduceOp::BAND  ? result.bitwise_and_(bytes[rank])
-    : op == ReduceOp::BOR ? result.bitwise_or_(bytes[rank])
-                          : result.bitwise_xor_(bytes[rank]);
+  TensorList flat;
+  for (const at::Tensor& input : inputs) flat.push_back(input.reshape(-1));
+  const at::Tensor result = at::cat(flat);
+  constexpr std::int64_t gathered_at_once = 1 << 21;
+  for (const at::Tensor& piece : result.split(gathered_at_once / call.size())) {
+    const at::Tensor all = piece.new_empty({call.size(), piece.numel()});
+    call.comm.all_gather(view_of(piece), view_of(all), call.exactly());
+    for (int rank = 0; rank < call.size() && count > 0; ++rank) {
+      if (rank == call.rank()) continue;
+      const at::Tensor ours = piece.view(at::kByte), theirs = all[rank].view(at::kByte);
+      op == ReduceOp::BAND  ? ours.bitwise_and_(theirs)
+      : op == ReduceOp::BOR ? ours.bitwise_or_(theirs)
+                            : ours.bitwise_xor_(theirs);
+    }
   }
-  return all[0];
+  return result;
 }
 
 /// Copies `flat`, from `offset` on, into the tensors.

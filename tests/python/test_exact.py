@@ -111,6 +111,14 @@ def gloo_takes(op, dtype):
     return op != "AVG" or dtype in FLOATS
 
 
+@on_ranks(2)
+def test_a_long_bitwise_reduction(rank, size):
+    first, second = (sample(seed, (2_500_001,), torch.uint8) for seed in range(size))
+    x = [first, second][rank].clone()
+    dist.all_reduce(x, ReduceOp.BXOR)
+    assert torch.equal(x, first ^ second)
+
+
 @pytest.mark.parametrize(
     "collective", [all_reduce, all_reduce_coalesced, reduce, reduce_scatter, reduce_scatter_tensor]
 )
