@@ -78,8 +78,13 @@ void Communicators::visit(Self& self, Visit each) {
   for (auto& [ends, comm] : self.on_gpu_) each(comm);
 }
 
+void Communicators::count(Collective collective, std::size_t logical_bytes,
+                          std::size_t wire_bytes) {
+  on_link_.record({.collective = collective}, {logical_bytes}, wire_bytes);
+}
+
 std::vector<Counter> Communicators::stats() const {
-  std::vector<Counter> all;
+  std::vector<Counter> all = on_link_.read();
   visit(*this, [&](const Communicator& comm) {
     std::ranges::copy(comm.stats(), std::back_inserter(all));
   });
@@ -87,6 +92,7 @@ std::vector<Counter> Communicators::stats() const {
 }
 
 void Communicators::reset_stats() {
+  on_link_.reset();
   visit(*this, [](Communicator& comm) { comm.reset_stats(); });
 }
 

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <optional>
 
+#include "engine/counters.hpp"
 #include "qccl/communicator.hpp"
 #include "torch/link.hpp"
 
@@ -40,6 +41,8 @@ class Communicators {
   /// For the sends of one rank to another, which no third rank helps to set up.
   Channel for_sends(c10::Device device, int from, int to);
 
+  /// Counts an exact call that has used the link alone.
+  void count(Collective collective, std::size_t logical_bytes, std::size_t wire_bytes);
   std::vector<Counter> stats() const;
   void reset_stats();
 
@@ -58,6 +61,7 @@ class Communicators {
   static void visit(Self& self, Visit each);
 
   Link link_;
+  detail::Counters on_link_{link_.rank()};
   GpuRoute route_;
   std::atomic<std::chrono::milliseconds> timeout_;
   mutable std::mutex mutex_;

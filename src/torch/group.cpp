@@ -66,7 +66,10 @@ void Group::close(std::chrono::milliseconds grace) {
   const auto drained = [&](Clock::time_point deadline) {
     return collectives_.drain(deadline) && mail_.drain(deadline);
   };
-  Patience patience(grace);
+  // A signal handler that has interrupted a call cannot wait for it. That leaves the rest to the
+  // members' destructors.
+  if (collectives_.interrupted()) return communicators_->abort();
+  Patience patience(Patience::interrupted() ? brief : grace);
   without_gil([&] {
     mail_.stop_listening();
     try {

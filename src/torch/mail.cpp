@@ -1,5 +1,8 @@
 #include "torch/mail.hpp"
 
+#include <cstring>
+
+#include "tensor/check.hpp"
 #include "torch/call.hpp"
 #include "torch/patience.hpp"
 #include "torch/quantized.hpp"
@@ -9,12 +12,16 @@ namespace qccl::pytorch {
 namespace {
 
 constexpr int notice_tag = Link::first_tag;
+/// Up to this size, copying a tensor twice is quicker than sending it apart from its notice.
+constexpr std::size_t most_enclosed = std::size_t{256} << 10;
+
+std::byte* bytes_in(const at::Tensor& tensor) { return static_cast<std::byte*>(tensor.data_ptr()); }
 
 }  // namespace
 
 struct Mail::Letter {
   Notice notice;
-  /// A job has been posted that receives it.
+  /// Its tensor is here, or a job has been posted that receives it.
   bool claimed = false;
   /// Its tensor, if that came before its receive.
   at::Tensor copy;
@@ -45,21 +52,25 @@ void Mail::send(const c10::intrusive_ptr<Work>& work, int peer, int tag) {
     detail::reject("send: the tensor is refused: ", defect);
   }
 
-  struct Announcement {
-    Notice notice;
-    Link::Transfer transfer;
-  };
-  const auto announcement = std::make_shared<Announcement>(
-      Announcement{{tensor.numel(), tag, tensor.scalar_type(), tensor.is_cuda()}, {}});
+  const bool encloses = tensor.is_cpu() && !tensor.is_quantized() && tensor.is_contiguous() &&
+                        tensor.nbytes() <= most_enclosed;
+  const Notice notice{tensor.numel(), tag, tensor.scalar_type(), tensor.is_cuda(), encloses};
+  const std::size_t enclosed = encloses ? tensor.nbytes() : 0;
+  const at::Tensor envelope = at::empty({std::int64_t(sizeof notice + enclosed)}, at::kByte);
+  std::memcpy(bytes_in(envelope), &notice, sizeof notice);
+  std::copy_n(bytes_in(tensor), enclosed, bytes_in(envelope) + sizeof notice);
+
+  const auto transfer = std::make_shared<Link::Transfer>();
   const auto body = [=, this](Stream stream) {
     Patience patience(communicators_.timeout());
-    const auto heard = [&, &transfer = announcement->transfer](Clock::time_point deadline) {
-      if (link_.wait(transfer, deadline)) return true;
-      link_.check(transfer);
+    const auto heard = [&](Clock::time_point deadline) {
+      if (link_.wait(*transfer, deadline)) return true;
+      link_.check(*transfer);
       link_.check_peers();
-      return transfer.done;
+      return transfer->done;
     };
     if (!patience.wait(heard)) patience.time_out(std::array{peer});
+    if (encloses) return communicators_.count(Collective::send, enclosed, envelope.nbytes());
     const auto [comm, to] = communicators_.for_sends(tensor.device(), link_.rank(), peer);
     tensor.is_quantized() ? send_quantized(comm, tensor, to, {.stream = stream})
                           : comm.send(Tensors(view_of(tensor)), to, {.stream = stream});
@@ -67,21 +78,24 @@ void Mail::send(const c10::intrusive_ptr<Work>& work, int peer, int tag) {
 
   // Notices and tensors must go in the same order.
   const std::lock_guard lock(send_mutex_);
-  announcement->transfer = link_.start(true, peer, notice_tag,
-                                       std::as_writable_bytes(std::span(&announcement->notice, 1)));
+  *transfer = link_.start(true, peer, notice_tag, envelope);
   Worker& outbox = peers_[peer].outbox;
   outbox.enqueue([=, &outbox] { work->run(outbox, body); });
 }
 
 void Mail::receive(const c10::intrusive_ptr<Work>& work, int peer, int tag) {
   check(work->task().outputs, peer == Link::any_peer ? std::nullopt : std::optional(peer), "recv");
-  const std::lock_guard lock(mutex_);
+  detail::check_writable(view_of(work->task().outputs[0]), "recv: the tensor");
+
+  std::unique_lock lock(mutex_);
   if (closed_) std::rethrow_exception(closed_);
   const auto patience = std::min(communicators_.timeout(), Patience::longest);
   const Receive receive{work, peer, tag, Clock::now() + patience};
   if (match(receive)) return;
+  expect_notice();
   receives_.push_back(receive);
   if (!listener_.joinable()) listener_ = std::thread([this] { listen(); });
+  lock.unlock();
   wanted_.notify_one();
 }
 
@@ -93,18 +107,19 @@ bool Mail::match(const Receive& receive) {
                                          [](const auto& letter) { return letter->notice.tag; });
     if (found == letters.end()) continue;
 
+    const std::shared_ptr<Letter> letter = *found;
     std::vector<std::shared_ptr<Letter>> ahead;
-    for (auto letter = letters.begin(); letter != found; ++letter) {
-      if (!std::exchange((*letter)->claimed, true)) ahead.push_back(*letter);
+    for (auto earlier = letters.begin(); earlier != found && !letter->notice.encloses; ++earlier) {
+      if (!std::exchange((*earlier)->claimed, true)) ahead.push_back(*earlier);
     }
-    const auto body = [=, this, letter = *found, work = receive.work](Stream stream) {
+    letters.erase(found);
+    receive.work->set_source(peer);
+    const auto body = [=, this, work = receive.work](Stream stream) {
       const Patience patience(communicators_.timeout());
       const at::Tensor& output = work->task().outputs[0];
       for (const auto& earlier : ahead) fetch(*earlier, peer, output.device(), stream);
       deliver(*letter, peer, output, stream);
     };
-    letters.erase(found);
-    receive.work->set_source(peer);
     Worker& inbox = peers_[peer].inbox;
     inbox.enqueue([=, &inbox, work = receive.work] { work->run(inbox, body); });
     return true;
@@ -155,6 +170,7 @@ void Mail::deliver(Letter& letter, int peer, const at::Tensor& output, Stream st
   expect("dtype", c10::getDtypeNames(notice.dtype).first,
          c10::getDtypeNames(output.scalar_type()).first);
   expect("count", notice.count, output.numel());
+  if (notice.encloses) communicators_.count(Collective::recv, output.nbytes(), 0);
   if (output.is_quantized()) {
     expect("shape", letter.copy.sizes(), output.sizes());
     assign_quantized(output, letter.copy);
@@ -183,35 +199,56 @@ void Mail::check_receives() {
   }
 }
 
-/// Returns false once no receive is taken any more.
-bool Mail::await_receives() {
-  std::unique_lock lock(mutex_);
-  wanted_.wait(lock, [&] { return closed_ || !receives_.empty(); });
-  return !closed_;
+void Mail::expect_notice() {
+  if (next_.work) return;
+  if (!incoming_.defined()) incoming_ = at::empty({sizeof(Notice) + most_enclosed}, at::kByte);
+  next_ = link_.start(false, Link::any_peer, notice_tag, incoming_);
 }
 
-void Mail::sort(int peer, const Notice& notice) {
-  if (notice.count < 0 || static_cast<std::uint8_t>(notice.dtype) >= c10::NumScalarTypes) {
+/// Returns the next notice's transfer, or null once no receive is taken any more.
+Link::Transfer* Mail::await_receives() {
+  std::unique_lock lock(mutex_);
+  wanted_.wait(lock, [&] { return closed_ || !receives_.empty(); });
+  if (closed_) return nullptr;
+  expect_notice();
+  return &next_;
+}
+
+/// Reads the notice that has arrived.
+std::shared_ptr<Mail::Letter> Mail::open(int peer) {
+  const auto letter = std::make_shared<Letter>();
+  const Notice& notice = letter->notice;
+  std::memcpy(&letter->notice, bytes_in(incoming_), sizeof notice);
+  if (notice.count < 0 || static_cast<std::uint8_t>(notice.dtype) >= c10::NumScalarTypes ||
+      (notice.encloses &&
+       std::cmp_greater(notice.count, most_enclosed / c10::elementSize(notice.dtype)))) {
     detail::fail_transport("recv: rank ", peer, " sent a malformed notice");
   }
+  if (notice.encloses) {
+    letter->claimed = true;
+    letter->copy = at::empty({notice.count}, notice.dtype);
+    std::copy_n(bytes_in(incoming_) + sizeof notice, letter->copy.nbytes(), bytes_in(letter->copy));
+  }
+  return letter;
+}
+
+void Mail::sort() {
+  const int peer = next_.work->sourceRank();
+  const std::shared_ptr<Letter> letter = open(peer);
   std::list<Receive> matched;  // Outlives the lock, as releasing a tensor may need Python's.
   const std::lock_guard lock(mutex_);
-  peers_[peer].letters.push_back(std::make_shared<Letter>(Letter{notice}));
+  next_ = {};
+  peers_[peer].letters.push_back(letter);
   const auto first = std::ranges::find_if(receives_, [&](const Receive& r) { return match(r); });
   if (first != receives_.end()) matched.splice(matched.end(), receives_, first);
 }
 
 void Mail::listen() {
   std::exception_ptr failure;
-  Link::Transfer next;
   try {
-    for (auto checked = Clock::now(); await_receives();) {
-      if (!next.work) {
-        next = link_.start(false, Link::any_peer, notice_tag,
-                           std::as_writable_bytes(std::span(&incoming_, 1)));
-      }
-      if (link_.wait(next, Clock::now() + Link::period)) {
-        sort(std::exchange(next, {}).work->sourceRank(), incoming_);
+    for (auto checked = Clock::now(); Link::Transfer* next = await_receives();) {
+      if (link_.wait(*next, Clock::now() + Link::period)) {
+        sort();
         if (Clock::now() < checked + Link::period) continue;
       }
       check_receives();
@@ -223,6 +260,7 @@ void Mail::listen() {
   }
   std::unique_lock lock(mutex_);
   if (!closed_) closed_ = failure;
+  next_ = {};
   const std::list<Receive> unmatched = std::exchange(receives_, {});
   lock.unlock();
   for (const Receive& receive : unmatched) receive.work->fail(closed_);

@@ -14,8 +14,9 @@ namespace qccl::pytorch {
 /// Sends and receives with PyTorch's tags and any-source matching, over the core's, which go
 /// strictly in order between two ranks.
 ///
-/// A notice goes ahead of each tensor, and the receiver matches on notices. A tensor arrives
-/// straight into its receive, unless a later one is wanted first: then it waits in a copy.
+/// A notice goes ahead of each tensor, and the receiver matches on notices. A small host tensor is
+/// enclosed in its notice. Any other arrives straight into its receive, unless a later one is
+/// wanted first: then it waits in a copy.
 class Mail {
  public:
   explicit Mail(Communicators& communicators);
@@ -37,7 +38,8 @@ class Mail {
     std::int32_t tag;
     at::ScalarType dtype;
     bool on_gpu;
-    std::uint16_t unused = 0;
+    bool encloses;
+    std::uint8_t unused = 0;
   };
   struct Letter;
   struct Receive {
@@ -52,9 +54,11 @@ class Mail {
   };
 
   void check(const TensorList& tensors, std::optional<int> peer, const char* call) const;
+  void expect_notice();
   void listen();
-  bool await_receives();
-  void sort(int peer, const Notice& notice);
+  Link::Transfer* await_receives();
+  std::shared_ptr<Letter> open(int peer);
+  void sort();
   bool match(const Receive& receive);
   void fetch(Letter& letter, int peer, c10::Device device, Stream stream);
   void deliver(Letter& letter, int peer, const at::Tensor& output, Stream stream);
@@ -69,7 +73,9 @@ class Mail {
   std::list<Receive> receives_;
   /// Why no more receives are taken.
   std::exception_ptr closed_;
-  Notice incoming_{};
+  /// The receive for the next notice, if one is posted, and its memory.
+  Link::Transfer next_;
+  at::Tensor incoming_;
   std::thread listener_;
 };
 

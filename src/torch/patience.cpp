@@ -19,6 +19,8 @@ Patience::Patience(std::chrono::milliseconds timeout)
 
 Patience::~Patience() { innermost = outer_; }
 
+bool Patience::interrupted() { return innermost != nullptr; }
+
 Config Patience::config() { return {.timeout = longest, .while_waiting = while_waiting}; }
 
 void Patience::while_waiting(const Flight& flight, Clock::duration waited) {

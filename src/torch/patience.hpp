@@ -37,6 +37,9 @@ class Patience {
   /// What a signal handler raised, if that ended a wait.
   std::exception_ptr interruption() const { return interruption_; }
 
+  /// Whether this thread is in the middle of a wait, as a signal handler may be.
+  static bool interrupted();
+
   /// For a host communicator whose waits end when the waiting thread's Patience does.
   static Config config();
 

@@ -118,6 +118,10 @@ bool Work::wait(std::chrono::milliseconds timeout) {
     std::unique_lock lock(mutex_);
     return cv_.wait_until(lock, deadline, [&] { return completed_; });
   };
+  // Waking a core that has gone idle takes longer than a small call does.
+  const auto soon = Clock::now() + std::chrono::microseconds(200);
+  while (!future_->completed() && Clock::now() < soon) std::this_thread::yield();
+
   Patience patience(timeout > kNoTimeout ? timeout : std::chrono::milliseconds::max());
   try {
     if (!patience.wait(finished)) {

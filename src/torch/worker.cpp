@@ -90,6 +90,11 @@ void Worker::enqueue(Job job) {
   state.wanted.notify_one();
 }
 
+bool Worker::interrupted() const {
+  const State::Lock lock(state_->mutex);
+  return state_->runner == std::this_thread::get_id() && !state_->on_worker();
+}
+
 bool Worker::drain(Clock::time_point deadline) {
   State& state = *state_;
   State::Lock lock(state.mutex);

@@ -28,6 +28,10 @@ class Worker {
   /// Always leaves the job to the worker's thread.
   void enqueue(Job job);
 
+  /// Whether this thread is not the worker's and is in the middle of a job, as a signal handler
+  /// may be.
+  bool interrupted() const;
+
   /// Returns whether every job finished by the deadline.
   bool drain(Clock::time_point deadline);
 

@@ -143,10 +143,32 @@ def test_ctrl_c_ends_a_blocked_call(rank, size, async_op):
     dist.destroy_process_group(group)
 
 
+@pytest.mark.parametrize("async_op", [False, True])
+@on_ranks(2)
+def test_a_signal_handler_may_destroy_the_group_of_a_blocked_call(rank, size, async_op):
+    group = dist.new_group(timeout=timedelta(hours=1))
+
+    def shut_down(*_):
+        dist.destroy_process_group(group)
+        raise SystemExit
+
+    if rank == 0:
+        signal.signal(signal.SIGUSR1, shut_down)
+        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGUSR1)).start()
+        with pytest.raises(SystemExit):
+            dist.all_reduce(torch.ones(1), group=group, async_op=async_op).wait()
+    dist.barrier()
+    if rank == 1:
+        with pytest.raises(qccl.TransportError):
+            for _ in range(2):
+                dist.all_reduce(torch.ones(1), group=group)
+        dist.destroy_process_group(group)
+
+
 @on_ranks(2)
 def test_destroying_a_group_ends_its_unmatched_transfers(rank, size):
-    group = dist.new_group()
-    work = (dist.isend if rank == 0 else dist.irecv)(torch.ones(1), 1 - rank, group, tag=rank)
+    group, large = dist.new_group(), torch.ones(100_000)
+    work = (dist.isend if rank == 0 else dist.irecv)(large, 1 - rank, group, tag=rank)
     dist.destroy_process_group(group)
     with pytest.raises(qccl.TransportError):
         work.wait()

@@ -26,6 +26,35 @@ def test_tags_match_out_of_order(rank, size, count):
         assert_close(strided, messages[i], rtol=0, atol=0)
 
 
+@on_ranks(2)
+def test_small_tensors_pass_large_ones_and_are_counted(rank, size):
+    counts = [300_000, 1, 65_536, 65_537, 0, 300_001]
+    messages = [sample(tag, (count,)) for tag, count in enumerate(counts)]
+    qccl.reset_stats()
+    if rank == 0:
+        for work in [dist.isend(x, 1, tag=tag) for tag, x in enumerate(messages)]:
+            work.wait()
+    else:
+        for tag in (2, 5, 1, 4, 0, 3):
+            x = torch.empty(counts[tag])
+            dist.recv(x, 0, tag=tag)
+            assert_close(x, messages[tag], rtol=0, atol=0)
+    counted = qccl.stats(by="collective")["recv" if rank else "send"]
+    assert (counted["calls"], counted["logical_bytes"]) == (len(counts), 4 * sum(counts))
+
+
+@on_ranks(2)
+def test_an_output_that_overlaps_itself_leaves_the_message_waiting(rank, size):
+    x = torch.arange(4) * (1 - rank)
+    if rank == 0:
+        dist.send(x, 1)
+        return
+    with pytest.raises(qccl.ArgumentError, match="overlaps itself"):
+        dist.recv(x[:1].expand(4), 0)
+    dist.recv(x, 0)
+    assert x.tolist() == [0, 1, 2, 3]
+
+
 @on_ranks(3)
 def test_any_source(rank, size):
     x = torch.tensor([rank])
