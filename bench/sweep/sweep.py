@@ -46,8 +46,8 @@ def runs(perf: str, largest: str, rounds: int) -> Iterator[Run]:
             "collectives", transport, link, f"all -b 12 -e {largest} -f 8 --format exact,int8"
         )
         floats = "-d float,half,bfloat16"
-        yield cpp("formats", transport, link, f"all -b 1500000 {floats} --format all")
-        yield cpp("dtypes", transport, link, "all -b 1500000 -d all")
+        yield cpp("formats", transport, link, f"all -b 1500000 -e 1500000 {floats} --format all")
+        yield cpp("dtypes", transport, link, "all -b 1500000 -e 1500000 -d all")
     for transport, link in TRANSPORTS + [("mpi", rate) for rate in RATES]:
         sizes = f"-b 16 -e {largest} -f 4"
         yield cpp("links", transport, link, f"all_reduce {sizes} --format exact,int8,auto")

@@ -1,14 +1,16 @@
 #include <algorithm>
 #include <numeric>
 
+#include "tensor/check.hpp"
 #include "torch/collectives.hpp"
 
 namespace qccl::pytorch {
 namespace {
 
-bool shares_storage(const at::Tensor& tensor, const TensorList& others) {
+bool shares_memory(const at::Tensor& tensor, const TensorList& others) {
   return std::ranges::any_of(others, [&](const at::Tensor& other) {
-    return tensor.has_storage() && other.has_storage() && tensor.is_alias_of(other);
+    return tensor.has_storage() && other.has_storage() && tensor.is_alias_of(other) &&
+           detail::overlap(view_of(tensor), view_of(other));
   });
 }
 
@@ -32,7 +34,7 @@ std::vector<std::size_t> count_at_root(const Call& call, const at::Tensor& tenso
 }  // namespace
 
 bool in_place_or_apart(const at::Tensor& part, const TensorList& whole, std::size_t offset) {
-  if (!shares_storage(part, whole)) return true;
+  if (!shares_memory(part, whole)) return true;
   const TensorView view = view_of(part);
   for (const TensorView& piece : views_of(whole)) {
     if (offset < piece.count()) {
@@ -66,7 +68,7 @@ void all_to_all(const Call& call, const TensorList& outputs, const TensorList& i
                 std::span<const std::size_t> send_counts) {
   TensorList sources = inputs;
   for (at::Tensor& source : sources) {
-    if (shares_storage(source, outputs)) source = source.clone();
+    if (shares_memory(source, outputs)) source = source.clone();
   }
   Options options = call.options;
   options.recv_counts = recv_counts;
