@@ -10,10 +10,20 @@
 namespace qccl::detail {
 namespace {
 
-// In seconds, from the cost model of docs/performance.md: what int8 adds for each value, and a hop.
+// In seconds, from the cost model of docs/performance.md: what int8 adds for each value.
 constexpr double cpu_cost_a_value = 0.05e-9;
 constexpr double gpu_cost_a_value = 0.002e-9;
-constexpr double hop = 10e-6;
+
+double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+/// Replaces this rank's time by the slowest rank's.
+Task take_longest(Agreement& agreement, Ranks ranks, double& seconds) {
+  co_await agreement.share(to_note(seconds));
+  for (int rank = 0; rank < ranks.size; ++rank)
+    seconds = std::max(seconds, from_note<double>(agreement.note(rank)));
+}
 
 }  // namespace
 
@@ -35,12 +45,21 @@ Task measure_link(Lane& lane, Agreement& agreement, Workspace& workspace, Stream
     const auto start = Clock::now();
     co_await execute(lane, plan, payload);
     workspace.codec->synchronize(stream);
-    co_await agreement.share(to_note(std::chrono::duration<double>(Clock::now() - start).count()));
-    seconds = 0;
-    for (int rank = 0; rank < ranks.size; ++rank)
-      seconds = std::max(seconds, from_note<double>(agreement.note(rank)));
+    seconds = seconds_since(start);
+    co_await take_longest(agreement, ranks, seconds);
     lane.link_speed = 8 * static_cast<double>(total) / std::max(seconds, 1e-9);
   }
+
+  constexpr int trials = 5;
+  double quickest = seconds;
+  for (int trial = 0; trial < trials; ++trial) {
+    const auto start = Clock::now();
+    co_await agreement.share({});
+    co_await agreement.share({});
+    quickest = std::min(quickest, seconds_since(start) / 2);
+  }
+  co_await take_longest(agreement, ranks, quickest);
+  lane.hop_seconds = quickest;
 }
 
 bool compression_pays(const Lane& lane, Device device, DType dtype, std::size_t bytes) {
@@ -51,7 +70,9 @@ bool compression_pays(const Lane& lane, Device device, DType dtype, std::size_t 
   const double spent =
       static_cast<double>(count) * (device == Device::cpu ? cpu_cost_a_value : gpu_cost_a_value);
   // An exact call this small rides on the agreement, and so is a hop shorter.
-  return saved > spent + (bytes <= lane.limits().inline_bytes ? hop : 0);
+  const Lane::Limits& limits = lane.limits();
+  const bool rides = bytes <= (lane.ranks().size == 2 ? limits.inline_bytes : limits.small_bytes);
+  return saved > spent + (rides ? lane.hop_seconds : 0);
 }
 
 }  // namespace qccl::detail

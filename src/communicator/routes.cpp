@@ -55,7 +55,7 @@ Plan gather_plan(const Lane& lane, std::span<const Range> parts, std::size_t byt
 Plan broadcast_plan(const Lane& lane, std::size_t count, int root, std::size_t bytes,
                     bool encoded) {
   const Ranks ranks = lane.ranks();
-  if (ranks.size <= 2 || bytes <= lane.limits().inline_bytes) {
+  if (ranks.size <= 2 || bytes <= lane.limits().small_bytes) {
     return plan::broadcast(ranks, count, root, Route::direct, encoded);
   }
   if (ranks.size > gossip_above &&
@@ -94,7 +94,7 @@ Plan reduction_plan(const Lane& lane, const Reduction& reduction) {
   const bool saves_a_hop =
       ranks.size == 2 && lane.fabric().traits().cancellable && bytes <= most_for_one_hop;
   const bool small =
-      ranks.size == 1 || (!lossy && (bytes <= lane.limits().inline_bytes || saves_a_hop));
+      ranks.size == 1 || (!lossy && (bytes <= lane.limits().small_bytes || saves_a_hop));
   if (!rooted)
     return plan::all_reduce(ranks, count, small ? Route::direct : Route::sharded, {lossy, lossy});
   return plan::reduce(ranks, count, root,

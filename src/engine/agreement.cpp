@@ -13,6 +13,15 @@ namespace {
 // Above the table of the longest list of the deepest tensors.
 constexpr std::size_t max_note_bytes = std::size_t{256} << 20;
 
+constexpr std::size_t most_enclosed = std::size_t{256} << 10;
+
+/// A peer's share of `bytes`, in whole cache lines.
+std::size_t share_of(std::size_t bytes, int ranks, std::size_t most,
+                     std::size_t least = cache_line) {
+  const std::size_t share = bytes / static_cast<std::size_t>(std::max(ranks - 1, 1));
+  return std::max(std::min(share, most) / cache_line * cache_line, least);
+}
+
 void refuse(std::string_view verdict) {
   if (!verdict.empty()) throw Refusal(std::string(verdict));
 }
@@ -42,12 +51,20 @@ std::string judge_at_once(std::span<const Statement> statements, int reader,
 
 }  // namespace
 
-std::size_t Agreement::capacity(const Fabric& fabric, int ranks) {
+std::size_t Agreement::small_bytes(const Fabric& fabric, int ranks) {
   // There every envelope travels full, and carries no payload.
   if (fabric.stream_ordered() != nullptr) return envelope_bytes - sizeof(Descriptor);
-  const std::size_t share =
-      (std::size_t{96} << 10) / static_cast<std::size_t>(std::max(ranks - 1, 1));
-  return std::clamp(share / cache_line * cache_line, cache_line, exact_below_bytes);
+  return share_of(std::size_t{96} << 10, ranks, exact_below_bytes);
+}
+
+std::size_t Agreement::capacity(const Fabric& fabric, int ranks, std::size_t staging_bytes) {
+  const std::size_t least = small_bytes(fabric, ranks);
+  // Copying into an envelope saves a hop, which does not pay where a hop only lends memory.
+  if (fabric.stream_ordered() != nullptr || fabric.traits().lends || ranks > gossip_above) {
+    return least;
+  }
+  return share_of(staging_bytes / 256, ranks, std::min(fabric.traits().chunk_bytes, most_enclosed),
+                  least);
 }
 
 std::size_t Agreement::footprint(int ranks, std::size_t capacity) {

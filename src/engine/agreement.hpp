@@ -37,14 +37,16 @@ T from_note(std::string_view note) {
 /// How a call starts: each rank sends every other an envelope with its descriptor, so all reach the
 /// same verdict before any writes an output.
 ///
-/// An envelope's capacity depends only on the number of ranks, so whatever a peer thinks the call
+/// An envelope's capacity depends only on the communicator, so whatever a peer thinks the call
 /// is, its envelope fits. The room after the descriptor holds a note, or a small call's payload.
 class Agreement {
  public:
   Agreement(Lane& lane, Stream stream);
 
+  /// Up to this size, a whole tensor may as well go to every peer. An envelope always has room.
+  static std::size_t small_bytes(const Fabric& fabric, int ranks);
   /// What fits after the descriptor on a communicator of this size.
-  static std::size_t capacity(const Fabric& fabric, int ranks);
+  static std::size_t capacity(const Fabric& fabric, int ranks, std::size_t staging_bytes);
   /// The memory that a lane of `ranks` ranks needs for envelopes of that capacity.
   static std::size_t footprint(int ranks, std::size_t capacity);
 

@@ -36,7 +36,7 @@ Lane::Limits collective_limits(const Fabric& fabric, Config config, int ranks) {
     reject("gpu_staging_bytes is ", config.gpu_staging_bytes, ", below the least of 1 MiB");
   }
 
-  const std::size_t capacity = Agreement::capacity(fabric, ranks);
+  const std::size_t capacity = Agreement::capacity(fabric, ranks, config.staging_bytes);
   const std::size_t envelopes =
       Agreement::footprint(ranks, capacity) + pair_lanes(ranks) * Agreement::footprint(2, capacity);
   if (const std::size_t least = std::max(mebibyte, envelopes + envelopes / 2);
@@ -53,7 +53,7 @@ Lane::Limits collective_limits(const Fabric& fabric, Config config, int ranks) {
   const auto share = [](std::size_t bytes) {
     return bytes / (collective_parts + 1) * collective_parts;
   };
-  return {config, capacity, share(host), share(gpu)};
+  return {config, Agreement::small_bytes(fabric, ranks), capacity, share(host), share(gpu)};
 }
 
 Engine::Engine(std::shared_ptr<Fabric> fabric, std::vector<Member> members, int rank,

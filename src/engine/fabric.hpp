@@ -54,6 +54,9 @@ class Fabric {
   /// The latest call was refused, so its peers have thrown too.
   std::atomic<bool> refused = false;
 
+  /// The application's threads that are inside a blocking call, and so have no use for their cores.
+  std::atomic<int> blocked = 0;
+
   /// The queues whose calls advance only when polled.
   std::vector<Queue*> polled;
   /// On a stream-ordered transport, each wire's unfinished jobs. They take turns, since ranks that

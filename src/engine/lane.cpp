@@ -113,7 +113,8 @@ Task Lane::land(Flight& flight) {
       // This rank may have been the one away, so even a late wait lets the transport catch up.
       const bool late = now >= std::min(start + config.timeout, abandon_at);
       const auto until = polling && !late ? Clock::time_point{} : now + slice;
-      if (flight.wait({until, !polling && awaited != nullptr && !*awaited})) co_return;
+      const bool background = !polling && awaited != nullptr && !*awaited && fabric_.blocked == 0;
+      if (flight.wait({until, background})) co_return;
       if (late) {
         const std::string why =
             (now >= abandon_at ? "a destructor gave up "

@@ -35,6 +35,8 @@ class Lane {
  public:
   struct Limits {
     Config config;
+    /// The largest tensor that goes whole to every peer rather than in shards.
+    std::size_t small_bytes;
     /// The bytes that fit in a call's first message beside its descriptor.
     std::size_t inline_bytes;
     /// The most staging memory that this lane holds on each device.
@@ -94,6 +96,8 @@ class Lane {
   std::size_t bytes_sent = 0;
   /// In bits a second, and the same on all ranks. 0 until it is known.
   double link_speed;
+  /// What an exchange of small messages takes. It is measured only along with the speed.
+  double hop_seconds = 10e-6;
   /// Whether the current call is being captured in a graph.
   bool capturing = false;
   /// The current call's deferred agreement, which nothing waits for until the call ends.

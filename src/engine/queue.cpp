@@ -137,7 +137,9 @@ void Queue::run(Call call) {
 
   lane_.polling = false;
   lane_.awaited = nullptr;
+  ++lane_.fabric().blocked;
   const Task task = perform(call, nullptr);
+  --lane_.fabric().blocked;
 
   lock.lock();
   borrowed_ = false;

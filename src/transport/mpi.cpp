@@ -27,6 +27,24 @@ void sleep_between_bursts(bool first) {
   std::this_thread::sleep_for(sleep);
 }
 
+/// Over TCP, the best message is just under the size up to which Open MPI sends without first
+/// asking the receiver. Where asking takes no time, as in shared memory, a larger one is. MPI does
+/// not say which it uses, so a barrier's time does. Collective.
+std::size_t best_chunk_bytes(MPI_Comm comm) {
+  constexpr int trials = 4;
+  constexpr auto two_quick_barriers = 5us;
+  int quick = 0;
+  for (int trial = 0; trial < trials; ++trial) {
+    const auto start = Clock::now();
+    MPI_Barrier(comm);
+    MPI_Barrier(comm);
+    if (Clock::now() - start < two_quick_barriers) quick = 1;
+  }
+  const int code = MPI_Allreduce(MPI_IN_PLACE, &quick, 1, MPI_INT, MPI_MIN, comm);
+  if (code != MPI_SUCCESS) fail_mpi(code, "mpi_transport: MPI_Allreduce");
+  return std::size_t{quick != 0 ? 384U : 62U} << 10;
+}
+
 class MpiFlight final : public Flight {
  public:
   explicit MpiFlight(MpiLink& link) : link_(link) {}
@@ -132,7 +150,8 @@ class MpiFlight final : public Flight {
 
 class MpiTransport final : public Transport {
  public:
-  explicit MpiTransport(MPI_Comm comm) : link_(MpiLink::open(comm)) {
+  explicit MpiTransport(MPI_Comm comm)
+      : link_(MpiLink::open(comm)), chunk_bytes_(best_chunk_bytes(link_->comm)) {
     MPI_Query_thread(&thread_level_);
   }
   ~MpiTransport() override { MpiLink::close(link_); }
@@ -141,8 +160,7 @@ class MpiTransport final : public Transport {
   int size() const override { return link_->size; }
 
   TransportTraits traits() const override {
-    // Just under the size up to which Open MPI sends over TCP without first asking the receiver.
-    return {.chunk_bytes = std::size_t{62} << 10,
+    return {.chunk_bytes = chunk_bytes_,
             .concurrent = thread_level_ == MPI_THREAD_MULTIPLE,
             .cancellable = false};
   }
@@ -175,6 +193,7 @@ class MpiTransport final : public Transport {
 
  private:
   std::shared_ptr<MpiLink> link_;
+  std::size_t chunk_bytes_;
   int thread_level_ = MPI_THREAD_SINGLE;
   /// The thread that posted last.
   std::atomic<std::thread::id> user_ = std::this_thread::get_id();

@@ -29,7 +29,10 @@ class GlooTransport final : public Transport {
   int rank() const override { return context_->rank; }
   int size() const override { return context_->size; }
 
-  TransportTraits traits() const override { return {.needs_polling = false}; }
+  TransportTraits traits() const override {
+    // Each message costs a handshake and two thread switches.
+    return {.chunk_bytes = std::size_t{384} << 10, .needs_polling = false};
+  }
 
   std::unique_ptr<Flight> post(const Batch& batch) override;
 
