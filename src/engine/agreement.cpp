@@ -57,14 +57,14 @@ std::size_t Agreement::small_bytes(const Fabric& fabric, int ranks) {
   return share_of(std::size_t{96} << 10, ranks, exact_below_bytes);
 }
 
-std::size_t Agreement::capacity(const Fabric& fabric, int ranks, std::size_t staging_bytes) {
+std::size_t Agreement::capacity(const Fabric& fabric, int ranks, const Config& config) {
   const std::size_t least = small_bytes(fabric, ranks);
   // Copying into an envelope saves a hop, which does not pay where a hop only lends memory.
   if (fabric.stream_ordered() != nullptr || fabric.traits().lends || ranks > gossip_above) {
     return least;
   }
-  return share_of(staging_bytes / 256, ranks, std::min(fabric.traits().chunk_bytes, most_enclosed),
-                  least);
+  const std::size_t most = std::min(fabric.chunk_bytes(config), most_enclosed);
+  return share_of(config.staging_bytes / 256, ranks, most, least);
 }
 
 std::size_t Agreement::footprint(int ranks, std::size_t capacity) {

@@ -46,7 +46,7 @@ class Agreement {
   /// Up to this size, a whole tensor may as well go to every peer. An envelope always has room.
   static std::size_t small_bytes(const Fabric& fabric, int ranks);
   /// What fits after the descriptor on a communicator of this size.
-  static std::size_t capacity(const Fabric& fabric, int ranks, std::size_t staging_bytes);
+  static std::size_t capacity(const Fabric& fabric, int ranks, const Config& config);
   /// The memory that a lane of `ranks` ranks needs for envelopes of that capacity.
   static std::size_t footprint(int ranks, std::size_t capacity);
 

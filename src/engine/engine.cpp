@@ -36,7 +36,7 @@ Lane::Limits collective_limits(const Fabric& fabric, Config config, int ranks) {
     reject("gpu_staging_bytes is ", config.gpu_staging_bytes, ", below the least of 1 MiB");
   }
 
-  const std::size_t capacity = Agreement::capacity(fabric, ranks, config.staging_bytes);
+  const std::size_t capacity = Agreement::capacity(fabric, ranks, config);
   const std::size_t envelopes =
       Agreement::footprint(ranks, capacity) + pair_lanes(ranks) * Agreement::footprint(2, capacity);
   if (const std::size_t least = std::max(mebibyte, envelopes + envelopes / 2);

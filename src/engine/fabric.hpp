@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "engine/gpu.hpp"
+#include "qccl/communicator.hpp"
 #include "qccl/transport.hpp"
 
 namespace qccl::detail {
@@ -37,6 +38,10 @@ class Fabric {
   Transport& transport() const { return *transport_; }
   std::unique_ptr<Transport> release() && { return std::move(transport_); }
   const TransportTraits& traits() const { return traits_; }
+  /// The largest message of a pipeline on the host.
+  std::size_t chunk_bytes(const Config& config) const {
+    return config.chunk_bytes != 0 ? config.chunk_bytes : traits_.chunk_bytes;
+  }
   Gpu* gpu() const { return gpu_; }
   StreamOrdered* stream_ordered() const { return stream_ordered_; }
 

@@ -39,9 +39,8 @@ Lane::Lane(Fabric& fabric, std::vector<Member> members, int rank, const Limits& 
       rank_(rank),
       hosts_(hosts_of(members_)),
       limits_(limits),
-      host_(
-          Device::cpu, cpu_codec(), staging_of(fabric.transport()), limits.host_budget,
-          limits.config.chunk_bytes != 0 ? limits.config.chunk_bytes : fabric.traits().chunk_bytes),
+      host_(Device::cpu, cpu_codec(), staging_of(fabric.transport()), limits.host_budget,
+            fabric.chunk_bytes(limits.config)),
       envelopes_(staging_of(fabric.transport()), 0) {}
 
 Workspace& Lane::workspace(Device device) {

@@ -67,8 +67,7 @@ class LinkTransport final : public Transport {
   int rank() const override { return position_in(peers_, link_.rank()); }
   int size() const override { return static_cast<int>(peers_.size()); }
   TransportTraits traits() const override {
-    // Each message costs a handshake and two thread switches, so chunks are larger than usual.
-    return {.chunk_bytes = std::size_t{1} << 20,
+    return {.chunk_bytes = detail::gloo_chunk_bytes,
             .cancellable = link_.cancellable(),
             .needs_polling = link_.polled()};
   }

@@ -8,6 +8,9 @@
 
 namespace qccl::detail {
 
+/// On Gloo each message costs a handshake and two thread switches, so chunks are larger than usual.
+inline constexpr std::size_t gloo_chunk_bytes = std::size_t{384} << 10;
+
 /// Throws a TransportError whose message is the arguments.
 template <class... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void fail_transport(const Parts&... parts) {

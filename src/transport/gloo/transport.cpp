@@ -30,8 +30,7 @@ class GlooTransport final : public Transport {
   int size() const override { return context_->size; }
 
   TransportTraits traits() const override {
-    // Each message costs a handshake and two thread switches.
-    return {.chunk_bytes = std::size_t{384} << 10, .needs_polling = false};
+    return {.chunk_bytes = gloo_chunk_bytes, .needs_polling = false};
   }
 
   std::unique_ptr<Flight> post(const Batch& batch) override;

@@ -87,6 +87,18 @@ CASE("C8: ranks that disagree on the count", .min_ranks = 2) {
   });
 }
 
+CASE("C8: sizes around the largest envelopes", .min_ranks = 2, .max_ranks = 2) {
+  for (const std::size_t full : {62 << 10, 256 << 10}) {
+    Communicator& comm = ctx.connect({.timeout = test_config.timeout});
+    for (const Collective collective : {Collective::all_reduce, Collective::broadcast}) {
+      check(ctx, comm, {.collective = collective, .bytes = full});
+      check(ctx, comm, {.collective = collective, .bytes = full + 4, .in_place = true});
+    }
+    check(ctx, comm, {.bytes = 4 * full, .format = int8});
+    Trial(ctx, comm, {.count = full / 4 + ctx.rank}).expect_refusal({"count"});
+  }
+}
+
 CASE("C8: ranks that disagree on the dtype", .min_ranks = 2) {
   each_call([&](const Call& usual) {
     Call odd = usual;
