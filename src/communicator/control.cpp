@@ -40,8 +40,7 @@ Task run_split(Lane& lane, const Call& call, Outcome& /*outcome*/) {
     }
     if (ballot.color == split.color) ballots.push_back(ballot);
   }
-  std::stable_sort(ballots.begin(), ballots.end(),
-                   [](const Ballot& a, const Ballot& b) { return a.key < b.key; });
+  std::ranges::sort(ballots, {}, [](const Ballot& b) { return std::pair(b.key, b.rank); });
   for (const Ballot& ballot : ballots) {
     const auto name = static_cast<int>(split.members.size());
     if (ballot.rank == ranks.rank) split.rank = name;

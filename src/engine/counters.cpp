@@ -12,7 +12,7 @@ namespace {
 
 bool log_wanted() {
   const char* value = std::getenv("QCCL_LOG");  // NOLINT(concurrency-mt-unsafe)
-  return value != nullptr && std::string_view(value) != "" && std::string_view(value) != "0";
+  return value != nullptr && *value != '\0' && std::string_view(value) != "0";
 }
 
 std::string_view reason(std::uint64_t ExactCalls::* why) {

@@ -107,7 +107,7 @@ bool Mail::match(const Receive& receive) {
                                          [](const auto& letter) { return letter->notice.tag; });
     if (found == letters.end()) continue;
 
-    const std::shared_ptr<Letter> letter = *found;
+    const std::shared_ptr<Letter> letter = std::move(*found);
     std::vector<std::shared_ptr<Letter>> ahead;
     for (auto earlier = letters.begin(); earlier != found && !letter->notice.encloses; ++earlier) {
       if (!std::exchange((*earlier)->claimed, true)) ahead.push_back(*earlier);

@@ -84,6 +84,7 @@ TEST_CASE("a destructor gives up on a recv that no one matches, and frees its bu
         error = error_of([&] { request.wait(); });
       }
     }
+    // NOLINTNEXTLINE(bugprone-use-after-move): only if it has not been moved.
     if (!outlives) error = error_of([&] { comm.barrier(); });
     destroyed.count_down();
   });
@@ -106,6 +107,7 @@ TEST_CASE("an exception does not wait out the timeout of a call in flight") {
       const Request inner = outlives ? Request() : comm.barrier_async();
       throw Mishap();
     } catch (const Mishap&) {
+      // NOLINTNEXTLINE(bugprone-use-after-move): only if it has not been moved.
       error = error_of([&] { outlives ? outer.wait() : comm.barrier(); });
     }
     unwound.count_down();

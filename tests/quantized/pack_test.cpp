@@ -2,10 +2,10 @@
 
 #include <cstring>
 
-#include "support/allocations.hpp"
 #include "oracle.hpp"
 #include "pack/table.hpp"
 #include "qccl/error.hpp"
+#include "support/allocations.hpp"
 #include "support/catch.hpp"
 
 using namespace oracle;

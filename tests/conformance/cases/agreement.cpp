@@ -95,6 +95,7 @@ CASE("C8: sizes around the largest envelopes", .min_ranks = 2, .max_ranks = 2) {
       check(ctx, comm, {.collective = collective, .bytes = full + 4, .in_place = true});
     }
     check(ctx, comm, {.bytes = 4 * full, .format = int8});
+    if (!ctx.world().survives_refusal) continue;  // Those envelopes hold no values.
     Trial(ctx, comm, {.count = full / 4 + ctx.rank}).expect_refusal({"count"});
   }
 }
