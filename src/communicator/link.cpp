@@ -70,8 +70,10 @@ bool compression_pays(const Lane& lane, Device device, DType dtype, std::size_t 
   const double spent =
       static_cast<double>(count) * (device == Device::cpu ? cpu_cost_a_value : gpu_cost_a_value);
   // An exact call this small rides on the agreement, and so is a hop shorter.
+  // An envelope's size varies with the transport, and with a given speed the choice must not.
   const Lane::Limits& limits = lane.limits();
-  const bool rides = bytes <= (lane.ranks().size == 2 ? limits.inline_bytes : limits.small_bytes);
+  const bool fills_envelope = lane.ranks().size == 2 && limits.config.link_speed == 0;
+  const bool rides = bytes <= (fills_envelope ? limits.inline_bytes : limits.small_bytes);
   return saved > spent + (rides ? lane.hop_seconds : 0);
 }
 

@@ -14,8 +14,15 @@ namespace {
 constexpr int notice_tag = Link::first_tag;
 /// Up to this size, copying a tensor twice is quicker than sending it apart from its notice.
 constexpr std::size_t most_enclosed = std::size_t{256} << 10;
+/// After enclosing this much for a peer, a sender waits for a receive, so copies cannot pile up.
+constexpr std::size_t most_unreceived = std::size_t{16} << 20;
+constexpr std::size_t bytes_a_letter = 512;
 
 std::byte* bytes_in(const at::Tensor& tensor) { return static_cast<std::byte*>(tensor.data_ptr()); }
+
+bool is_plain_bytes(const at::Tensor& tensor) {
+  return tensor.is_cpu() && !tensor.is_quantized() && tensor.is_contiguous();
+}
 
 }  // namespace
 
@@ -52,8 +59,9 @@ void Mail::send(const c10::intrusive_ptr<Work>& work, int peer, int tag) {
     detail::reject("send: the tensor is refused: ", defect);
   }
 
-  const bool encloses = tensor.is_cpu() && !tensor.is_quantized() && tensor.is_contiguous() &&
-                        tensor.nbytes() <= most_enclosed;
+  std::atomic<std::size_t>& unreceived = peers_[peer].unreceived;
+  const bool encloses = is_plain_bytes(tensor) && tensor.nbytes() <= most_enclosed &&
+                        (unreceived += bytes_a_letter + tensor.nbytes()) <= most_unreceived;
   const Notice notice{tensor.numel(), tag, tensor.scalar_type(), tensor.is_cuda(), encloses};
   const std::size_t enclosed = encloses ? tensor.nbytes() : 0;
   const at::Tensor envelope = at::empty({std::int64_t(sizeof notice + enclosed)}, at::kByte);
@@ -74,6 +82,7 @@ void Mail::send(const c10::intrusive_ptr<Work>& work, int peer, int tag) {
     const auto [comm, to] = communicators_.for_sends(tensor.device(), link_.rank(), peer);
     tensor.is_quantized() ? send_quantized(comm, tensor, to, {.stream = stream})
                           : comm.send(Tensors(view_of(tensor)), to, {.stream = stream});
+    peers_[peer].unreceived = 0;
   };
 
   // Notices and tensors must go in the same order.
@@ -109,7 +118,7 @@ bool Mail::match(const Receive& receive) {
 
     const std::shared_ptr<Letter> letter = std::move(*found);
     std::vector<std::shared_ptr<Letter>> ahead;
-    for (auto earlier = letters.begin(); earlier != found && !letter->notice.encloses; ++earlier) {
+    for (auto earlier = letters.begin(); earlier != found; ++earlier) {
       if (!std::exchange((*earlier)->claimed, true)) ahead.push_back(*earlier);
     }
     letters.erase(found);
@@ -174,6 +183,9 @@ void Mail::deliver(Letter& letter, int peer, const at::Tensor& output, Stream st
   if (output.is_quantized()) {
     expect("shape", letter.copy.sizes(), output.sizes());
     assign_quantized(output, letter.copy);
+  } else if (is_plain_bytes(letter.copy) && is_plain_bytes(output)) {
+    // PyTorch cannot copy every dtype.
+    std::copy_n(bytes_in(letter.copy), output.nbytes(), bytes_in(output));
   } else {
     output.copy_(letter.copy.view(output.sizes()));
   }
@@ -183,14 +195,16 @@ void Mail::deliver(Letter& letter, int peer, const at::Tensor& output, Stream st
 void Mail::check_receives() {
   const std::lock_guard lock(mutex_);
   if (!receives_.empty()) link_.check_peers();
-  for (const Receive& receive : receives_) {
+  for (Receive& receive : receives_) {
     const bool any = receive.peer == Link::any_peer;
     bool possible = false;
     for (int peer = 0; peer < link_.size() && !possible; ++peer) {
       possible = (any ? peer != link_.rank() : peer == receive.peer) && link_.connected(peer);
     }
     const std::string from = any ? "any rank" : detail::concat("rank ", receive.peer);
-    if (!possible) detail::fail_transport("recv from ", from, ": it has left the group");
+    if (!possible && std::exchange(receive.deserted, true)) {
+      detail::fail_transport("recv from ", from, ": it has left the group");
+    }
     if (Clock::now() >= receive.deadline) {
       throw TimeoutError(detail::concat("recv: timed out after ", communicators_.timeout().count(),
                                         " ms waiting for ", from, " to send with tag ",

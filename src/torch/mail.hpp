@@ -46,8 +46,12 @@ class Mail {
     c10::intrusive_ptr<Work> work;
     int peer, tag;
     Clock::time_point deadline;
+    /// Its peer had left at the last check, though perhaps just after a notice.
+    bool deserted = false;
   };
   struct Peer {
+    /// What has been enclosed since the peer last received a tensor that was not.
+    std::atomic<std::size_t> unreceived = 0;
     Worker outbox, inbox;
     /// Announced and not yet matched, oldest first.
     std::deque<std::shared_ptr<Letter>> letters;

@@ -1,6 +1,7 @@
 """send and recv, with Gloo's tags and any-source matching."""
 
 import time
+from datetime import timedelta
 
 import pytest
 import torch
@@ -41,6 +42,47 @@ def test_small_tensors_pass_large_ones_and_are_counted(rank, size):
             assert_close(x, messages[tag], rtol=0, atol=0)
     counted = qccl.stats(by="collective")["recv" if rank else "send"]
     assert (counted["calls"], counted["logical_bytes"]) == (len(counts), 4 * sum(counts))
+
+
+@on_ranks(2)
+def test_a_small_send_ends_while_a_large_one_ahead_is_unwanted(rank, size):
+    large, small = torch.full((100_000,), float(rank)), torch.tensor([rank])
+    if rank == 1:
+        work = dist.isend(large, 0, tag=0)
+        dist.send(small, 0, tag=1)
+        dist.barrier()
+        work.wait()
+    else:
+        dist.recv(small, 1, tag=1)
+        dist.barrier()
+        dist.recv(large, 1, tag=0)
+    assert large.all() and small.all()
+
+
+@on_ranks(2)
+def test_a_sender_cannot_run_far_ahead_of_its_receiver(rank, size):
+    x, stop, messages = torch.zeros(1 << 15), torch.zeros(1), 200
+    if rank == 0:
+        works = [dist.isend(x + i, 1) for i in range(messages)]
+        works[0].wait()
+        with pytest.raises(qccl.TimeoutError):
+            works[-1].wait(timedelta(seconds=0.3))
+        dist.barrier()
+        dist.send(stop, 1, tag=1)
+        return
+    listening = dist.irecv(stop, 0, tag=1)
+    dist.barrier()
+    for i in range(messages):
+        dist.recv(x, 0)
+        assert (x == i).all()
+    listening.wait()
+
+
+@on_ranks(2)
+def test_a_dtype_that_pytorch_cannot_copy(rank, size):
+    x = torch.full((5,), 3 * rank, dtype=torch.uint8)
+    (dist.send if rank else dist.recv)(x.view(torch.uint4), 1 - rank)
+    assert (x == 3).all()
 
 
 @on_ranks(2)
