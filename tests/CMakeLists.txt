@@ -55,7 +55,9 @@ function(qccl_mpi_test name)
 endfunction()
 
 # Lets Open MPI 4 and 5 run as root and with more ranks than cores, and keeps them on this host.
+# They leak from MPI_Init on, in plug-ins that are unloaded before a suppression could name them.
 set(QCCL_MPI_TEST_ENVIRONMENT
+  ASAN_OPTIONS=detect_leaks=0
   OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
   OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
   OMPI_MCA_hwloc_base_binding_policy=none PRTE_MCA_hwloc_default_binding_policy=none
