@@ -21,7 +21,7 @@ from torch.nn.parallel import DistributedDataParallel
 import qccl
 
 RANKS, BATCH, CONTEXT, WIDTH, HEADS, LAYERS = 4, 4, 64, 128, 4, 2
-STEPS, WARM_UP, EVALUATE_EVERY, RATE = 400, 40, 50, 2e-3
+STEPS, WARM_UP, EVALUATE_EVERY, RATE = 600, 40, 50, 2e-3
 FORMATS, SEEDS = ["exact", "int8", "int4"], [0, 1, 2]
 
 

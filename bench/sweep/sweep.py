@@ -49,8 +49,9 @@ def runs(perf: str, largest: str, rounds: int) -> Iterator[Run]:
         yield cpp("formats", transport, link, f"all -b 1500000 -e 1500000 {floats} --format all")
         yield cpp("dtypes", transport, link, "all -b 1500000 -e 1500000 -d all")
     for transport, link in TRANSPORTS + [("mpi", rate) for rate in RATES]:
-        sizes = f"-b 16 -e {largest} -f 4"
-        yield cpp("links", transport, link, f"all_reduce {sizes} --format exact,int8,auto")
+        # Small calls go back to back, or they would fit in the burst that an idle link allows.
+        for sizes in ("-b 16 -e 16K -m 100", "-b 64K -e 256K -m 32", f"-b 1M -e {largest}"):
+            yield cpp("links", transport, link, f"all_reduce {sizes} -f 4 --format exact,int8,auto")
     for transport, link in [("shm", "memory"), ("gloo", "none")]:
         script = str(ROOT / "bench/python/sweep_ranks.py")
         yield Run("python", "Python", transport, link, (sys.executable, script, "-n", str(rounds)))
@@ -94,8 +95,8 @@ def main() -> None:
     parser.add_argument("--perf", default=str(ROOT / "build/release/bin/qccl-perf"))
     parser.add_argument("--out", type=Path, default=ROOT / "build/sweep", help="for JSON and plot")
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--largest", default="64M", help="size, as qccl-perf takes it")
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--largest", default="64M", help="size, of at least 1M")
+    parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--worst", type=int, default=15)
     options = parser.parse_args()
 
