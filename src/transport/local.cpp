@@ -1,9 +1,11 @@
 // Ranks as threads. Posting pairs a send with its receive; the bytes are then copied by whichever
 // of the two ranks waits first, so that neither depends on the other's progress.
 
+#include <atomic>
 #include <condition_variable>
 #include <cstring>
 #include <mutex>
+#include <thread>
 
 #include "qccl/transport.hpp"
 #include "transport/common.hpp"
@@ -31,6 +33,26 @@ struct Rank {
   std::vector<Operation*> unmatched;
   Presence presence = Presence::present;
   std::condition_variable changed;
+  /// Counts the notifications, for a waiter that has not gone to sleep yet.
+  std::atomic<unsigned> news = 0;
+
+  void notify() {
+    ++news;
+    changed.notify_all();
+  }
+
+  /// May return early. Waking takes longer than a peer's answer, so this yields before it sleeps.
+  void await_news(std::unique_lock<std::mutex>& lock, const Wait& how) {
+    constexpr std::chrono::microseconds yield_time{100};
+    const unsigned known = news;
+    if (!how.background) {
+      const auto until = std::min(how.deadline, Clock::now() + yield_time);
+      lock.unlock();
+      while (news == known && Clock::now() < until) std::this_thread::yield();
+      lock.lock();
+    }
+    if (news == known) changed.wait_until(lock, how.deadline);
+  }
 };
 
 struct World {
@@ -40,7 +62,7 @@ struct World {
   void leave(int rank, Presence how) {
     if (ranks[rank].presence != Presence::present) return;
     ranks[rank].presence = how;
-    for (Rank& other : ranks) other.changed.notify_all();
+    for (Rank& other : ranks) other.notify();
   }
 
   /// Guards the ranks and every operation's state.
@@ -81,7 +103,7 @@ class LocalFlight final : public Flight {
       } else if (complete_ || Clock::now() >= how.deadline) {
         return complete_;
       } else {
-        self().changed.wait_until(lock, how.deadline);
+        self().await_news(lock, how);
       }
     }
   }
@@ -122,7 +144,7 @@ class LocalFlight final : public Flight {
     const auto [sent, room] = mine.sends ? std::pair(mine.message.bytes, theirs.message.bytes)
                                          : std::pair(theirs.message.bytes, mine.message.bytes);
     mine.advance(sent <= room ? State::matched : State::oversized);
-    peer.changed.notify_all();
+    peer.notify();
   }
 
   /// Returns an operation that is ready to copy. If there is none, updates `complete_`.
@@ -151,7 +173,7 @@ class LocalFlight final : public Flight {
     std::memcpy(to.data, from.data, from.bytes);
     lock.lock();
     mine.advance(State::done);
-    world_.ranks[mine.message.peer].changed.notify_all();
+    world_.ranks[mine.message.peer].notify();
   }
 
   World& world_;
