@@ -154,7 +154,7 @@ std::shared_ptr<Job> Queue::submit(const Call& call) {
   auto job = std::make_shared<Job>(call, polled ? &fabric : nullptr, lane_.impatience);
   job->call().obstacle = obstacle_to(call);
   if (uses_gpu(job->call())) job->fork = fabric.gpu()->mark(call.options.stream);
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   if (polled) {
     if (jobs_.empty()) fabric.polled.push_back(this);
     jobs_.push_back(job);
@@ -163,6 +163,7 @@ std::shared_ptr<Job> Queue::submit(const Call& call) {
   } else {
     if (!worker_.joinable()) worker_ = std::thread(&Queue::work, this);
     jobs_.push_back(job);
+    lock.unlock();
     wake_.notify_one();
   }
   return job;
