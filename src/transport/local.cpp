@@ -28,11 +28,23 @@ using State = Operation::State;
 
 enum class Presence : std::uint8_t { present, left, aborted };
 
+/// It is held only briefly, and going to sleep on it would take far longer.
+class Mutex {
+ public:
+  void lock() {
+    while (!mutex_.try_lock()) std::this_thread::yield();
+  }
+  void unlock() { mutex_.unlock(); }
+
+ private:
+  std::mutex mutex_;
+};
+
 struct Rank {
   /// This rank's operations that have no partner yet, oldest first.
   std::vector<Operation*> unmatched;
   Presence presence = Presence::present;
-  std::condition_variable changed;
+  std::condition_variable_any changed;
   /// Counts the notifications, for a waiter that has not gone to sleep yet.
   std::atomic<unsigned> news = 0;
 
@@ -42,7 +54,7 @@ struct Rank {
   }
 
   /// May return early. Waking takes longer than a peer's answer, so this yields before it sleeps.
-  void await_news(std::unique_lock<std::mutex>& lock, const Wait& how) {
+  void await_news(std::unique_lock<Mutex>& lock, const Wait& how) {
     constexpr std::chrono::microseconds yield_time{100};
     const unsigned known = news;
     if (!how.background) {
@@ -66,7 +78,7 @@ struct World {
   }
 
   /// Guards the ranks and every operation's state.
-  std::mutex mutex;
+  Mutex mutex;
   std::vector<Rank> ranks;
 };
 
@@ -165,7 +177,7 @@ class LocalFlight final : public Flight {
     return nullptr;
   }
 
-  void copy(Operation& mine, std::unique_lock<std::mutex>& lock) {
+  void copy(Operation& mine, std::unique_lock<Mutex>& lock) {
     const Message& from = (mine.sends ? mine : *mine.partner).message;
     const Message& to = (mine.sends ? *mine.partner : mine).message;
     mine.advance(State::copying);
