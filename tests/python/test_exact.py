@@ -111,6 +111,21 @@ def gloo_takes(op, dtype):
     return op != "AVG" or dtype in FLOATS
 
 
+@pytest.mark.parametrize("shift", [0, 3, 40_000])
+@on_ranks(2)
+def test_an_input_may_share_storage_with_its_output(rank, size, shift):
+    count = 20_000
+    data = [sample(seed, (4 * count,)) for seed in range(size)]
+    x = data[rank].clone()
+    dist.all_to_all_single(x[shift : shift + 2 * count], x[: 2 * count])
+    parts = [each[rank * count : (rank + 1) * count] for each in data]
+    assert torch.equal(x[shift : shift + 2 * count], torch.cat(parts))
+
+    x = data[rank].clone()
+    dist.all_gather_into_tensor(x[shift : shift + 2 * count], x[:count])
+    assert torch.equal(x[shift : shift + 2 * count], torch.cat([each[:count] for each in data]))
+
+
 @on_ranks(2)
 def test_a_long_bitwise_reduction(rank, size):
     first, second = (sample(seed, (2_500_001,), torch.uint8) for seed in range(size))
