@@ -54,6 +54,9 @@ def create(group: Any, options: object) -> _native.Backend:
         connect = _connect_gloo
         inner = connect(group.store, group.group_rank, group.group_size, group.timeout)
     elif dist.is_mpi_available():
+        # MPI needs every rank to make a group, and PyTorch calls a backend only on its members.
+        if group.global_ranks_in_group and group.group_size < dist.get_world_size():
+            raise ValueError("host is 'mpi', which cannot leave ranks out of a group; use 'gloo'")
         inner = dist.ProcessGroupMPI.create(group.global_ranks_in_group)
         if (inner.rank(), inner.size()) != (group.group_rank, group.group_size):
             raise RuntimeError(

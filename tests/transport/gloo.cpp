@@ -174,6 +174,19 @@ TEST_CASE("a transport can be destroyed after another has closed their context")
   CHECK_THROWS_AS(receive(*peer, 0, message)->wait(patiently()), TransportError);
 }
 
+TEST_CASE("an abort fails the waits of the context's other transports") {
+  const auto store = std::make_shared<HashStore>();
+  const auto contexts = on_ranks(2, [&](int rank) { return gloo_context(store, rank, 2); });
+  const auto aborted = gloo_transport(contexts[0]), other = gloo_transport(contexts[0]);
+  Bytes message(8);
+  const auto flight = receive(*other, 1, message);
+  const std::jthread later([&] {
+    std::this_thread::sleep_for(20ms);
+    aborted->abort();
+  });
+  CHECK_THROWS_WITH(flight->wait(patiently()), ContainsSubstring("aborted"));
+}
+
 TEST_CASE("a context listens on loopback") {
   const GlooOptions options{.interface = GENERATE("", "lo")};
   const auto context = gloo_context(std::make_shared<HashStore>(), 0, 1, options);

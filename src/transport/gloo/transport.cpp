@@ -1,6 +1,7 @@
 #include <gloo/common/error.h>
 
 #include <atomic>
+#include <map>
 
 #include "qccl/gloo.hpp"
 #include "transport/common.hpp"
@@ -15,6 +16,17 @@ namespace {
 // The top byte of a slot names its user, and Gloo's collectives count theirs up from 0.
 constexpr std::uint64_t message_slots = std::uint64_t{0x71} << 56;
 
+/// Closing a context wakes none of its own waiters, so its transports share a flag that says so.
+std::shared_ptr<std::atomic<bool>> abort_flag_of(const gloo::Context& context) {
+  static std::mutex mutex;
+  static std::map<const gloo::Context*, std::weak_ptr<std::atomic<bool>>> flags;
+  const std::lock_guard lock(mutex);
+  auto flag = flags[&context].lock();
+  if (!flag) flags[&context] = flag = std::make_shared<std::atomic<bool>>(false);
+  std::erase_if(flags, [](const auto& entry) { return entry.second.expired(); });
+  return flag;
+}
+
 class GlooTransport final : public Transport {
  public:
   explicit GlooTransport(std::shared_ptr<gloo::Context> context)
@@ -23,7 +35,7 @@ class GlooTransport final : public Transport {
         roster_(*context_, number_, context_.use_count() == 1) {}
 
   ~GlooTransport() override {
-    if (!aborted_) roster_.bid_farewell(alarm_);
+    if (!*aborted_) roster_.bid_farewell(alarm_);
   }
 
   int rank() const override { return context_->rank; }
@@ -36,7 +48,7 @@ class GlooTransport final : public Transport {
   std::unique_ptr<Flight> post(const Batch& batch) override;
 
   void abort() noexcept override {
-    aborted_ = true;
+    *aborted_ = true;
     alarm_.ring_forever();
     // A second caller must wait too: it may be about to destroy a buffer with a receive posted.
     std::call_once(closed_, [&] { context_->closeConnections(); });
@@ -69,7 +81,7 @@ class GlooTransport final : public Transport {
   }
 
   void check_running() const {
-    if (aborted_) fail_transport("the transport has been aborted");
+    if (*aborted_) fail_transport("the transport has been aborted");
   }
 
  private:
@@ -88,7 +100,7 @@ class GlooTransport final : public Transport {
   std::shared_ptr<gloo::Context> context_;
   std::uint64_t number_;
   Roster roster_;
-  std::atomic<bool> aborted_ = false;
+  std::shared_ptr<std::atomic<bool>> aborted_ = abort_flag_of(*context_);
   std::once_flag closed_;
   Alarm alarm_;
 };
