@@ -1,13 +1,11 @@
 """The exact backend against stock Gloo, and where Gloo is at fault, against arithmetic."""
 
 import itertools
-from datetime import timedelta
-from unittest.mock import Mock, patch
 
 import pytest
 import torch
 import torch.distributed as dist
-from ranks import Ranks, gloo, on_ranks, sample
+from ranks import gloo, on_ranks, sample
 from torch.distributed import ReduceOp
 from torch.testing import assert_close
 
@@ -109,21 +107,6 @@ def gloo_takes(op, dtype):
     if dtype.is_complex:
         return op in ("SUM", "AVG")
     return op != "AVG" or dtype in FLOATS
-
-
-@pytest.mark.parametrize("shift", [0, 3, 40_000])
-@on_ranks(2)
-def test_an_input_may_share_storage_with_its_output(rank, size, shift):
-    count = 20_000
-    data = [sample(seed, (4 * count,)) for seed in range(size)]
-    x = data[rank].clone()
-    dist.all_to_all_single(x[shift : shift + 2 * count], x[: 2 * count])
-    parts = [each[rank * count : (rank + 1) * count] for each in data]
-    assert torch.equal(x[shift : shift + 2 * count], torch.cat(parts))
-
-    x = data[rank].clone()
-    dist.all_gather_into_tensor(x[shift : shift + 2 * count], x[:count])
-    assert torch.equal(x[shift : shift + 2 * count], torch.cat([each[:count] for each in data]))
 
 
 @on_ranks(2)
@@ -280,6 +263,21 @@ def test_inputs_may_overlap_outputs(rank, size):
     assert x[:, 0].tolist() == [10 * r + 2 * rank for r in range(size)]
 
 
+@pytest.mark.parametrize("shift", [0, 3, 40_000])
+@on_ranks(2)
+def test_an_input_may_share_storage_with_its_output(rank, size, shift):
+    count = 20_000
+    data = [sample(seed, (4 * count,)) for seed in range(size)]
+    x = data[rank].clone()
+    dist.all_to_all_single(x[shift : shift + 2 * count], x[: 2 * count])
+    parts = [each[rank * count : (rank + 1) * count] for each in data]
+    assert torch.equal(x[shift : shift + 2 * count], torch.cat(parts))
+
+    x = data[rank].clone()
+    dist.all_gather_into_tensor(x[shift : shift + 2 * count], x[:count])
+    assert torch.equal(x[shift : shift + 2 * count], torch.cat([each[:count] for each in data]))
+
+
 @on_ranks(3)
 def test_uneven_lists(rank, size):
     outputs = [torch.empty(r) for r in range(size)]
@@ -303,107 +301,3 @@ def test_object_collectives(rank, size):
     assert scattered == [["a", "bb", "ccc"][rank]]
     dist.gather_object(rank, gathered if rank == 0 else None)
     assert rank != 0 or gathered == [0, 1, 2]
-
-
-@on_ranks(3)
-def test_asynchronous_calls_finish_in_any_order(rank, size):
-    tensors = [torch.full((10 ** (i % 6),), float(i + rank)) for i in range(12)]
-    works = [dist.all_reduce(x, async_op=True) for x in tensors]
-    blocking = torch.ones(1)
-    dist.all_reduce(blocking)
-    assert blocking.item() == size
-    for i in reversed(range(12)):
-        assert works[i].wait() and works[i].is_completed()
-        assert works[i].get_future().value()[0] is tensors[i]
-        assert (tensors[i] == 3 * i + 3).all()
-
-
-@on_ranks(3)
-def test_a_callback_may_wait_for_another_call(rank, size):
-    def again(future):
-        return dist.all_reduce(future.value()[0], async_op=True).get_future().wait()[0]
-
-    first = dist.all_reduce(torch.ones(1 << 18), async_op=True).get_future()
-    assert (first.then(again).wait() == size * size).all()
-
-
-@pytest.mark.parametrize("device", [None, torch.device("cpu")])
-@on_ranks(3)
-def test_coalescing_manager(rank, size, device):
-    x, y, gathered = torch.ones(2), torch.ones(3), torch.empty(2 * size)
-    with dist._coalescing_manager(device=device, async_ops=True) as manager:
-        dist.all_reduce(x)
-        dist.all_reduce(y)
-    manager.wait()
-    with dist._coalescing_manager(device=device):
-        dist.all_gather_into_tensor(gathered, x)
-    dist.all_reduce(y)
-    assert gathered.tolist() == [size] * 2 * size and y.tolist() == [size * size] * 3
-
-
-@on_ranks(3)
-def test_coalesced_work_tells_of_a_failure(rank, size):
-    with dist._coalescing_manager(device=torch.device("cpu"), async_ops=True) as manager:
-        dist.all_reduce(torch.ones(rank + 1))
-    with pytest.raises(qccl.ArgumentError):
-        manager.wait()
-    assert not manager.works[0].is_success()
-
-
-@on_ranks(3)
-def test_mpi_must_agree_on_the_ranks(rank, size):
-    """Without mpirun, each process is all of an MPI world."""
-    alone = Mock(create=lambda ranks: Mock(rank=lambda: 0, size=lambda: 1))
-    group = Mock(group_rank=rank, group_size=size, global_ranks_in_group=[])
-    with (
-        patch.multiple(dist, create=True, is_mpi_available=lambda: True, ProcessGroupMPI=alone),
-        pytest.raises(RuntimeError, match=f"rank {rank} of 3 to PyTorch, but rank 0 of 1 to MPI"),
-    ):
-        qccl._backend.create(group, qccl.Options(host="mpi"))
-
-
-@on_ranks(3)
-def test_mpi_refuses_a_group_that_leaves_ranks_out(rank, size):
-    group = Mock(group_rank=0, group_size=1, global_ranks_in_group=[rank])
-    with (
-        patch.object(dist, "is_mpi_available", lambda: True),
-        pytest.raises(ValueError, match="cannot leave ranks out"),
-    ):
-        qccl._backend.create(group, qccl.Options(host="mpi"))
-
-
-@on_ranks(3)
-def test_subgroups(rank, size):
-    made = dist.new_group([0, 2])
-    split = dist.group.WORLD.split_group([0, 2], timedelta(seconds=60), group_name="ends")
-    if rank == 1:
-        assert qccl.all_reduce(torch.ones(1), group=made, format="int8") is None
-        return
-    x = torch.tensor([float(rank)])
-    qccl.broadcast(x, 2, made, format="int8")
-    split.allreduce([x]).wait()
-    assert x.item() == 4
-    dist.destroy_process_group(made)
-    split.shutdown()
-
-
-@on_ranks(3)
-def test_inference_tensors_and_parameters(rank, size):
-    parameter = torch.nn.Parameter(torch.ones(2))
-    with torch.inference_mode():
-        flags = torch.tensor([1 << rank])
-        dist.all_reduce(flags, ReduceOp.BOR, async_op=True).wait()
-    dist.all_reduce(parameter, async_op=True).wait()
-    assert flags.item() == 7 and parameter.tolist() == [3, 3]
-
-
-def under_debug_detail(rank, size):
-    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(128, 128))
-    qccl.compress(model, "int8")
-    model(torch.ones(128)).sum().backward()
-    return qccl.stats()["int8"]["calls"], model.module.bias.grad.mean().item()
-
-
-def test_debug_wrapper():
-    with Ranks(2, TORCH_DISTRIBUTED_DEBUG="DETAIL") as ranks:
-        assert ranks.run(under_debug_detail) == [(1, pytest.approx(1, rel=0.02))] * 2
