@@ -178,7 +178,7 @@ class StagedTransport final : public Transport, CudaGpu {
 
   // Enough to hide the launches and the wait that each chunk costs.
   std::size_t chunk_bytes() const override { return std::size_t{1} << 20; }
-  void set_timeout(Clock::duration /*timeout*/) override {}
+  void configure(const Config& /*config*/) override {}
   StreamOrdered* stream_ordered() override { return nullptr; }
 
   std::unique_ptr<GpuLane> open_lane(Transport& transport, std::size_t staging_bytes) override {

@@ -42,6 +42,10 @@ struct Config {
   /// Called on the waiting thread about every 100 ms while a peer is silent. What it throws fails
   /// the call and closes the communicator.
   void (*while_waiting)(const Flight&, Clock::duration waited) = nullptr;
+  /// On NCCL, called once, on any thread, with the message of a failure that no call is there to
+  /// throw. Streams that wait for a peer come free only after it has returned. It must not throw,
+  /// and must not use CUDA or the communicator.
+  void (*on_gpu_failure)(const char* message) = nullptr;
 };
 
 /// Shared memory alone, for ranks of one host, which meet over `bootstrap` and call this together.
@@ -120,6 +124,9 @@ class Communicator {
   /// failed. Elsewhere errors come from the calls themselves, and this does nothing.
   void synchronize();
 
+  /// Throws the error of a failure that has been found already. Any thread may call it.
+  void check() const;
+
   /// Fails the blocked, pending and later calls of every communicator on this one's transport, here
   /// and on the peers. Any thread may call it, though not from a signal handler.
   void abort() noexcept;
@@ -167,6 +174,11 @@ class Communicator {
   void all_reduce(const QuantizedView& input, const QuantizedView& output, const Options& = {});
   Request all_reduce_async(const QuantizedView& input, const QuantizedView& output,
                            const Options& = {});
+
+  /// As qccl::why_exact, and for `automatic` also by the link, once its speed is known. No call may
+  /// be under way on another thread.
+  ExactReason why_exact(Collective collective, DType dtype, Op op, Format format, std::size_t bytes,
+                        Device device) const;
 
   /// A counter for each collective and format used since the last reset.
   std::vector<Counter> stats() const;

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
+#include "qccl/dtype.hpp"
 #include "qccl/format.hpp"
 #include "qccl/op.hpp"
 
@@ -17,6 +19,17 @@ struct ExactCalls {
 
   std::uint64_t total() const { return collective + dtype + op + size + link; }
 };
+
+/// One of those reasons, or null for none.
+using ExactReason = std::uint64_t ExactCalls::*;
+
+/// Why a call of plain tensors among `ranks` ranks would travel exact, whatever the link, although
+/// it names `format`. Null if it would not. `bytes` is the size of its largest buffer.
+ExactReason why_exact(Collective collective, DType dtype, Op op, Format format, std::size_t bytes,
+                      int ranks);
+
+/// Whether the NCCL transport leaves an exact reduction to NCCL's own arithmetic.
+bool nccl_reduces(DType dtype, Op op);
 
 /// This rank's totals over the successful calls of one collective that named one format.
 struct Counter {

@@ -3,6 +3,7 @@ target_sources(qccl PRIVATE
   communicator.cpp
   connect.cpp
   control.cpp
+  exactness.cpp
   feedback.cpp
   link.cpp
   plain.cpp

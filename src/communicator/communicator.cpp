@@ -4,6 +4,7 @@
 
 #include "communicator/bodies.hpp"
 #include "communicator/connect.hpp"
+#include "communicator/exactness.hpp"
 #include "engine/engine.hpp"
 #include "support/text.hpp"
 
@@ -72,6 +73,17 @@ detail::Engine& Communicator::engine() const {
 
 void Communicator::abort() noexcept {
   if (engine_) engine_->fabric()->fail("the application called abort");
+}
+
+void Communicator::check() const {
+  const detail::Fabric& fabric = *engine().fabric();
+  fabric.check();
+  if (fabric.stream_ordered() != nullptr) fabric.stream_ordered()->check();
+}
+
+ExactReason Communicator::why_exact(Collective collective, DType dtype, Op op, Format format,
+                                    std::size_t bytes, Device device) const {
+  return detail::why_exact(engine().collectives(), {collective, dtype, op, format, bytes, device});
 }
 
 int Communicator::rank() const { return engine().rank(); }

@@ -165,8 +165,10 @@ std::unique_ptr<Transport> convene(std::unique_ptr<Transport> transport, Meeting
     // The ranks may not agree on anything else yet.
     const Config& config = meeting.config;
     Engine lobby(fabric, meeting.members, rank,
-                 {.timeout = config.timeout, .while_waiting = config.while_waiting});
-    if (Gpu* gpu = fabric->gpu()) gpu->set_timeout(lobby.config().timeout);
+                 {.timeout = config.timeout,
+                  .while_waiting = config.while_waiting,
+                  .on_gpu_failure = config.on_gpu_failure});
+    if (Gpu* gpu = fabric->gpu()) gpu->configure(lobby.config());
     lobby.run({.body = meet, .collective = Collective::connect, .result = &meeting});
   }
   transport = std::move(*fabric).release();

@@ -63,7 +63,6 @@ Task measure_link(Lane& lane, Agreement& agreement, Workspace& workspace, Stream
 }
 
 bool compression_pays(const Lane& lane, Device device, DType dtype, std::size_t bytes) {
-  if (lane.link_speed == 0) return false;
   const std::size_t count = bytes / bytes_of(dtype);
   const double saved =
       8 * static_cast<double>(bytes - encoded_bytes(int8, count)) / lane.link_speed;

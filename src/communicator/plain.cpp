@@ -6,6 +6,7 @@
 
 #include "communicator/arguments.hpp"
 #include "communicator/bodies.hpp"
+#include "communicator/exactness.hpp"
 #include "communicator/link.hpp"
 #include "communicator/routes.hpp"
 #include "engine/plain_payload.hpp"
@@ -25,7 +26,9 @@ class PlainCall {
     check_counts();
     check_op();
     outcome.logical_bytes = std::max(input_.count, output_.count) * bytes_of(dtype_);
-    outcome.exact = why_exact(outcome.logical_bytes);
+    outcome.exact =
+        why_exact(lane, {call.collective, dtype_, agreement.mine.op, call.options.format,
+                         outcome.logical_bytes, agreement.mine.device});
     lossy_ = call.options.format.encoding != Encoding::exact && outcome.exact == nullptr;
     plan_ = make_plan(outcome.logical_bytes);
 
@@ -152,25 +155,6 @@ class PlainCall {
       reject("error feedback allocates at its first use, so use it before capturing a CUDA graph");
     }
     if (feedback->count() != 0) check_count("the error feedback", feedback->count(), count_);
-  }
-
-  std::uint64_t ExactCalls::* why_exact(std::size_t bytes) const {
-    if (call_.point_to_point()) return &ExactCalls::collective;
-    if (!is_compressible(dtype_) || code_bits(call_.options.format.encoding) >= bits_of(dtype_)) {
-      return &ExactCalls::dtype;
-    }
-    if (agreement_.mine.op > Op::avg) return &ExactCalls::op;
-    // all_to_all decides pair by pair.
-    if (ranks_.size == 1 || (bytes < exact_below_bytes && !is(Collective::all_to_all))) {
-      return &ExactCalls::size;
-    }
-    // Ranks may differ in all_to_all's size, so there the link alone decides.
-    const std::size_t deciding = is(Collective::all_to_all) ? 2 * exact_below_bytes : bytes;
-    if (call_.options.format.adaptive &&
-        !compression_pays(lane_, agreement_.mine.device, dtype_, deciding)) {
-      return &ExactCalls::link;
-    }
-    return nullptr;
   }
 
   /// With several hosts, only what crosses between them is worth compressing.

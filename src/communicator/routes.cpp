@@ -20,7 +20,7 @@ bool is_native(const Lane& lane, const Reduction& reduction) {
   const StreamOrdered* transport = lane.fabric().stream_ordered();
   const auto in_order = [](const Member& member) { return member.address == member.name; };
   return transport != nullptr && reduction.format.encoding == Encoding::exact &&
-         transport->reduces(reduction.dtype, reduction.op) && lane.ranks().size > 1 &&
+         nccl_reduces(reduction.dtype, reduction.op) && lane.ranks().size > 1 &&
          lane.ranks().size == lane.fabric().transport().size() &&
          std::ranges::all_of(lane.members(), in_order);
 }

@@ -32,6 +32,7 @@ class Engine {
   int size() const { return static_cast<int>(members_.size()); }
   const std::shared_ptr<Fabric>& fabric() const { return fabric_; }
   const Config& config() const { return limits_.config; }
+  const Lane& collectives() const { return collectives_.lane(); }
   Counters& counters() { return counters_; }
 
   void run(const Call& call) { queue_for(call).run(call); }

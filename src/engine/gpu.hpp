@@ -8,6 +8,7 @@
 #include <string>
 
 #include "codec/codec.hpp"
+#include "qccl/communicator.hpp"
 #include "qccl/op.hpp"
 #include "qccl/tensor.hpp"
 #include "qccl/transport.hpp"
@@ -82,7 +83,6 @@ class StreamOrdered {
   /// transport, and is the message of every error after that.
   virtual std::unique_ptr<Flight> announce(const Announcement& announcement) = 0;
 
-  virtual bool reduces(DType dtype, Op op) const = 0;
   /// Posts reductions as a batch on the first communicator's collective channel.
   virtual std::unique_ptr<Flight> reduce(std::span<const NativeReduction> reductions, DType dtype,
                                          Op op, Stream stream) = 0;
@@ -90,6 +90,8 @@ class StreamOrdered {
   /// Returns once everything announced has been judged and everything enqueued has run. Throws
   /// TransportError or TimeoutError if the transport has failed.
   virtual void synchronize() = 0;
+  /// Throws likewise, without waiting. Any thread may call it.
+  virtual void check() const = 0;
 
  protected:
   ~StreamOrdered() = default;
@@ -108,8 +110,8 @@ class Gpu {
   /// the transport serves.
   virtual void check(const TensorView& view) const = 0;
 
-  /// Called once, before any call, with how long enqueued work may wait for a peer.
-  virtual void set_timeout(Clock::duration timeout) = 0;
+  /// Called once, before any call.
+  virtual void configure(const Config& config) = 0;
 
   /// The lane posts to `transport`, which is this one or a wrapper of it. Its batches in flight
   /// have at most `staging_bytes` between them.

@@ -68,6 +68,8 @@ class Queue {
   Queue& operator=(const Queue&) = delete;
   ~Queue();
 
+  const Lane& lane() const { return lane_; }
+
   /// Finishes the jobs, as the destructor does.
   void finish();
 

@@ -15,17 +15,19 @@ namespace {
 using AllGather = std::function<void(std::span<const std::byte> mine, std::span<std::byte> all)>;
 
 /// Makes the transport on the current GPU, among ranks that can already reach each other.
-std::unique_ptr<Transport> meet(int rank, int size, const AllGather& all_gather) {
+std::unique_ptr<Transport> meet(int rank, int size, const NcclConfig& config,
+                                const AllGather& all_gather) {
   // A rank that cannot start says so, or its peers would wait for it inside NCCL.
   struct Greeting {
     Wires::Ids ids;
     std::array<char, 256> problem;
   };
   Greeting mine{};
+  const std::size_t wires = config.sends ? mine.ids.size() : 1;
   int device = 0;
   try {
     device = current_device();
-    for (ncclUniqueId& id : mine.ids) {
+    for (ncclUniqueId& id : std::span(mine.ids).first(wires)) {
       if (rank == 0) check_nccl(ncclGetUniqueId(&id), "opening its rendezvous");
     }
   } catch (const std::exception& error) {
@@ -37,7 +39,7 @@ std::unique_ptr<Transport> meet(int rank, int size, const AllGather& all_gather)
     const char* problem = all[peer].problem.data();
     if (*problem != '\0') reject("nccl_transport: on rank ", peer, ", ", problem);
   }
-  return make_nccl_transport(device, rank, size, all[0].ids);
+  return make_nccl_transport(device, rank, size, std::span(all[0].ids).first(wires));
 }
 
 /// Waits until the application's communicator, which may be non-blocking, is idle and `also()`.
@@ -75,7 +77,7 @@ void all_gather_on(ncclComm_t comm, std::span<const std::byte> mine, std::span<s
 
 // Not ncclCommSplit: if `comm` was made with splitShare, whatever is split from it shares its abort
 // and its order of kernels, and no setting of the child's prevents that.
-std::unique_ptr<qccl::Transport> qccl::nccl_transport(ncclComm_t comm) {
+std::unique_ptr<qccl::Transport> qccl::nccl_transport(ncclComm_t comm, const NcclConfig& config) {
   using namespace detail;
   if (comm == nullptr) reject("nccl_transport: the communicator is null");
   await(comm, [] { return true; });
@@ -84,10 +86,11 @@ std::unique_ptr<qccl::Transport> qccl::nccl_transport(ncclComm_t comm) {
   check_nccl(ncclCommUserRank(comm, &rank), "examining the communicator");
   check_nccl(ncclCommCount(comm, &size), "examining the communicator");
   const DeviceScope scope(device);
-  return meet(rank, size, [comm](auto mine, auto all) { all_gather_on(comm, mine, all); });
+  return meet(rank, size, config, [comm](auto mine, auto all) { all_gather_on(comm, mine, all); });
 }
 
-std::unique_ptr<qccl::Transport> qccl::nccl_transport(Communicator& host) {
-  return detail::meet(host.rank(), host.size(),
+std::unique_ptr<qccl::Transport> qccl::nccl_transport(Communicator& host,
+                                                      const NcclConfig& config) {
+  return detail::meet(host.rank(), host.size(), config,
                       [&](auto mine, auto all) { host.all_gather(mine, all); });
 }

@@ -30,7 +30,10 @@ class Failure {
     std::call_once(first_, [&] {
       kind_ = kind;
       reason_ = reason;
-      if (kind != Kind::thrown) std::fprintf(stderr, "qccl rank %d: %s\n", rank_, reason.c_str());
+      if (kind != Kind::thrown) {
+        std::fprintf(stderr, "qccl rank %d: %s\n", rank_, reason.c_str());
+        if (const auto tell = handler.load()) tell(reason.c_str());
+      }
       happened_ = true;
     });
   }
@@ -42,6 +45,9 @@ class Failure {
     if (kind_ == Kind::timeout) throw TimeoutError(reason_);
     throw TransportError(reason_);
   }
+
+  /// Config::on_gpu_failure.
+  std::atomic<void (*)(const char*)> handler = nullptr;
 
  private:
   int rank_;

@@ -68,11 +68,11 @@ class NcclTransport final : public Transport, CudaGpu, StreamOrdered {
   }
 
   /// NCCL connects two ranks at their first message, and blocks until both have posted it.
-  void connect(const Wires::Ids& ids) {
+  void connect(std::span<const ncclUniqueId> ids) {
     std::array<std::byte, envelope_bytes> envelope{};
     try {
       wires_.connect(rank_, size_, ids);
-      for (int wire = 0; size_ > 1 && wire < channels_per_communicator; ++wire) {
+      for (int wire = 0; size_ > 1 && wire < std::ssize(ids); ++wire) {
         std::vector<Message> messages;
         for (int peer = 0; peer < size_; ++peer) {
           if (peer != rank_) messages.push_back({peer, wire, envelope.data(), envelope.size()});
@@ -199,13 +199,6 @@ class NcclTransport final : public Transport, CudaGpu, StreamOrdered {
     });
   }
 
-  /// NCCL's floating MIN and MAX drop NaN, its PRODUCT rounds at each rank, and its integer AVG
-  /// overflows.
-  bool reduces(DType dtype, Op op) const override {
-    const bool floating = is_compressible(dtype) || dtype == DType::float64;
-    return nccl_type(dtype) && (op == Op::sum || floating == (op == Op::avg));
-  }
-
   std::unique_ptr<Flight> reduce(std::span<const NativeReduction> reductions, DType dtype, Op op,
                                  Stream callers) override {
     const ncclDataType_t type = nccl_type(dtype).value();
@@ -230,6 +223,8 @@ class NcclTransport final : public Transport, CudaGpu, StreamOrdered {
     failure_->check();
   }
 
+  void check() const override { failure_->check(); }
+
   const char* obstacle(Stream /*stream*/) override { return nullptr; }
 
   void check(const TensorView& view) const override {
@@ -239,7 +234,10 @@ class NcclTransport final : public Transport, CudaGpu, StreamOrdered {
 
   // Each chunk costs the host some tens of microseconds, in which a fast link moves megabytes.
   std::size_t chunk_bytes() const override { return std::size_t{8} << 20; }
-  void set_timeout(Clock::duration timeout) override { wires_.timeout = timeout; }
+  void configure(const Config& config) override {
+    wires_.timeout = config.timeout;
+    failure_->handler = config.on_gpu_failure;
+  }
   StreamOrdered* stream_ordered() override { return this; }
 
   std::unique_ptr<GpuLane> open_lane(Transport& transport, std::size_t /*staging_bytes*/) override {
@@ -260,7 +258,7 @@ class NcclTransport final : public Transport, CudaGpu, StreamOrdered {
 }  // namespace
 
 std::unique_ptr<Transport> make_nccl_transport(int device, int rank, int size,
-                                               const Wires::Ids& ids) {
+                                               std::span<const ncclUniqueId> ids) {
   const DeviceScope scope(device);
   auto transport = std::make_unique<NcclTransport>(device, rank, size);
   transport->connect(ids);

@@ -8,6 +8,6 @@ namespace qccl::detail {
 
 /// The transport over new communicators on `device`, connected to every peer.
 std::unique_ptr<Transport> make_nccl_transport(int device, int rank, int size,
-                                               const Wires::Ids& ids);
+                                               std::span<const ncclUniqueId> ids);
 
 }  // namespace qccl::detail

@@ -54,10 +54,11 @@ void Wires::await(ncclComm_t comm, std::string_view doing) const {
   throw TimeoutError(concat("NCCL timed out waiting for a peer while ", doing));
 }
 
-void Wires::connect(int rank, int size, const Ids& ids) {
+void Wires::connect(int rank, int size, std::span<const ncclUniqueId> ids) {
   const std::lock_guard lock(mutex_);
   for (int wire = 0; wire < channels_per_communicator; ++wire) {
     streams_[wire] = make_stream();
+    if (wire >= std::ssize(ids)) continue;
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
     check_nccl(ncclCommInitRankConfig(&comms_[wire], size, ids[wire], rank, &config),
@@ -69,6 +70,7 @@ void Wires::connect(int rank, int size, const Ids& ids) {
 void Wires::run(int wire, const std::function<void(ncclComm_t, cudaStream_t)>& calls) {
   const std::lock_guard lock(mutex_);
   failure_.check();
+  if (comms_[wire] == nullptr) fail_transport("this transport was made without NcclConfig::sends");
   check_nccl(ncclGroupStart(), "starting a group");
   try {
     calls(comms_[wire], stream(wire));

@@ -34,7 +34,7 @@ class Wires {
   Wires& operator=(const Wires&) = delete;
 
   /// Makes the communicators, with all ranks.
-  void connect(int rank, int size, const Ids& ids);
+  void connect(int rank, int size, std::span<const ncclUniqueId> ids);
 
   cudaStream_t stream(int wire) const { return streams_[wire].get(); }
 

@@ -1,0 +1,44 @@
+#include "communicator/exactness.hpp"
+
+#include "communicator/arguments.hpp"
+#include "communicator/link.hpp"
+#include "format/layout.hpp"
+
+namespace qccl {
+
+ExactReason why_exact(Collective collective, DType dtype, Op op, Format format, std::size_t bytes,
+                      int ranks) {
+  if (format.encoding == Encoding::exact) return nullptr;
+  if (collective == Collective::send || collective == Collective::recv) {
+    return &ExactCalls::collective;
+  }
+  if (!is_compressible(dtype) || detail::code_bits(format.encoding) >= bits_of(dtype)) {
+    return &ExactCalls::dtype;
+  }
+  if (detail::reduces(collective) && op > Op::avg) return &ExactCalls::op;
+  // all_to_all decides pair by pair.
+  const bool small = bytes < exact_below_bytes && collective != Collective::all_to_all;
+  return ranks == 1 || small ? &ExactCalls::size : nullptr;
+}
+
+/// NCCL's floating MIN and MAX drop NaN, its PRODUCT rounds at each rank, and its integer AVG
+/// overflows.
+bool nccl_reduces(DType dtype, Op op) {
+  using enum DType;
+  if (is_compressible(dtype) || dtype == float64) return op <= Op::avg;
+  const bool known = dtype == DType::int8 || dtype == uint8 || dtype == int32 || dtype == uint32 ||
+                     dtype == int64 || dtype == uint64;
+  return known && op != Op::avg;
+}
+
+ExactReason detail::why_exact(const Lane& lane, const Signature& call) {
+  const auto& [collective, dtype, op, format, bytes, device] = call;
+  const ExactReason reason =
+      qccl::why_exact(collective, dtype, op, format, bytes, lane.ranks().size);
+  if (reason != nullptr || !format.adaptive || lane.link_speed == 0) return reason;
+  // Ranks may differ in all_to_all's size, so there the link alone decides.
+  const std::size_t deciding = collective == Collective::all_to_all ? 2 * exact_below_bytes : bytes;
+  return compression_pays(lane, device, dtype, deciding) ? nullptr : &ExactCalls::link;
+}
+
+}  // namespace qccl
