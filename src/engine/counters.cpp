@@ -2,18 +2,13 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <cstdlib>
 #include <string_view>
 
+#include "support/switches.hpp"
 #include "support/text.hpp"
 
 namespace qccl::detail {
 namespace {
-
-bool log_wanted() {
-  const char* value = std::getenv("QCCL_LOG");  // NOLINT(concurrency-mt-unsafe)
-  return value != nullptr && *value != '\0' && std::string_view(value) != "0";
-}
 
 std::string_view reason(std::uint64_t ExactCalls::* why) {
   if (why == &ExactCalls::collective) return "collective";
@@ -24,7 +19,7 @@ std::string_view reason(std::uint64_t ExactCalls::* why) {
 
 }  // namespace
 
-Counters::Counters(int rank) : rank_(rank), log_(log_wanted()) {}
+Counters::Counters(int rank) : rank_(rank), log_(log_switch.on()) {}
 
 void Counters::record(const Call& call, const Outcome& outcome, std::size_t wire_bytes) {
   const bool named = call.options.format.encoding != Encoding::exact;

@@ -9,7 +9,7 @@
 
 namespace qccl::detail {
 
-/// A communicator's counters and, if QCCL_LOG is set, its log.
+/// A communicator's counters and, if QCCL_LOG is on, its log.
 class Counters {
  public:
   explicit Counters(int rank);

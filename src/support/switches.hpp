@@ -1,0 +1,56 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <locale>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "support/text.hpp"
+
+namespace qccl::detail {
+
+/// An environment variable that turns something on or off. It takes 1, true, on or yes, and 0,
+/// false, off or no, in any letter case. Unset or empty, it has its default.
+class Switch {
+ public:
+  constexpr Switch(const char* name, bool by_default) : name_(name), by_default_(by_default) {}
+
+  /// Throws ArgumentError for any other value. This is apart from `on`, so that it can be called
+  /// where one rank's error reaches all.
+  void check() const {
+    if (!setting()) {
+      reject(name_, " is '", text(), "': expected 1, true, on or yes, or 0, false, off or no");
+    }
+  }
+
+  bool on() const { return setting().value_or(by_default_); }
+
+ private:
+  std::string text() const {
+    const char* value = std::getenv(name_);  // NOLINT(concurrency-mt-unsafe)
+    return value != nullptr ? value : "";
+  }
+
+  std::optional<bool> setting() const {
+    std::string word = text();
+    for (char& letter : word) letter = std::tolower(letter, std::locale::classic());
+    const auto among = [&](std::array<std::string_view, 4> words) {
+      return std::ranges::find(words, word) != words.end();
+    };
+    if (word.empty()) return by_default_;
+    if (among({"1", "true", "on", "yes"})) return true;
+    if (among({"0", "false", "off", "no"})) return false;
+    return std::nullopt;
+  }
+
+  const char* name_;
+  bool by_default_;
+};
+
+inline constexpr Switch log_switch{"QCCL_LOG", false};
+inline constexpr Switch shm_switch{"QCCL_SHM", true};
+
+}  // namespace qccl::detail
