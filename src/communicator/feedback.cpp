@@ -37,9 +37,28 @@ std::uint64_t checksum(const std::vector<float>& values) {
   return hash;
 }
 
+/// Whether a stream took `operation`. One that has exceptions on reports a failure by throwing.
+template <class Operation>
+bool succeeds(Operation operation) {
+  try {
+    return !operation().fail();
+  } catch (const std::ios_base::failure&) {
+    return false;
+  }
+}
+
 void read(std::istream& in, void* to, std::size_t bytes) {
-  if (!in.read(static_cast<char*>(to), static_cast<std::streamsize>(bytes))) {
+  const auto size = static_cast<std::streamsize>(bytes);
+  if (!succeeds([&]() -> std::ios& { return in.read(static_cast<char*>(to), size); })) {
     reject("saved error feedback is truncated, or its stream cannot be read");
+  }
+}
+
+void write(std::ostream& out, const void* from, std::size_t bytes) {
+  const auto size = static_cast<std::streamsize>(bytes);
+  if (!succeeds(
+          [&]() -> std::ios& { return out.write(static_cast<const char*>(from), size).flush(); })) {
+    reject("error feedback was not saved: its stream cannot be written");
   }
 }
 
@@ -91,10 +110,8 @@ float* ErrorFeedback::bind(const std::shared_ptr<detail::Codec>& codec, std::siz
 void ErrorFeedback::save(std::ostream& out) const {
   const std::vector<float> residual = values();
   const Header header{magic, version, count_, checksum(residual)};
-  out.write(reinterpret_cast<const char*>(&header), sizeof header);
-  out.write(reinterpret_cast<const char*>(residual.data()),
-            static_cast<std::streamsize>(count_ * sizeof(float)));
-  if (!out.flush()) reject("error feedback was not saved: its stream cannot be written");
+  write(out, &header, sizeof header);
+  write(out, residual.data(), count_ * sizeof(float));
 }
 
 ErrorFeedback ErrorFeedback::load(std::istream& in) {
