@@ -1,6 +1,11 @@
 #include "tensor/aliasing.hpp"
 
 #include <algorithm>
+#include <cstdlib>
+#include <functional>
+#include <numeric>
+#include <queue>
+#include <span>
 
 #include "support/text.hpp"
 #include "tensor/check.hpp"
@@ -39,6 +44,132 @@ bool same_positions(const TensorView& a, std::size_t at_a, const TensorView& b, 
          (at_b <= at_a && is_slice(strided(b), at_a - at_b, strided(a)));
 }
 
+using Entry = Aliasing::Entry;
+
+/// Compares each output with every other entry. Returns whether any pair is in place.
+bool check_pairs(std::span<const Entry> entries) {
+  bool in_place = false;
+  for (const Entry& a : entries) {
+    if (!a.output) continue;
+    for (const Entry& b : entries) {
+      if ((b.output && &b <= &a) || a.high <= b.low || b.high <= a.low) continue;
+      if (!b.output && same_positions(*a.view, a.position, *b.view, b.position)) {
+        in_place = true;
+      } else if (overlap(*a.view, *b.view)) {
+        reject(b.output ? "the output overlaps itself: two of its tensors share memory"
+                        : "the output overlaps the input, but not as an in-place call does");
+      }
+    }
+  }
+  return in_place;
+}
+
+/// Up to this many entries, comparing every pair is quicker than sorting them.
+constexpr std::size_t few = 16;
+
+/// The range of addresses, or of their remainders, in which all of an entry's bytes lie.
+struct Footprint {
+  std::int64_t low, high;
+  const Entry* entry;
+};
+
+/// Of the entry's offsets from `origin` modulo `period`, or of the offsets themselves if that is 0.
+Footprint footprint(const Entry& entry, std::intptr_t origin, std::int64_t period) {
+  if (period == 0) return {entry.low - origin, entry.high - origin, &entry};
+  const Strided loops = strided(*entry.view);
+  const std::int64_t low = (entry.low - origin) % period;
+  std::int64_t high = low + static_cast<std::int64_t>(loops.run);
+  for (int d = 0; d < loops.dims; ++d) {
+    if (loops.strides[d] % period != 0) high += std::abs(loops.strides[d]) * (loops.shape[d] - 1);
+  }
+  return high <= period ? Footprint{low, high, &entry} : Footprint{0, period, &entry};
+}
+
+/// The periods with which the entries may interleave: the strides of a typical one, and the step
+/// that the outer loops of all have in common.
+std::vector<std::int64_t> periods_of(std::span<const Entry> entries) {
+  std::int64_t common = 0;
+  for (const Entry& entry : entries) {
+    const Strided loops = strided(*entry.view);
+    if (loops.dims > 0) common = std::gcd(common, loops.strides[loops.dims - 1]);
+  }
+  std::vector<std::int64_t> periods{common};
+  const Strided typical = strided(*entries[entries.size() / 2].view);
+  for (int d = 0; d < typical.dims; ++d) periods.push_back(std::abs(typical.strides[d]));
+  return periods;
+}
+
+/// Divides a long list into short ones, such that any two entries which share a byte meet in one.
+///
+/// Entries whose ranges of addresses are apart share nothing, so sorting by address divides most
+/// lists. The columns of a matrix all span the same range, but their addresses are apart modulo the
+/// length of a row. Tiles need first one division and then the other.
+class Search {
+ public:
+  /// As check_pairs.
+  bool check(std::span<const Entry> entries) {
+    divide(entries);
+    while (!pending_.empty()) {
+      const std::vector<Entry> part = std::move(pending_.back());
+      pending_.pop_back();
+      divide(part);
+    }
+    return in_place_;
+  }
+
+ private:
+  void divide(std::span<const Entry> entries) {
+    if (std::ranges::none_of(entries, &Entry::output) || divide_modulo(entries, 0)) return;
+    for (const std::int64_t period : periods_of(entries)) {
+      if (divide_modulo(entries, period)) return;
+    }
+    in_place_ |= check_pairs(entries);
+  }
+
+  /// Walks the footprints in order, and starts a new part wherever few reach across. Those few go
+  /// into both parts, so one long view does not tie all the others together. Returns false if there
+  /// is no such place.
+  bool divide_modulo(std::span<const Entry> entries, std::int64_t period) {
+    const std::intptr_t origin = std::ranges::min(entries, {}, &Entry::low).low;
+    std::vector<Footprint> footprints;
+    footprints.reserve(entries.size());
+    for (const Entry& entry : entries) footprints.push_back(footprint(entry, origin, period));
+    if (!std::ranges::is_sorted(footprints, {}, &Footprint::low)) {
+      std::ranges::sort(footprints, {}, &Footprint::low);
+    }
+
+    std::vector<Footprint> part;
+    std::priority_queue<std::int64_t, std::vector<std::int64_t>, std::greater<>> open_ends;
+    for (const Footprint& next : footprints) {
+      while (!open_ends.empty() && open_ends.top() <= next.low) open_ends.pop();
+      if (part.size() > 4 * open_ends.size()) {
+        take(part);
+        std::erase_if(part, [&](const Footprint& each) { return each.high <= next.low; });
+      }
+      part.push_back(next);
+      open_ends.push(next.high);
+    }
+    if (part.size() == entries.size()) return false;
+    take(part);
+    return true;
+  }
+
+  void take(std::span<const Footprint> part) {
+    part_.clear();
+    for (const Footprint& each : part) part_.push_back(*each.entry);
+    if (part_.size() <= few) {
+      in_place_ |= check_pairs(part_);
+    } else {
+      pending_.push_back(part_);
+    }
+  }
+
+  std::vector<std::vector<Entry>> pending_;
+  /// Kept for its memory.
+  std::vector<Entry> part_;
+  bool in_place_ = false;
+};
+
 }  // namespace
 
 void Aliasing::add(const TensorView& view, std::size_t position, bool output) {
@@ -57,23 +188,8 @@ void Aliasing::add(const TensorView& view, std::size_t position, bool output) {
   entries_.push_back({low, high, &view, position, output});
 }
 
-bool Aliasing::check() {
-  std::sort(entries_.begin(), entries_.end(),
-            [](const Entry& a, const Entry& b) { return a.low < b.low; });
-  bool in_place = false;
-  for (auto a = entries_.begin(); a != entries_.end(); ++a) {
-    for (auto b = a + 1; b != entries_.end() && b->low < a->high; ++b) {
-      if (!a->output && !b->output) continue;
-      const bool both_outputs = a->output && b->output;
-      if (!both_outputs && same_positions(*a->view, a->position, *b->view, b->position)) {
-        in_place = true;
-      } else if (overlap(*a->view, *b->view)) {
-        reject(both_outputs ? "the output overlaps itself: two of its tensors share memory"
-                            : "the output overlaps the input, but not as an in-place call does");
-      }
-    }
-  }
-  return in_place;
+bool Aliasing::check() const {
+  return entries_.size() <= few ? check_pairs(entries_) : Search().check(entries_);
 }
 
 }  // namespace qccl::detail

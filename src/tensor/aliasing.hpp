@@ -21,16 +21,17 @@ class Aliasing {
   void add_output(const TensorView& view, std::size_t position) { add(view, position, true); }
 
   /// Whether the call is in place. Throws ArgumentError for any other overlap with an output.
-  bool check();
+  bool check() const;
 
- private:
   struct Entry {
+    /// The addresses that it spans.
     std::intptr_t low, high;
     const TensorView* view;
     std::size_t position;
     bool output;
   };
 
+ private:
   void add(const TensorView& view, std::size_t position, bool output);
 
   std::vector<Entry> entries_;
