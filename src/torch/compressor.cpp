@@ -31,6 +31,12 @@ void Compressor::configure(const std::string& format, bool feedback) {
   if (!feedback) load({}, {}, step_.loss_scale);
 }
 
+void Compressor::move_to(c10::intrusive_ptr<Backend> backend) {
+  if (backend == backend_) return;
+  backend_ = std::move(backend);
+  load({}, {}, step_.loss_scale);
+}
+
 /// A step that overflowed is skipped, so what was dropped from its gradients is not owed.
 void Compressor::rescale(double factor) {
   at::Tensor finite;
@@ -95,7 +101,11 @@ c10::intrusive_ptr<c10::ivalue::Future> Compressor::reduce(const c10d::GradBucke
       feedback = ErrorFeedback({residual.data_ptr<float>(), std::size_t(residual.numel())});
       call.options.feedback = &feedback;
     }
-    all_reduce(call, task.outputs);
+    try {
+      all_reduce(call, task.outputs);
+    } catch (const ArgumentError& error) {
+      detail::reject(error.what(), "; does every rank call qccl.compress, with the same settings?");
+    }
     if (residual.defined()) finite.copy_(is_finite(buffer));
     if (gain != 1) buffer.mul_(gain);
   };

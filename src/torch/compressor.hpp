@@ -24,6 +24,8 @@ class Compressor {
 
   /// Throws ArgumentError for an unknown format.
   void configure(const std::string& format, bool feedback);
+  /// Averages over `backend` from now on. Residuals that were owed to another group are dropped.
+  void move_to(c10::intrusive_ptr<Backend> backend);
 
   c10::intrusive_ptr<c10::ivalue::Future> reduce(const c10d::GradBucket& gradients);
 

@@ -13,6 +13,9 @@ struct Codes {
   std::optional<at::Tensor> scale, zero_point;
   std::optional<int> axis;
   std::int64_t block = 0;
+  /// Lines that say what else gives the codes their meaning, such as the name and attributes of the
+  /// subclass that they are part of. They do not move, so a receiver must have the sender's.
+  std::string description;
 
   QuantizedView view() const;
 };
@@ -26,7 +29,8 @@ void broadcast(const Call& call, const std::vector<Codes>& tensors);
 void all_gather_dequantized(const Call& call, const TensorList& outputs, const Codes& input);
 
 // The rest take tensors of the dtypes qint8, quint8 and qint32. Whatever parameters an output had,
-// if any, it leaves with those of the tensor that it received.
+// if any, it leaves with those of the tensor that it received. Other tensors on an output's memory
+// would keep their parameters, so such an output is refused unless its own stay as they are.
 
 void all_gather_quantized(const Call& call, const TensorList& outputs, const at::Tensor& input);
 void broadcast_quantized(const Call& call, const at::Tensor& tensor);
@@ -38,7 +42,7 @@ void send_quantized(Communicator& comm, const at::Tensor& tensor, int peer, cons
 /// A new tensor.
 at::Tensor receive_quantized(Communicator& comm, at::ScalarType dtype, c10::Device device, int peer,
                              const Options& options);
-/// Gives `output` the codes and parameters of `source`.
+/// Gives `output` the codes and parameters of `source`, or throws ArgumentError.
 void assign_quantized(const at::Tensor& output, const at::Tensor& source);
 
 }  // namespace qccl::pytorch

@@ -1,5 +1,7 @@
 """Tensors that are already quantized."""
 
+import io
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -88,7 +90,7 @@ def test_all_reduce_requantizes(rank, size, axis):
 def test_faults_reach_every_rank(rank, size):
     x = quantized(rank)
     for call, message in [
-        (lambda: dist.broadcast(x[rank:], 0), "disagree on count"),
+        (lambda: dist.broadcast(x[rank:].clone(), 0), "disagree on count"),
         (lambda: dist.broadcast(x if rank else quantized(0, torch.quint8), 0), "disagree on dtype"),
         (lambda: dist.broadcast(x if rank else x.dequantize(), 0), "disagree on dtype"),
         (lambda: dist.broadcast(x if rank else placeholder(), 0), "on rank 0, .*no scale"),
@@ -190,3 +192,53 @@ def test_nested_tensor_subclasses(rank, size):
     qccl.broadcast(mine, 1)
     for tensor, seed in zip([*outputs, mine], [0, 1, 1], strict=True):
         assert_close(leaves(tensor), leaves(wrapped(seed)), rtol=0, atol=0)
+
+
+ALIASES = {
+    "state_dict": lambda module: module.state_dict()["table"],
+    "data": lambda module: module.table.data,
+    "view": lambda module: module.table.view(2, 2),
+    "slice": lambda module: module.table[1:],
+}
+
+
+def holder(scale):
+    module = torch.nn.Module()
+    table = torch.quantize_per_tensor(torch.tensor([1.0, 2, 3, 4]), scale, 0, torch.qint8)
+    module.register_buffer("table", table)
+    return module
+
+
+@pytest.mark.parametrize("kind", ALIASES)
+@on_ranks(2)
+def test_no_alias_is_left_with_new_codes_and_its_old_scale(rank, size, kind):
+    scale = [0.1, 1.0][rank]
+    module = holder(scale)
+    alias = ALIASES[kind](module)
+    for call in [
+        lambda: dist.broadcast(alias, 0),
+        lambda: dist.broadcast(module.table, 0),
+        lambda: dist.all_gather([alias, alias.clone()], alias.clone()),
+        lambda: dist.all_reduce(alias),
+    ]:
+        with pytest.raises(qccl.ArgumentError, match="would keep the old scale"):
+            call()
+        assert_identical(module.table, holder(scale).table)
+    if rank == 0:
+        dist.send(alias, 1)
+    else:
+        with pytest.raises(qccl.ArgumentError, match="would keep the old scale"):
+            dist.recv(alias, 0)
+    assert_identical(module.table, holder(scale).table)
+
+
+@on_ranks(2)
+def test_an_output_is_taken_where_no_alias_can_go_wrong(rank, size):
+    same_scale, saved = holder(0.1), holder([0.1, 1.0][rank])
+    if rank == 1:
+        same_scale.table.copy_(torch.zeros(4))
+    dist.broadcast(same_scale.state_dict()["table"], 0)
+    torch.save(saved.state_dict(), io.BytesIO())
+    dist.broadcast(saved.table, 0)
+    for module in (same_scale, saved):
+        assert_identical(module.table, holder(0.1).table)
