@@ -25,7 +25,7 @@ class Engine;
 
 /// Settings of a communicator. The sizes must be the same on all ranks.
 struct Config {
-  /// How long a peer may stay silent.
+  /// How long a peer may stay silent while the application waits for a call.
   std::chrono::milliseconds timeout = std::chrono::minutes(10);
   /// The most staging memory that the communicator holds on the host; at least 1 MiB.
   std::size_t staging_bytes = std::size_t{64} << 20;
@@ -80,6 +80,8 @@ class Communicator {
 
   int rank() const;
   int size() const;
+  /// Whether this rank and another talk through shared memory. Both get the same answer.
+  bool shares_memory(int rank) const;
 
   /// Every rank gets the reduction of all inputs.
   void all_reduce(const Tensors& data, const Options& = {});
@@ -124,12 +126,14 @@ class Communicator {
   /// failed. Elsewhere errors come from the calls themselves, and this does nothing.
   void synchronize();
 
-  /// Throws the error of a failure that has been found already. Any thread may call it.
+  /// Throws the error of a failure that has been found, or of a peer that has been lost, without
+  /// waiting. Any thread may call it.
   void check() const;
 
   /// Fails the blocked, pending and later calls of every communicator on this one's transport, here
   /// and on the peers. Any thread may call it, though not from a signal handler.
-  void abort() noexcept;
+  /// This rank's errors then give `reason` as their cause.
+  void abort(std::string_view reason = "the application called abort") noexcept;
 
   /// Groups the ranks by color, ordered by key and then by rank. A negative color joins no group.
   std::optional<Communicator> split(int color, int key = 0);

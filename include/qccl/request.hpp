@@ -18,11 +18,12 @@ class [[nodiscard]] Request {
   Request(Request&&) noexcept = default;
   Request& operator=(Request other) noexcept;
 
-  /// Waits. For a recv, or while an exception unwinds the stack, it aborts the communicator once a
+  /// Waits. While an exception unwinds the stack, it aborts the communicator once a
   /// peer has been silent for a second. An error that no one has seen is written to stderr.
   ~Request();
 
-  /// Whether the call has finished. Throws its error, if it had one.
+  /// Whether the call has finished. Throws its error, if it had one. A collective's timeout counts
+  /// from its first `test` or `wait`, and that of a send or recv from its `wait`.
   bool test();
 
   /// Returns when the call has finished. Throws its error, if it had one.

@@ -71,19 +71,25 @@ detail::Engine& Communicator::engine() const {
   return *engine_;
 }
 
-void Communicator::abort() noexcept {
-  if (engine_) engine_->fabric()->fail("the application called abort");
+void Communicator::abort(std::string_view reason) noexcept {
+  if (engine_) engine_->fabric()->fail(std::string(reason));
 }
 
 void Communicator::check() const {
-  const detail::Fabric& fabric = *engine().fabric();
-  fabric.check();
+  detail::Fabric& fabric = *engine().fabric();
+  fabric.watch(Clock::now());
   if (fabric.stream_ordered() != nullptr) fabric.stream_ordered()->check();
 }
 
 ExactReason Communicator::why_exact(Collective collective, DType dtype, Op op, Format format,
                                     std::size_t bytes, Device device) const {
   return detail::why_exact(engine().collectives(), {collective, dtype, op, format, bytes, device});
+}
+
+bool Communicator::shares_memory(int rank) const {
+  if (rank < 0 || rank >= size()) detail::reject("there is no rank ", rank, " among ", size());
+  const detail::Hosts& hosts = engine().collectives().hosts();
+  return engine().fabric()->traits().lends && hosts.of(rank) == hosts.of(this->rank());
 }
 
 int Communicator::rank() const { return engine().rank(); }

@@ -65,7 +65,7 @@ Engine::Engine(std::shared_ptr<Fabric> fabric, std::vector<Member> members, int 
       counters_(rank),
       collectives_(*fabric_, members_, rank, limits_, counters_) {}
 
-/// Receives come last, as giving up on one fails whatever is left.
+/// Receives come last, as an exception may give up on one, which fails whatever is left.
 Engine::~Engine() {
   collectives_.finish();
   for (auto& [ends, queue] : pairs_) {

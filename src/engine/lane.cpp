@@ -98,17 +98,19 @@ std::unique_ptr<Flight> Lane::post(Batch how) {
 
 Task Lane::land(Flight& flight) {
   const Config& config = limits_.config;
-  const auto start = Clock::now();
+  auto start = Clock::now();
   auto next_report = start + slice;
   auto abandon_at = Clock::time_point::max();
+  bool timed = false;
   try {
     for (auto now = start;; now = Clock::now()) {
       fabric_.watch(now);
+      if (!std::exchange(timed, sequence <= waiters->through)) start = now;
       if (config.while_waiting != nullptr && now >= next_report) {
         config.while_waiting(flight, now - start);
         next_report = now + slice;
       }
-      if (*impatience != 0) abandon_at = std::min(abandon_at, now + destructors_timeout);
+      if (waiters->unwinding != 0) abandon_at = std::min(abandon_at, now + destructors_timeout);
       // This rank may have been the one away, so even a late wait lets the transport catch up.
       const bool late = now >= std::min(start + config.timeout, abandon_at);
       const auto until = polling && !late ? Clock::time_point{} : now + slice;

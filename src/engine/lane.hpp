@@ -43,8 +43,13 @@ class Lane {
     std::size_t host_budget, gpu_budget;
   };
 
-  /// The number of destructors that are waiting for the lane and cannot afford its timeout.
-  using Impatience = std::shared_ptr<std::atomic<int>>;
+  /// How the application waits for the lane's calls, which it may do after the lane has gone.
+  struct Waiters {
+    /// The number of the latest call that it has waited for. The timeout runs only up to that one.
+    std::atomic<std::uint64_t> through = 0;
+    /// The destructors that are waiting while an exception unwinds, and cannot afford the timeout.
+    std::atomic<int> unwinding = 0;
+  };
 
   Lane(Fabric& fabric, std::vector<Member> members, int rank, const Limits& limits);
 
@@ -92,7 +97,7 @@ class Lane {
   /// On a worker, whether the application is waiting for the call. Null on the application's
   /// thread.
   const std::atomic<bool>* awaited = nullptr;
-  const Impatience impatience = std::make_shared<std::atomic<int>>(0);
+  const std::shared_ptr<Waiters> waiters = std::make_shared<Waiters>();
   std::size_t bytes_sent = 0;
   /// In bits a second, and the same on all ranks. 0 until it is known.
   double link_speed;

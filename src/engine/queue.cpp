@@ -13,7 +13,16 @@ void Job::finish(std::exception_ptr error) {
   done_.notify_all();
 }
 
+void Job::start_clock() {
+  if (done_) return;
+  std::uint64_t through = waiters_->through;
+  while (through < number_ && !waiters_->through.compare_exchange_weak(through, number_)) {
+  }
+}
+
 bool Job::test() {
+  // Peers owe a collective, whereas a program may look now and then for a message that is not due.
+  if (!call().point_to_point()) start_clock();
   // A queue finishes its jobs before it goes, so the fabric of an unfinished job is alive.
   if (!done_ && polled_ != nullptr) Queue::poll(*polled_);
   if (!done_) return false;
@@ -23,6 +32,7 @@ bool Job::test() {
 
 void Job::await() {
   awaited = true;
+  start_clock();
   if (polled_ == nullptr) done_.wait(false);
   while (!done_) {
     Queue::poll(*polled_);
@@ -32,11 +42,10 @@ void Job::await() {
 
 void Job::abandon() {
   if (done_) return;
-  const int impatient = static_cast<int>(call().collective == Collective::recv ||
-                                         std::uncaught_exceptions() > exceptions_);
-  *impatience_ += impatient;
+  const int unwinding = static_cast<int>(std::uncaught_exceptions() > exceptions_);
+  waiters_->unwinding += unwinding;
   await();
-  *impatience_ -= impatient;
+  waiters_->unwinding -= unwinding;
 }
 
 Queue::Queue(Fabric& fabric, std::vector<Member> members, int rank, const Lane::Limits& limits,
@@ -133,6 +142,7 @@ void Queue::run(Call call) {
     return;
   }
   borrowed_ = true;
+  lane_.waiters->through.store(++made_, std::memory_order_relaxed);
   lock.unlock();
 
   lane_.polling = false;
@@ -151,10 +161,11 @@ void Queue::run(Call call) {
 std::shared_ptr<Job> Queue::submit(const Call& call) {
   Fabric& fabric = lane_.fabric();
   const bool polled = !fabric.traits().concurrent;
-  auto job = std::make_shared<Job>(call, polled ? &fabric : nullptr, lane_.impatience);
+  std::unique_lock lock(mutex_);
+  auto job = std::make_shared<Job>(call, polled ? &fabric : nullptr, made_ + 1, lane_.waiters);
   job->call().obstacle = obstacle_to(call);
   if (uses_gpu(job->call())) job->fork = fabric.gpu()->mark(call.options.stream);
-  std::unique_lock lock(mutex_);
+  ++made_;
   if (polled) {
     if (jobs_.empty()) fabric.polled.push_back(this);
     jobs_.push_back(job);

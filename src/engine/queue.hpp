@@ -20,10 +20,13 @@ namespace qccl::detail {
 class Job {
  public:
   /// `fabric` is what to poll while waiting, or null if a worker runs the job.
-  explicit Job(const Call& call, Fabric* fabric = nullptr, Lane::Impatience impatience = {})
+  /// `number` is its place among the calls of the lane that has these `waiters`.
+  explicit Job(const Call& call, Fabric* fabric = nullptr, std::uint64_t number = 0,
+               std::shared_ptr<Lane::Waiters> waiters = {})
       : call_(call),
         polled_(fabric),
-        impatience_(std::move(impatience)),
+        number_(number),
+        waiters_(std::move(waiters)),
         callers_stream_(call.options.stream) {}
 
   Call& call() { return call_.get(); }
@@ -33,8 +36,8 @@ class Job {
   bool test();
   /// Returns once `test` would return true.
   void await();
-  /// `await`, for a destructor. The lane loses its patience if the job may never be matched: it is
-  /// a recv, or an exception has taken this rank off the path that its peers are on.
+  /// `await`, for a destructor. It gives up early if an exception has taken this rank off the path
+  /// that its peers are on, since the job may then never be matched.
   void abandon();
   /// Of a finished job.
   const std::exception_ptr& error() const { return error_; }
@@ -49,9 +52,13 @@ class Job {
   std::unique_ptr<Fence> fork, join;
 
  private:
+  /// Starts the timeout of this job and of those ahead of it.
+  void start_clock();
+
   SavedCall call_;
   Fabric* polled_;
-  Lane::Impatience impatience_;
+  std::uint64_t number_;
+  std::shared_ptr<Lane::Waiters> waiters_;
   int exceptions_ = std::uncaught_exceptions();
   Stream callers_stream_;
   std::exception_ptr error_;
@@ -97,6 +104,8 @@ class Queue {
   std::condition_variable wake_;
   /// The first is under way.
   std::deque<std::shared_ptr<Job>> jobs_;
+  /// The calls made so far.
+  std::uint64_t made_ = 0;
   /// A caller is running a call itself.
   bool borrowed_ = false;
   bool closing_ = false;
