@@ -87,6 +87,26 @@ TEST_CASE("freed staging memory gives up its pages and its addresses") {
   CHECK_THROWS_WITH(world[0]->allocate(SIZE_MAX), ContainsSubstring("no room"));
 }
 
+TEST_CASE("staging memory stays in place, and can be sent, as more is mapped") {
+  const World world = make_world();
+  std::vector<Staged> blocks;
+  std::vector<std::shared_ptr<std::byte>> gaps;
+  for (std::size_t seed = 0; seed < 10; ++seed) {
+    blocks.emplace_back(*world[0], seed);
+    gaps.push_back(world[0]->allocate(std::size_t{100'000} << seed));
+  }
+  for (const Staged& sent : blocks) {
+    Bytes room(sent.bytes.size());
+    const auto sending = send(*world[0], 1, sent.bytes);
+    const auto receiving = borrow(*world[1], 0, room);
+    REQUIRE(receiving->wait(patiently()));
+    CHECK(sent.is_at(receiving->borrowed(0)));
+    CHECK_FALSE(sending->wait({}));  // It was lent, and not copied.
+    receiving->give_back();
+    CHECK(sending->wait(patiently()));
+  }
+}
+
 TEST_CASE("a full queue holds up neither posting nor another channel") {
   const World world = make_world();
   std::vector<Bytes> sent;
@@ -129,7 +149,7 @@ TEST_CASE("a cell that points outside its sender's heap is refused") {
                                 {0, 64, layout.heap, layout.heap + 1},
                                 {0, 20'000}};
   Bytes received(20'000);
-  Ring(own->segment().at(layout.ring(1)), layout.ring_capacity, peer.status().bell)
+  Ring(own->segment().ring(1), layout.ring_capacity, peer.status().bell)
       .push(cells[GENERATE(0, 1, 2, 3, 4, 5)], received.data());
   Operation receive{&peer, {7, 0, received.data(), received.size()}};
   CHECK_THROWS_WITH(peer.start(receive), ContainsSubstring("rank 7 sent a malformed message"));

@@ -2,6 +2,7 @@
 
 #include <gloo/rendezvous/file_store.h>
 #include <sched.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -11,6 +12,8 @@
 #include <filesystem>
 #include <fstream>
 #include <functional>
+#include <set>
+#include <sstream>
 #include <thread>
 
 #include "qccl/communicator.hpp"
@@ -80,10 +83,15 @@ class Job {
 /// The segments that this process has mapped. They have no name, so cannot outlast their users.
 int segments() {
   std::ifstream maps("/proc/self/maps");
-  int count = 0;
-  for (std::string line; std::getline(maps, line);)
-    count += line.find("/memfd:qccl (deleted)") != line.npos;
-  return count;
+  std::set<std::string> inodes;
+  for (std::string line; std::getline(maps, line);) {
+    if (line.find("/memfd:qccl (deleted)") == line.npos) continue;
+    std::istringstream fields(line);
+    std::string field;
+    for (int column = 0; column < 5; ++column) fields >> field;
+    inodes.insert(field);
+  }
+  return static_cast<int>(inodes.size());
 }
 
 auto descriptors() { return std::distance(fs::directory_iterator("/proc/self/fd"), {}); }
@@ -127,6 +135,23 @@ TEST_CASE("a rank maps only the segments of its own host") {
     return try_out(std::move(transport), config);
   });
   for (int rank = 0; rank < world_size; ++rank) CHECK(job.result(rank) == (rank == 1 ? "1" : "2"));
+}
+
+TEST_CASE("shared memory leaves a limited address space to the application") {
+  check_all(
+      [](auto transport) -> std::string {
+        constexpr std::size_t gibibyte = std::size_t{1} << 30;
+        std::size_t pages = 0;
+        std::ifstream("/proc/self/statm") >> pages;
+        const rlimit limit{pages * getpagesize() + 14 * gibibyte, RLIM_INFINITY};
+        if (setrlimit(RLIMIT_AS, &limit) != 0) return "setrlimit failed";
+        Communicator comm(std::move(transport));
+        if (!sums_right(comm)) return "a wrong sum";
+        const void* rest =
+            mmap(nullptr, 13 * gibibyte, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        return std::to_string(segments()) + (rest != MAP_FAILED ? " and room" : " and no room");
+      },
+      "3 and room");
 }
 
 TEST_CASE("if one rank will not or cannot share memory, all do without") {

@@ -24,16 +24,17 @@ std::shared_ptr<std::byte> Heap::allocate(std::size_t bytes) {
     fail_transport("no room for ", bytes, " more bytes in this rank's ", layout.bytes - layout.heap,
                    " of shared memory; keep fewer communicators alive, or set QCCL_SHM=0");
   }
+  std::byte* const block = segment_.at(offset, length);
   blocks_.emplace(offset, length);
   lock.unlock();
-  return {segment_.at(offset), [heap = shared_from_this(), offset, length](std::byte*) {
+  return {block, [heap = shared_from_this(), offset, length](std::byte*) {
             heap->release(offset, length);
           }};
 }
 
 void Heap::release(std::size_t offset, std::size_t bytes) {
   if (frozen_ || !segment_.mapped()) return;
-  madvise(segment_.at(offset), bytes, MADV_REMOVE);
+  madvise(segment_.at(offset, bytes), bytes, MADV_REMOVE);
   const std::lock_guard lock(mutex_);
   blocks_.erase(offset);
 }

@@ -14,10 +14,8 @@ Peer::Peer(int rank, const File& memory, File process, std::size_t index, Heap& 
       segment_(memory, own.segment().layout()),
       process_(std::move(process)),
       own_(own),
-      out_(segment_.at(segment_.layout().ring(own_index)), segment_.layout().ring_capacity,
-           status().bell),
-      in_(own.segment().at(segment_.layout().ring(index)), segment_.layout().ring_capacity,
-          status().bell) {}
+      out_(segment_.ring(own_index), segment_.layout().ring_capacity, status().bell),
+      in_(own.segment().ring(index), segment_.layout().ring_capacity, status().bell) {}
 
 void Peer::start(Operation& operation) {
   const std::lock_guard lock(mutex_);
@@ -106,12 +104,12 @@ void Peer::deliver(const Cell& cell, const std::byte* enclosed, Operation& recei
   }
   if (cell.offset == 0) {
     std::memcpy(message.data, enclosed, cell.bytes);
-  } else if (auto* receipt = reinterpret_cast<Receipt*>(segment_.at(cell.receipt));
+  } else if (auto* receipt = reinterpret_cast<Receipt*>(segment_.at(cell.receipt, sizeof(Receipt)));
              message.borrow && segment_.in_heap(cell.offset, message.bytes)) {
-    receive.borrowed = segment_.at(cell.offset);
+    receive.borrowed = segment_.at(cell.offset, message.bytes);
     receive.receipt = receipt;
   } else {
-    std::memcpy(message.data, segment_.at(cell.offset), cell.bytes);
+    std::memcpy(message.data, segment_.at(cell.offset, cell.bytes), cell.bytes);
     *receipt = 1;
     status().bell.ring();
   }

@@ -2,9 +2,12 @@
 
 #include <sys/types.h>
 
+#include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <mutex>
+#include <span>
 
 #include "support/memory.hpp"
 #include "transport/shm/system.hpp"
@@ -30,6 +33,10 @@ struct Layout {
 
 /// A mapping of one rank's shared memory. The file has no name, so it goes with its last mapping,
 /// and it is sparse, so only the pages in use cost anything.
+///
+/// Addresses are taken in proportion to use too. A view maps the file from its start. When more is
+/// needed, a view at least twice as long is added, and the earlier ones stay, as others point into
+/// them. Any thread may use a segment.
 class Segment {
  public:
   /// A new file. Throws TransportError, as does the constructor.
@@ -41,12 +48,15 @@ class Segment {
   ~Segment();
 
   const Layout& layout() const { return layout_; }
-  Status& status() const { return *reinterpret_cast<Status*>(base_); }
-  std::byte* at(std::size_t offset) const { return base_ + offset; }
-  /// Out of the heap's range for an address that is not in it.
-  std::size_t offset_of(const void* address) const {
-    return reinterpret_cast<std::uintptr_t>(address) - reinterpret_cast<std::uintptr_t>(base_);
+  Status& status() const { return *reinterpret_cast<Status*>(views_[0].data()); }
+  std::byte* ring(std::size_t sender) const { return views_[0].data() + layout_.ring(sender); }
+  /// The address of some bytes of the heap. Throws TransportError if they cannot be mapped.
+  std::byte* at(std::size_t offset, std::size_t bytes) {
+    const View& longest = views_[count_ - 1];
+    return (offset + bytes <= longest.size() ? longest : extend(offset + bytes)).data() + offset;
   }
+  /// Out of the heap's range for an address that is not in it.
+  std::size_t offset_of(const void* address) const;
   bool in_heap(std::size_t offset, std::size_t bytes) const {
     return offset >= layout_.heap && offset <= layout_.bytes && bytes <= layout_.bytes - offset;
   }
@@ -57,8 +67,17 @@ class Segment {
   void leak() { leaked_ = true; }
 
  private:
+  using View = std::span<std::byte>;
+
+  /// Returns a view of at least this length.
+  const View& extend(std::size_t bytes);
+  std::span<const View> views() const { return std::span(views_).first(count_); }
+
   Layout layout_;
-  std::byte* base_;
+  /// More than the largest file can need.
+  std::array<View, 32> views_;
+  std::atomic<std::size_t> count_ = 1;
+  std::mutex extending_;
   pid_t process_;
   bool leaked_ = false;
 };
