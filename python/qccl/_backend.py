@@ -7,7 +7,7 @@ import multiprocessing.util
 import os
 import weakref
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from datetime import timedelta
 from typing import Any, Literal
 
@@ -25,18 +25,15 @@ class Options:
     Attributes:
         format: For every float collective of the group, whatever it carries. Leave the default
             group exact: losses, metrics and parameters pass through it.
-        host: The PyTorch backend that carries host bytes.
         gpu: Whether GPU tensors travel over NCCL, or compressed through host memory.
     """
 
     format: str = "exact"
-    host: Literal["gloo", "mpi"] = "gloo"
+    _: KW_ONLY
     gpu: Literal["nccl", "host"] = "nccl"
 
     def __post_init__(self) -> None:
         _native.canonical_format(self.format)
-        if self.host not in ("gloo", "mpi"):
-            raise ValueError(f"host is {self.host!r}: expected 'gloo' or 'mpi'")
         if self.gpu not in ("nccl", "host"):
             raise ValueError(f"gpu is {self.gpu!r}: expected 'nccl' or 'host'")
 
@@ -49,26 +46,10 @@ def create(group: Any, options: object) -> _native.Backend:
         raise TypeError(f"a qccl group takes qccl.Options, not {type(options).__name__}")
     _install_hooks(os.getpid())
 
-    connect = None
-    if options.host == "gloo":
-        connect = _connect_gloo
-        inner = connect(group.store, group.group_rank, group.group_size, group.timeout)
-    elif dist.is_mpi_available():
-        # MPI needs every rank to make a group, and PyTorch calls a backend only on its members.
-        if group.global_ranks_in_group and group.group_size < dist.get_world_size():
-            raise ValueError("host is 'mpi', which cannot leave ranks out of a group; use 'gloo'")
-        inner = dist.ProcessGroupMPI.create(group.global_ranks_in_group)
-        if (inner.rank(), inner.size()) != (group.group_rank, group.group_size):
-            raise RuntimeError(
-                f"this is rank {group.group_rank} of {group.group_size} to PyTorch, but rank "
-                f"{inner.rank()} of {inner.size()} to MPI; start the job with mpirun, and give "
-                "init_process_group MPI's rank and size"
-            )
-    else:
-        raise RuntimeError("host is 'mpi', but this PyTorch was built without MPI")
+    inner = _connect_gloo(group.store, group.group_rank, group.group_size, group.timeout)
     route = getattr(_native.GpuRoute, options.gpu)
     format = "" if options.format == "exact" else options.format
-    return _native.Backend(inner, connect, route, group.timeout, format)
+    return _native.Backend(inner, _connect_gloo, route, group.timeout, format)
 
 
 def _connect_gloo(store: dist.Store, rank: int, size: int, timeout: timedelta) -> Any:

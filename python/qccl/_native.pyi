@@ -1,6 +1,7 @@
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from enum import Enum
+from typing import NoReturn
 
 import torch
 import torch.distributed as dist
@@ -29,6 +30,7 @@ class Codes:
         zero_point: torch.Tensor | None,
         axis: int | None,
         block: int,
+        description: str = "",
         /,
     ) -> None: ...
 
@@ -43,6 +45,8 @@ class Backend(c10d.Backend):
         /,
     ) -> None: ...
     def with_format(self, format: str, /) -> Backend: ...
+    def refuse(self, reason: str, device: torch.device, /) -> NoReturn:
+        """Takes the place of a collective, and fails it on every rank."""
     def all_gather_codes(
         self, outputs: Sequence[Codes], inputs: Sequence[Codes], dequantize: bool, async_: bool, /
     ) -> dist.Work: ...
@@ -65,6 +69,7 @@ class Compressor:
         self, reducer: dist.Reducer, backend: Backend, begin_step: Callable[[], Step], /
     ) -> None: ...
     def configure(self, format: str, feedback: bool, /) -> None: ...
+    def move_to(self, backend: Backend, /) -> None: ...
     def residual(self, parameter: torch.Tensor, /) -> torch.Tensor | None: ...
     def load(
         self,
@@ -82,6 +87,9 @@ def code_bits(format: str, /) -> int:
 
 def error_bound(format: str, /) -> float:
     """The most that one quantization changes a value, over its block's largest magnitude."""
+
+def why_exact(tensor: torch.Tensor, format: str, ranks: int, /) -> str | None:
+    """Why an average of `tensor` would travel exact: for its "dtype" or "size", or not at all."""
 
 def round_trip(values: torch.Tensor, format: str, /) -> tuple[torch.Tensor, int]:
     """What a receiver would get of `values`, and the bytes that would travel."""

@@ -235,6 +235,12 @@ WorkPtr Backend::broadcast_codes(std::vector<Codes> tensors, int root, bool asyn
                 [=](const Call& call, const Task&) { pytorch::broadcast(call, tensors); });
 }
 
+void Backend::refuse(const std::string& reason, c10::Device device) {
+  submit({"qccl:broadcast", OpType::BROADCAST, {at::empty({0}, device)}},
+         c10d::BroadcastOptions{.asyncOp = false}, Collective::broadcast,
+         [=](const Call& call, const Task&) { call.refuse(reason); });
+}
+
 WorkPtr Backend::recv(TensorList& tensors, int peer, int tag) {
   if (peer < 0) detail::reject("recv: the peer is ", peer, ", which is not a rank");
   return group_->receive(tensors, peer, tag);

@@ -60,6 +60,8 @@ class Backend final : public c10d::Backend {
   WorkPtr all_gather_codes(std::vector<Codes> outputs, std::vector<Codes> inputs, bool dequantize,
                            bool async);
   WorkPtr broadcast_codes(std::vector<Codes> tensors, int root, bool async);
+  /// Takes the place of a collective on `device`, and fails it on every rank.
+  void refuse(const std::string& reason, c10::Device device);
 
   WorkPtr send(TensorList& tensors, int peer, int tag) override {
     return group_->send(tensors, peer, tag);
@@ -87,7 +89,7 @@ class Backend final : public c10d::Backend {
   void setTimeout(Milliseconds timeout) override { group_->communicators().set_timeout(timeout); }
   void setSequenceNumberForGroup() override {}
   std::uint64_t getSequenceNumberForGroup() override { return group_->sequence(); }
-  void abort() override { group_->communicators().abort(); }
+  void abort() override { group_->communicators().abort("the application called abort"); }
   void shutdown() override { group_->close(Milliseconds::max()); }
 
  private:

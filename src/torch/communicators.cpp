@@ -96,8 +96,18 @@ void Communicators::reset_stats() {
   visit(*this, [](Communicator& comm) { comm.reset_stats(); });
 }
 
+void Communicators::abort(std::string_view cause) {
+  visit(*this, [&](Communicator& comm) { comm.abort(cause); });
+}
+
 void Communicators::abort() {
-  visit(*this, [](Communicator& comm) { comm.abort(); });
+  try {
+    throw;
+  } catch (const std::exception& error) {
+    abort(error.what());
+  } catch (...) {
+    abort("an unknown error");
+  }
 }
 
 void Communicators::close() {

@@ -30,6 +30,7 @@ class Communicators {
   /// The GPU that the group has used.
   std::optional<c10::Device> gpu() const;
 
+  Communicator& host() { return host_.value(); }
   /// The first use of a GPU is itself collective.
   Communicator& for_collectives(c10::Device device);
 
@@ -46,7 +47,9 @@ class Communicators {
   std::vector<Counter> stats() const;
   void reset_stats();
 
-  /// Fails every call, here and on the peers.
+  /// Fails every call, here and on the peers. Errors here give the first `cause` as theirs.
+  void abort(std::string_view cause);
+  /// Likewise, for the exception that is being handled.
   void abort();
   /// Releases everything. No call may be under way.
   void close();

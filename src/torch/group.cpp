@@ -8,12 +8,11 @@ namespace qccl::pytorch {
 Group::Group(c10::intrusive_ptr<c10d::Backend> inner, GpuRoute route,
              std::chrono::milliseconds timeout)
     : communicators_(std::make_shared<Communicators>(std::move(inner), route, timeout)),
-      mail_(*communicators_) {}
+      mail_(std::make_shared<Mail>(*communicators_)) {}
 
 c10::intrusive_ptr<Work> Group::make_work(Task task) {
   if (closed_) throw TransportError(detail::concat(task.title, ": the group has been destroyed"));
-  auto work = c10::make_intrusive<Work>(std::move(task), communicators_->link().rank(), ++sequence_,
-                                        [shared = communicators_] { shared->abort(); });
+  auto work = c10::make_intrusive<Work>(std::move(task), communicators_, ++sequence_);
   if (batch_) batch_->push_back(work);
   return work;
 }
@@ -44,13 +43,13 @@ c10::intrusive_ptr<Work> Group::submit(Task task, Terms terms, std::string forma
 
 c10::intrusive_ptr<Work> Group::send(TensorList tensors, int peer, int tag) {
   auto work = make_work({"qccl:send", c10d::OpType::SEND, std::move(tensors)});
-  mail_.send(work, peer, tag);
+  mail_->send(work, peer, tag);
   return work;
 }
 
 c10::intrusive_ptr<Work> Group::receive(TensorList tensors, int peer, int tag) {
   auto work = make_work({"qccl:recv", c10d::OpType::RECV, {}, std::move(tensors)});
-  mail_.receive(work, peer, tag);
+  mail_->receive(work, peer, tag);
   return work;
 }
 
@@ -64,16 +63,16 @@ c10::intrusive_ptr<c10d::Work> Group::end_batch() {
 void Group::close(std::chrono::milliseconds grace) {
   if (closed_.exchange(true)) return;
   const auto drained = [&](Clock::time_point deadline) {
-    return collectives_.drain(deadline) && mail_.drain(deadline);
+    return collectives_.drain(deadline) && mail_->drain(deadline);
   };
   // A signal handler that has interrupted a call cannot wait for it. That leaves the rest to the
   // members' destructors.
-  if (collectives_.interrupted()) return communicators_->abort();
+  if (collectives_.interrupted()) return communicators_->abort("the group was destroyed");
   Patience patience(Patience::interrupted() ? brief : grace);
   without_gil([&] {
-    mail_.stop_listening();
+    mail_->stop_listening();
     try {
-      if (!patience.wait(drained)) communicators_->abort();
+      if (!patience.wait(drained)) communicators_->abort("the group was destroyed");
     } catch (const TransportError&) {
       communicators_->abort();
     }

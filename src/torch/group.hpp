@@ -44,7 +44,7 @@ class Group {
 
   /// Works can abort it, and may outlive the group.
   std::shared_ptr<Communicators> communicators_;
-  Mail mail_;
+  std::shared_ptr<Mail> mail_;
   Worker collectives_;
   std::atomic<std::uint64_t> sequence_ = 0;
   std::atomic<bool> closed_ = false;

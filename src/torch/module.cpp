@@ -16,9 +16,27 @@ namespace qccl::pytorch {
 namespace {
 
 namespace py = pybind11;
+using namespace py::literals;
 using Unlocked = py::call_guard<py::gil_scoped_release>;
 
 unsigned long main_thread = 0;
+
+std::string format_name(py::handle format) {
+  if (py::isinstance<py::str>(format)) return format.cast<std::string>();
+  throw py::type_error(detail::concat("the format is ", py::repr(format).cast<std::string>(),
+                                      ", but must be the name of one, such as \"int8\""));
+}
+
+Format format_of(py::handle format) { return parse_format(format_name(format)); }
+
+std::optional<std::string> why_average_is_exact(const at::Tensor& tensor, py::handle format,
+                                                int ranks) {
+  const TensorView view = view_of(tensor);
+  const ExactReason why = why_exact(Collective::all_reduce, view.dtype(), Op::avg,
+                                    format_of(format), view.bytes(), ranks);
+  if (why == nullptr) return std::nullopt;
+  return why == &ExactCalls::dtype ? "dtype" : "size";
+}
 
 void add_errors(py::module_& module) {
   const py::handle failure = py::module_::import("torch.distributed").attr("DistBackendError");
@@ -31,7 +49,6 @@ void add_errors(py::module_& module) {
 }
 
 py::list stats_of(Backend& backend) {
-  using namespace py::literals;
   py::list counters;
   for (const Counter& counter : backend.group().communicators().stats()) {
     const ExactCalls& why = counter.exact;
@@ -51,7 +68,8 @@ void add_backend(py::module_& module) {
       .value("host", GpuRoute::host);
   py::class_<Codes>(module, "Codes")
       .def(py::init<at::Tensor, std::optional<at::Tensor>, std::optional<at::Tensor>,
-                    std::optional<int>, std::int64_t>());
+                    std::optional<int>, std::int64_t, std::string>(),
+           "data"_a, "scale"_a, "zero_point"_a, "axis"_a, "block"_a, "description"_a = "");
 
   py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
       .def(py::init([](c10::intrusive_ptr<c10d::Backend> inner, Backend::Connect connect,
@@ -61,7 +79,11 @@ void add_backend(py::module_& module) {
         return c10::make_intrusive<Backend>(std::move(group), std::move(connect),
                                             std::move(format));
       }))
-      .def("with_format", &Backend::with_format)
+      .def("with_format",
+           [](const Backend& backend, py::handle format) {
+             return backend.with_format(format_name(format));
+           })
+      .def("refuse", &Backend::refuse, Unlocked())
       .def("all_gather_codes", &Backend::all_gather_codes, Unlocked())
       .def("broadcast_codes", &Backend::broadcast_codes, Unlocked())
       .def("stats", stats_of)
@@ -81,6 +103,7 @@ void add_compressor(py::module_& module) {
         return compressor;
       }))
       .def("configure", &Compressor::configure)
+      .def("move_to", &Compressor::move_to)
       .def("residual", &Compressor::residual)
       .def("load", &Compressor::load)
       .def_property_readonly("loss_scale", &Compressor::loss_scale);
@@ -108,11 +131,11 @@ PYBIND11_MODULE(_native, module) {
   add_compressor(module);
 
   module.attr("exact_below_bytes") = exact_below_bytes;
-  module.def("canonical_format",
-             [](std::string_view text) { return to_string(parse_format(text)); });
+  module.def("canonical_format", [](py::handle format) { return to_string(format_of(format)); });
   module.def("code_bits",
-             [](std::string_view text) { return detail::code_bits(parse_format(text).encoding); });
-  module.def("error_bound", [](std::string_view text) { return error_bound(parse_format(text)); });
+             [](py::handle format) { return detail::code_bits(format_of(format).encoding); });
+  module.def("error_bound", [](py::handle format) { return error_bound(format_of(format)); });
+  module.def("why_exact", why_average_is_exact);
   module.def("round_trip", round_trip, Unlocked());
 }
 

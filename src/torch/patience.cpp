@@ -14,8 +14,10 @@ thread_local Patience* innermost = nullptr;
 
 }  // namespace
 
-Patience::Patience(std::chrono::milliseconds timeout)
-    : timeout_(std::min(timeout, longest)), outer_(std::exchange(innermost, this)) {}
+Patience::Patience(std::chrono::milliseconds timeout, const std::atomic<int>* overdue)
+    : timeout_(std::min(timeout, longest)),
+      overdue_(overdue),
+      outer_(std::exchange(innermost, this)) {}
 
 Patience::~Patience() { innermost = outer_; }
 
@@ -25,7 +27,8 @@ Config Patience::config() { return {.timeout = longest, .while_waiting = while_w
 
 void Patience::while_waiting(const Flight& flight, Clock::duration waited) {
   if (innermost == nullptr) return;
-  if (waited >= innermost->timeout_) innermost->time_out(flight.pending());
+  const bool counts = innermost->overdue_ == nullptr || *innermost->overdue_ != 0;
+  if (counts && waited >= innermost->timeout_) innermost->time_out(flight.pending());
   innermost->check_signals();
 }
 

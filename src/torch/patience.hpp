@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <exception>
 #include <span>
 
@@ -15,7 +16,8 @@ class Patience {
   /// Much beyond this a deadline would overflow the clock.
   static constexpr std::chrono::milliseconds longest = std::chrono::years(10);
 
-  explicit Patience(std::chrono::milliseconds timeout);
+  /// With `overdue`, the core's waits time out only while that is not zero.
+  explicit Patience(std::chrono::milliseconds timeout, const std::atomic<int>* overdue = nullptr);
   Patience(const Patience&) = delete;
   ~Patience();
 
@@ -50,6 +52,7 @@ class Patience {
   void check_signals();
 
   std::chrono::milliseconds timeout_;
+  const std::atomic<int>* overdue_;
   std::exception_ptr interruption_;
   Patience* outer_;
 };

@@ -58,11 +58,11 @@ c10::Device Task::device() const {
   return !tensors.empty() && tensors[0].is_cuda() ? tensors[0].device() : at::kCPU;
 }
 
-Work::Work(Task task, int rank, std::uint64_t sequence, std::function<void()> abort)
-    : c10d::Work(rank, task.type, task.title, task.inputs),
+Work::Work(Task task, std::shared_ptr<Communicators> group, std::uint64_t sequence)
+    : c10d::Work(group->link().rank(), task.type, task.title, task.inputs),
       task_(std::move(task)),
-      sequence_(sequence),
-      abort_(std::move(abort)) {
+      group_(std::move(group)),
+      sequence_(sequence) {
   std::vector<c10::Device> gpus;
   if (const c10::Device device = task_.device(); device.is_cuda()) {
     gpus.push_back(device);
@@ -101,7 +101,7 @@ void Work::run(Worker& worker, const std::function<void(Stream)>& body) noexcept
   } catch (const ArgumentError&) {
     return fail(std::current_exception());
   } catch (...) {
-    abort_();  // The ranks are out of step.
+    group_->abort();  // The ranks are out of step.
     return fail(std::current_exception());
   }
   future_->markCompleted(task_.outputs);
@@ -114,13 +114,17 @@ void Work::fail(const std::exception_ptr& error) {
 }
 
 bool Work::wait(std::chrono::milliseconds timeout) {
+  const auto start = Clock::now();
   const auto finished = [&](Clock::time_point deadline) {
+    if (progress_) {
+      return progress_(deadline, timeout > kNoTimeout ? Clock::duration() : Clock::now() - start);
+    }
     std::unique_lock lock(mutex_);
     return cv_.wait_until(lock, deadline, [&] { return completed_; });
   };
   // Waking a core that has gone idle takes longer than a small call does.
-  const auto soon = Clock::now() + std::chrono::microseconds(200);
-  while (!future_->completed() && Clock::now() < soon) std::this_thread::yield();
+  const auto soon = start + std::chrono::microseconds(200);
+  while (!progress_ && !future_->completed() && Clock::now() < soon) std::this_thread::yield();
 
   Patience patience(timeout > kNoTimeout ? timeout : std::chrono::milliseconds::max());
   try {
@@ -129,8 +133,9 @@ bool Work::wait(std::chrono::milliseconds timeout) {
                                         " ms; the call is still under way"));
     }
   } catch (const TransportError&) {
-    abort_();
-    std::rethrow_exception(patience.interruption());
+    group_->abort();
+    if (patience.interruption()) std::rethrow_exception(patience.interruption());
+    throw;
   }
   if (exception_) std::rethrow_exception(exception_);
   synchronize();

@@ -8,6 +8,7 @@
 #include <torch/csrc/distributed/c10d/Work.hpp>
 #include <vector>
 
+#include "torch/communicators.hpp"
 #include "torch/worker.hpp"
 
 namespace qccl::pytorch {
@@ -22,6 +23,8 @@ struct Task {
   TensorList inputs, outputs;
   bool async = true;
   std::chrono::milliseconds timeout = c10d::kUnsetTimeout;
+  /// For a send or receive: its small host tensor only describes one that travels over NCCL.
+  bool announces = false;
 
   /// That of the first tensor.
   c10::Device device() const;
@@ -31,11 +34,17 @@ struct Task {
 /// makes the current stream wait.
 class Work final : public c10d::Work {
  public:
-  /// On the caller's thread, whose current stream the task will follow. `abort` fails the group.
-  Work(Task task, int rank, std::uint64_t sequence, std::function<void()> abort);
+  /// Moves the task along until a deadline, and returns whether the work has completed. `waited` is
+  /// how long the wait has lasted, or zero if it has a timeout of its own.
+  using Progress = std::function<bool(Clock::time_point deadline, Clock::duration waited)>;
+
+  /// On the caller's thread, whose current stream the task will follow.
+  Work(Task task, std::shared_ptr<Communicators> group, std::uint64_t sequence);
 
   const Task& task() const { return task_; }
   void set_source(int rank) { source_ = rank; }
+  /// Makes `wait` call `progress` rather than sleep. Only before the work is handed out.
+  void set_progress(Progress progress) { progress_ = std::move(progress); }
 
   /// Calls `body` with the task's stream current, as a job of `worker`, and then completes.
   void run(Worker& worker, const std::function<void(Stream)>& body) noexcept;
@@ -44,7 +53,7 @@ class Work final : public c10d::Work {
   bool wait(std::chrono::milliseconds timeout = kNoTimeout) override;
   void synchronize() override;
   void blockCurrentStream() override;
-  void abort() override { abort_(); }
+  void abort() override { group_->abort("the application called abort"); }
   int sourceRank() const override { return source_; }
   TensorList result() override { return task_.outputs; }
   c10::intrusive_ptr<c10::ivalue::Future> getFuture() override { return future_; }
@@ -54,8 +63,9 @@ class Work final : public c10d::Work {
   void enter_stream(Worker& worker, c10::OptionalStreamGuard& guard);
 
   Task task_;
+  std::shared_ptr<Communicators> group_;
   std::uint64_t sequence_;
-  std::function<void()> abort_;
+  Progress progress_;
   c10::intrusive_ptr<c10::ivalue::Future> future_;
   int source_ = -1;
   /// The caller's stream, and the point on it at which the inputs are ready.

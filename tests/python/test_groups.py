@@ -1,7 +1,6 @@
 """Groups and their works: futures, coalescing, subgroups and PyTorch's modes."""
 
 from datetime import timedelta
-from unittest.mock import Mock, patch
 
 import pytest
 import torch
@@ -55,28 +54,6 @@ def test_coalesced_work_tells_of_a_failure(rank, size):
     with pytest.raises(qccl.ArgumentError):
         manager.wait()
     assert not manager.works[0].is_success()
-
-
-@on_ranks(3)
-def test_mpi_must_agree_on_the_ranks(rank, size):
-    """Without mpirun, each process is all of an MPI world."""
-    alone = Mock(create=lambda ranks: Mock(rank=lambda: 0, size=lambda: 1))
-    group = Mock(group_rank=rank, group_size=size, global_ranks_in_group=[])
-    with (
-        patch.multiple(dist, create=True, is_mpi_available=lambda: True, ProcessGroupMPI=alone),
-        pytest.raises(RuntimeError, match=f"rank {rank} of 3 to PyTorch, but rank 0 of 1 to MPI"),
-    ):
-        qccl._backend.create(group, qccl.Options(host="mpi"))
-
-
-@on_ranks(3)
-def test_mpi_refuses_a_group_that_leaves_ranks_out(rank, size):
-    group = Mock(group_rank=0, group_size=1, global_ranks_in_group=[rank])
-    with (
-        patch.object(dist, "is_mpi_available", lambda: True),
-        pytest.raises(ValueError, match="cannot leave ranks out"),
-    ):
-        qccl._backend.create(group, qccl.Options(host="mpi"))
 
 
 @on_ranks(3)
