@@ -48,6 +48,8 @@ struct Wait {
   Clock::time_point deadline;
   /// The waiter is a background thread, and should leave the core to the application.
   bool background = false;
+  /// The waiter is one of qccl's threads, and not the application's inside a call.
+  bool on_worker = false;
 };
 
 /// A batch under way. qccl destroys one only after it has completed or the transport has been
@@ -87,6 +89,8 @@ struct TransportTraits {
   bool in_process = false;
   /// Messages move only during a wait, so qccl polls them while it waits in shared memory.
   bool needs_polling = true;
+  /// How many channels there are, up to `max_channels`.
+  int channels = max_channels;
 };
 
 /// Moves bytes between ranks, and knows nothing of tensors.
@@ -113,6 +117,12 @@ class Transport {
   /// good order has not. qccl asks about ten times a second while it has calls under way, so that a
   /// failure reaches ranks that wait for someone else. A transport that wraps another passes it on.
   virtual std::vector<int> lost() { return {}; }
+
+  /// Moves the application's own messages, if they use the same library and it moves them only when
+  /// called, as MPI does: a peer may be unable to join a call until they have arrived. qccl calls
+  /// this about every millisecond while the application waits elsewhere, and only on the waiting
+  /// thread. Returns false if there is no need. A transport that wraps another passes it on.
+  virtual bool progress() { return false; }
 
   /// Null but on qccl's GPU transports. A transport that wraps another passes it on.
   virtual detail::Gpu* gpu() { return nullptr; }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <chrono>
 #include <vector>
 
 #include "qccl/error.hpp"
@@ -10,6 +11,9 @@ namespace qccl::detail {
 
 /// On Gloo each message costs a handshake and two thread switches, so chunks are larger than usual.
 inline constexpr std::size_t gloo_chunk_bytes = std::size_t{384} << 10;
+
+/// How often a waiting thread calls Transport::progress.
+inline constexpr std::chrono::milliseconds progress_period{1};
 
 /// Throws a TransportError whose message is the arguments.
 template <class... Parts>

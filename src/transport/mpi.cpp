@@ -45,6 +45,18 @@ std::size_t best_chunk_bytes(MPI_Comm comm) {
   return std::size_t{quick != 0 ? 384U : 62U} << 10;
 }
 
+/// As many as have a tag. MPI need not tell the bound on any communicator but its world.
+int channels_of(MPI_Comm comm) {
+  constexpr int least_bound = 32767;
+  int* bound = nullptr;
+  int found = 0;
+  MPI_Comm_get_attr(comm, MPI_TAG_UB, static_cast<void*>(&bound), &found);
+  if (found == 0 && mpi_initialized()) {
+    MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_TAG_UB, static_cast<void*>(&bound), &found);
+  }
+  return std::min(max_channels, (found != 0 ? *bound : least_bound) - tag_of(0) + 1);
+}
+
 class MpiFlight final : public Flight {
  public:
   explicit MpiFlight(MpiLink& link) : link_(link) {}
@@ -151,7 +163,9 @@ class MpiFlight final : public Flight {
 class MpiTransport final : public Transport {
  public:
   explicit MpiTransport(MPI_Comm comm)
-      : link_(MpiLink::open(comm)), chunk_bytes_(best_chunk_bytes(link_->comm)) {
+      : link_(MpiLink::open(comm)),
+        chunk_bytes_(best_chunk_bytes(link_->comm)),
+        channels_(channels_of(link_->comm)) {
     MPI_Query_thread(&thread_level_);
   }
   ~MpiTransport() override { MpiLink::close(link_); }
@@ -162,7 +176,8 @@ class MpiTransport final : public Transport {
   TransportTraits traits() const override {
     return {.chunk_bytes = chunk_bytes_,
             .concurrent = thread_level_ == MPI_THREAD_MULTIPLE,
-            .cancellable = false};
+            .cancellable = false,
+            .channels = channels_};
   }
 
   std::shared_ptr<std::byte> allocate(std::size_t bytes) override {
@@ -191,9 +206,20 @@ class MpiTransport final : public Transport {
 
   std::vector<int> lost() override { return link_->aborted(); }
 
+  bool progress() override {
+    if (mpi_finalized()) return false;
+    int allowed = 1;
+    if (thread_level_ < MPI_THREAD_SERIALIZED) MPI_Is_thread_main(&allowed);
+    if (allowed == 0) return false;
+    // One poll may advance a message by just one step.
+    for (int poll = 0; poll < polls_a_burst; ++poll) link_->listen();
+    return true;
+  }
+
  private:
   std::shared_ptr<MpiLink> link_;
   std::size_t chunk_bytes_;
+  int channels_;
   int thread_level_ = MPI_THREAD_SINGLE;
   /// The thread that posted last.
   std::atomic<std::thread::id> user_ = std::this_thread::get_id();
@@ -204,11 +230,13 @@ class MpiTransport final : public Transport {
 
 std::unique_ptr<qccl::Transport> qccl::mpi_transport(MPI_Comm comm) {
   using detail::reject;
-  int flag = 0;
-  MPI_Initialized(&flag);
-  if (flag == 0) reject("mpi_transport: MPI is not initialized; call MPI_Init_thread first");
+  // Any other communicator comes from a session, which needs no MPI_Init.
+  if (!detail::mpi_initialized() && (comm == MPI_COMM_WORLD || comm == MPI_COMM_SELF)) {
+    reject("mpi_transport: MPI is not initialized; call MPI_Init_thread first");
+  }
   if (detail::mpi_finalized()) reject("mpi_transport: MPI has been finalized");
   if (comm == MPI_COMM_NULL) reject("mpi_transport: the communicator is MPI_COMM_NULL");
+  int flag = 0;
   MPI_Comm_test_inter(comm, &flag);
   if (flag != 0) {
     reject("mpi_transport: the communicator is an intercommunicator; use MPI_Intercomm_merge");

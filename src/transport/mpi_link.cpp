@@ -5,6 +5,12 @@
 
 namespace qccl::detail {
 
+bool mpi_initialized() {
+  int flag = 0;
+  MPI_Initialized(&flag);
+  return flag != 0;
+}
+
 bool mpi_finalized() {
   int flag = 0;
   MPI_Finalized(&flag);
@@ -12,9 +18,15 @@ bool mpi_finalized() {
 }
 
 MpiLink::MpiLink(MPI_Comm parent) {
+  // MPI can run out of communicators, and reports that to the parent's handler, which by default
+  // ends the job. The duplicate inherits the one that is set meanwhile.
+  MPI_Errhandler handler = MPI_ERRHANDLER_NULL;
+  MPI_Comm_get_errhandler(parent, &handler);
+  MPI_Comm_set_errhandler(parent, MPI_ERRORS_RETURN);
   const int code = MPI_Comm_dup(parent, &comm);
+  MPI_Comm_set_errhandler(parent, handler);
+  MPI_Errhandler_free(&handler);
   if (code != MPI_SUCCESS) fail_mpi(code, "mpi_transport: MPI_Comm_dup");
-  MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
   MPI_Comm_rank(comm, &rank);
   MPI_Comm_size(comm, &size);
   peers_ = std::vector<Peer>(static_cast<std::size_t>(size));
@@ -28,7 +40,8 @@ struct MpiLink::Registry {
   }
 
   /// MPI_Finalize starts by deleting the attributes of MPI_COMM_SELF.
-  Registry() {
+  void watch_for_finalize() {
+    if (!mpi_initialized() || std::exchange(watching, true)) return;
     int key = 0;
     MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, finalize, &key, nullptr);
     MPI_Comm_set_attr(MPI_COMM_SELF, key, this);
@@ -40,7 +53,7 @@ struct MpiLink::Registry {
     for (const auto& link : registry.open) link->announce();
     registry.closed.insert(registry.closed.end(), registry.open.begin(), registry.open.end());
     for (registry.sweep(); !registry.closed.empty(); registry.sweep()) {
-      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      std::this_thread::sleep_for(progress_period);
     }
     return MPI_SUCCESS;
   }
@@ -55,6 +68,7 @@ struct MpiLink::Registry {
   }
 
   std::mutex mutex;
+  bool watching = false;
   std::vector<std::shared_ptr<MpiLink>> open, closed, failed;
 };
 
@@ -62,6 +76,7 @@ std::shared_ptr<MpiLink> MpiLink::open(MPI_Comm parent) {
   auto link = std::make_shared<MpiLink>(parent);
   Registry& registry = Registry::get();
   const std::lock_guard lock(registry.mutex);
+  registry.watch_for_finalize();
   return registry.open.emplace_back(std::move(link));
 }
 
@@ -69,10 +84,16 @@ void MpiLink::close(const std::shared_ptr<MpiLink>& link) {
   if (mpi_finalized()) return;
   link->announce();
   Registry& registry = Registry::get();
-  const std::lock_guard lock(registry.mutex);
+  std::unique_lock lock(registry.mutex);
   std::erase(registry.open, link);
   registry.closed.push_back(link);
   registry.sweep();
+  while (!mpi_initialized() && std::ranges::count(registry.closed, link) != 0) {
+    lock.unlock();
+    std::this_thread::sleep_for(progress_period);
+    lock.lock();
+    registry.sweep();
+  }
 }
 
 bool MpiLink::try_free() {

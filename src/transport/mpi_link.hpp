@@ -18,6 +18,7 @@ namespace qccl::detail {
 inline constexpr int notice_tag = 0;
 constexpr int tag_of(int channel) { return notice_tag + 1 + channel; }
 
+bool mpi_initialized();
 bool mpi_finalized();
 
 template <class... Parts>
@@ -40,7 +41,8 @@ class MpiLink {
 
   /// A link that MPI_Finalize closes, if nothing else has.
   static std::shared_ptr<MpiLink> open(MPI_Comm parent);
-  /// Takes leave of the peers, and keeps the link until they have done the same.
+  /// Takes leave of the peers, and keeps the link until they have done the same. Without
+  /// MPI_Init it waits for them, since nothing tells when the session of its communicator ends.
   static void close(const std::shared_ptr<MpiLink>& link);
 
   /// Throws TransportError if nothing more can be posted or waited for.

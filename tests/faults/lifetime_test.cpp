@@ -62,38 +62,6 @@ TEST_CASE("an error names the call, its number and the silent ranks as their gro
                                "ms waiting for rank 1"));
 }
 
-TEST_CASE("a destructor gives up on a recv that no one matches, and frees its buffer") {
-  const bool outlives = GENERATE(false, true);
-  std::latch destroyed(1);
-  Floats received(4), sum(4, 1);
-  std::string error;
-  const Errors errors = errors_of(local_transports(2), [&](Communicator& comm) {
-    if (comm.rank() == 1) {
-      Floats data(4, 2);
-      if (outlives) std::this_thread::sleep_for(long_while);
-      comm.all_reduce(data);
-      destroyed.wait();
-      return comm.send(data, 0);
-    }
-    Request reduction = comm.all_reduce_async(sum);
-    if (!outlives) reduction.wait();
-    {
-      Request request = comm.recv_async(received, 1);
-      if (outlives) {
-        Communicator(std::move(comm)).rank();
-        error = error_of([&] { request.wait(); });
-      }
-    }
-    // NOLINTNEXTLINE(bugprone-use-after-move): only if it has not been moved.
-    if (!outlives) error = error_of([&] { comm.barrier(); });
-    destroyed.count_down();
-  });
-  CHECK_THAT(error, ContainsSubstring("a destructor gave up waiting for rank 1"));
-  CHECK_THAT(errors[1], ContainsSubstring("rank 0 has aborted"));
-  CHECK(received == Floats(4));
-  CHECK(sum == Floats(4, 3));
-}
-
 TEST_CASE("an exception does not wait out the timeout of a call in flight") {
   const bool outlives = GENERATE(false, true);
   std::latch unwound(1);

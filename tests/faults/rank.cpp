@@ -107,7 +107,6 @@ class Rank {
     for (bool first = true;; first = false) {
       while (flying.size() < 4) flying.emplace_back(comm, next_call_++, most_floats).start();
       if (first && is_victim() && !strike_within(40ms)) return;
-      // The pending send and recv have a deadline too, so they may be first to fail.
       if (first) report_.called = Clock::now();
       flying.front().wait();
       flying.front().verify();

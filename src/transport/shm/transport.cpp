@@ -22,8 +22,9 @@ constexpr std::size_t chunk_bytes = std::size_t{64} << 10;
 
 class ShmFlight final : public Flight {
  public:
-  ShmFlight(Host& host, Remote& remote, const Batch& batch)
+  ShmFlight(Host& host, Transport& inner, Remote& remote, const Batch& batch)
       : host_(host),
+        inner_(inner),
         remote_(remote),
         storage_(batch.receives.size() + batch.sends.size()),
         lending_(batch.lends) {}
@@ -33,7 +34,7 @@ class ShmFlight final : public Flight {
     for (Operation& operation : operations_) operation.peer->finish(operation);
   }
 
-  void start(const Batch& batch, Transport& inner) {
+  void start(const Batch& batch) {
     std::vector<Message> far_receives, far_sends;
     const auto sort = [&](Message message, bool sends) {
       Peer* peer = host_.find(message.peer);
@@ -55,7 +56,7 @@ class ShmFlight final : public Flight {
     // Sends go first, since peers are waiting for them and a receive may have bytes to copy.
     for (Operation& send : operations_.subspan(receives_.size())) send.peer->start(send);
     if (!far_sends.empty() || !far_receives.empty()) {
-      far_.emplace(remote_, inner.post({far_sends, far_receives, batch.device, batch.stream}));
+      far_.emplace(remote_, inner_.post({far_sends, far_receives, batch.device, batch.stream}));
     }
     for (Operation& receive : receives_) receive.peer->start(receive);
   }
@@ -81,7 +82,10 @@ class ShmFlight final : public Flight {
       } else if (!how.background && now < start + yield_time) {
         std::this_thread::yield();
       } else {
-        host_.status().bell.sleep_unless([&] { return has_news(); }, within(polling));
+        Clock::duration time = within(polling);
+        if (!how.on_worker && inner_.progress())
+          time = std::min<Clock::duration>(time, progress_period);
+        host_.status().bell.sleep_unless([&] { return has_news(); }, time);
       }
     }
     return true;
@@ -120,6 +124,7 @@ class ShmFlight final : public Flight {
   }
 
   Host& host_;
+  Transport& inner_;
   Remote& remote_;
   std::vector<Operation> storage_;
   /// Those with ranks of this host, receives first.
@@ -153,7 +158,8 @@ class ShmTransport final : public Transport {
     return {.chunk_bytes = one_host() ? chunk_bytes : inner_traits_.chunk_bytes,
             .concurrent = inner_traits_.concurrent || !needs_inner(),
             .cancellable = false,
-            .lends = true};
+            .lends = true,
+            .channels = inner_traits_.channels};
   }
 
   std::shared_ptr<std::byte> allocate(std::size_t bytes) override {
@@ -163,8 +169,8 @@ class ShmTransport final : public Transport {
   std::unique_ptr<Flight> post(const Batch& batch) override {
     host_->check_open();
     if (batch.device != Device::cpu) return inner_->post(batch);
-    auto flight = std::make_unique<ShmFlight>(*host_, remote_, batch);
-    flight->start(batch, *inner_);
+    auto flight = std::make_unique<ShmFlight>(*host_, *inner_, remote_, batch);
+    flight->start(batch);
     return flight;
   }
 
@@ -173,6 +179,8 @@ class ShmTransport final : public Transport {
     // Otherwise this may be a thread that the inner transport does not allow.
     if (inner_traits_.concurrent || needs_inner()) inner_->abort();
   }
+
+  bool progress() override { return inner_->progress(); }
 
   std::vector<int> lost() override {
     std::vector<int> ranks = host_->lost();
