@@ -5,15 +5,17 @@ Python_add_library(qccl_python MODULE WITH_SOABI
   compressor.cpp
   dispatch.cpp
   group.cpp
+  letter.cpp
   link.cpp
-  link_transport.cpp
   mail.cpp
+  mail_progress.cpp
   module.cpp
   movements.cpp
   patience.cpp
   quantized.cpp
   reductions.cpp
   round_trip.cpp
+  step_queue.cpp
   work.cpp
   worker.cpp)
 

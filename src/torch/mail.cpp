@@ -1,45 +1,50 @@
 #include "torch/mail.hpp"
 
-#include <cstring>
-
 #include "tensor/check.hpp"
 #include "torch/call.hpp"
-#include "torch/patience.hpp"
 #include "torch/quantized.hpp"
 #include "transport/common.hpp"
 
 namespace qccl::pytorch {
 namespace {
 
-constexpr int notice_tag = Link::first_tag;
-/// Up to this size, copying a tensor twice is quicker than sending it apart from its notice.
-constexpr std::size_t most_enclosed = std::size_t{256} << 10;
+using Route = Notice::Route;
+
 /// After enclosing this much for a peer, a sender waits for a receive, so copies cannot pile up.
 constexpr std::size_t most_unreceived = std::size_t{16} << 20;
 constexpr std::size_t bytes_a_letter = 512;
 
-std::byte* bytes_in(const at::Tensor& tensor) { return static_cast<std::byte*>(tensor.data_ptr()); }
+/// Gloo sends a message only once it has heard of its receive, so a few are posted ahead.
+constexpr std::size_t notices_posted = 2;
+constexpr std::size_t envelope_bytes = sizeof(Notice) + Notice::most_enclosed;
 
-bool is_plain_bytes(const at::Tensor& tensor) {
-  return tensor.is_cpu() && !tensor.is_quantized() && tensor.is_contiguous();
+/// A payload on the link goes in pieces, so that a slow transfer is not taken for a silence.
+constexpr std::size_t piece_bytes = std::size_t{4} << 20;
+
+void push_pieces(StepQueue& queue, const at::Tensor& tensor) {
+  for (std::span rest = bytes_in(tensor); !rest.empty();) {
+    const std::span piece = rest.first(std::min(rest.size(), piece_bytes));
+    queue.push({.message = piece, .owner = tensor});
+    rest = rest.subspan(piece.size());
+  }
 }
 
 }  // namespace
 
-struct Mail::Letter {
-  Notice notice;
-  /// Its tensor is here, or a job has been posted that receives it.
-  bool claimed = false;
-  /// Its tensor, if that came before its receive.
-  at::Tensor copy;
+struct Mail::Incoming {
+  Letter letter;
+  /// It has no payload, or the step that takes it has been pushed.
+  bool claimed = letter.notice().route == Route::enclosed;
 };
 
-Mail::Mail(Communicators& communicators)
-    : communicators_(communicators),
-      link_(communicators.link()),
-      peers_(static_cast<std::size_t>(link_.size())) {}
+Mail::Peer::Peer(Link& link, int rank, const StepQueue::OnError& on_error)
+    : notices_out(link, rank, true, Link::notice_tag, on_error),
+      payloads_out(link, rank, true, Link::payload_tag, on_error),
+      notices_in(link, rank, false, Link::notice_tag, on_error),
+      payloads_in(link, rank, false, Link::payload_tag, on_error) {}
 
-Mail::~Mail() { stop_listening(); }
+Mail::Mail(Communicators& communicators)
+    : communicators_(communicators), link_(communicators.link()), host_(communicators.host()) {}
 
 void Mail::check(const TensorList& tensors, std::optional<int> peer, const char* call) const {
   if (tensors.size() != 1) detail::reject(call, " takes one tensor, not ", tensors.size());
@@ -52,246 +57,196 @@ void Mail::check(const TensorList& tensors, std::optional<int> peer, const char*
   }
 }
 
-void Mail::send(const c10::intrusive_ptr<Work>& work, int peer, int tag) {
-  check(work->task().inputs, peer, "send");
-  const at::Tensor& tensor = work->task().inputs[0];
+Mail::Peer& Mail::peer_at(int rank) {
+  const auto on_error = [this](int peer, const std::exception& error) { fail_for(peer, error); };
+  return peers_.try_emplace(rank, link_, rank, on_error).first->second;
+}
+
+std::size_t& Mail::unmatched_from(int peer) {
+  return peer == Link::any_peer ? unmatched_from_any_ : peer_at(peer).unmatched;
+}
+
+/// For a step that blocks in a communicator, whose clock runs only while somebody waits.
+Patience Mail::patience_for(const StepQueue& queue) const {
+  return Patience(communicators_.timeout(), &queue.overdue);
+}
+
+void Mail::admit(const TransferPtr& transfer) {
+  if (!closed_.empty()) detail::fail_transport(transfer->sends ? "send: " : "recv: ", closed_);
+  if (!monitor_.joinable()) monitor_ = std::thread([this] { monitor(); });
+  transfer->work->set_progress(
+      [weak = weak_from_this(), transfer](Clock::time_point deadline, Clock::duration waited) {
+        const std::shared_ptr<Mail> mail = weak.lock();
+        return !mail || mail->wait(*transfer, deadline, waited);
+      });
+  ++unfinished_;
+  alert_monitor();
+}
+
+Route Mail::route_for(const at::Tensor& tensor, int rank, bool announces) {
+  if (announces) return Route::enclosed;
+  if (!is_plain_bytes(tensor)) return Route::communicator;
+  if (tensor.nbytes() <= Notice::most_enclosed &&
+      (peer_at(rank).unreceived += bytes_a_letter + tensor.nbytes()) <= most_unreceived) {
+    return Route::enclosed;
+  }
+  return host_.shares_memory(rank) || tensor.nbytes() == 0 ? Route::communicator : Route::link;
+}
+
+void Mail::send(const c10::intrusive_ptr<Work>& work, int rank, int tag) {
+  check(work->task().inputs, rank, "send");
+  // A tensor object of our own, since the program may give its one other memory: `p.data = q`.
+  const at::Tensor tensor = work->task().inputs[0].tensor_data();
   if (const char* defect = tensor.is_quantized() ? quantizer_defect(tensor) : nullptr) {
     detail::reject("send: the tensor is refused: ", defect);
   }
+  const auto send = std::make_shared<Transfer>(Transfer{true, rank, tag, work, tensor});
+  const bool announces = work->task().announces;
 
-  std::atomic<std::size_t>& unreceived = peers_[peer].unreceived;
-  const bool encloses = is_plain_bytes(tensor) && tensor.nbytes() <= most_enclosed &&
-                        (unreceived += bytes_a_letter + tensor.nbytes()) <= most_unreceived;
-  const Notice notice{tensor.numel(), tag, tensor.scalar_type(), tensor.is_cuda(), encloses};
-  const std::size_t enclosed = encloses ? tensor.nbytes() : 0;
-  const at::Tensor envelope = at::empty({std::int64_t(sizeof notice + enclosed)}, at::kByte);
-  std::memcpy(bytes_in(envelope), &notice, sizeof notice);
-  std::copy_n(bytes_in(tensor), enclosed, bytes_in(envelope) + sizeof notice);
+  const Lock lock(mutex_);
+  const Route route = route_for(tensor, rank, announces);
+  const at::Tensor envelope = envelope_for(tensor, tag, route, announces);
+  Peer& peer = peer_at(rank);
+  admit(send);
+  send->queue = &peer.notices_out;
 
-  const auto transfer = std::make_shared<Link::Transfer>();
-  const auto body = [=, this](Stream stream) {
-    Patience patience(communicators_.timeout());
-    const auto heard = [&](Clock::time_point deadline) {
-      if (link_.wait(*transfer, deadline)) return true;
-      link_.check(*transfer);
-      link_.check_peers();
-      return transfer->done;
-    };
-    if (!patience.wait(heard)) patience.time_out(std::array{peer});
-    if (encloses) return communicators_.count(Collective::send, enclosed, envelope.nbytes());
-    const auto [comm, to] = communicators_.for_sends(tensor.device(), link_.rank(), peer);
-    tensor.is_quantized() ? send_quantized(comm, tensor, to, {.stream = stream})
-                          : comm.send(Tensors(view_of(tensor)), to, {.stream = stream});
-    peers_[peer].unreceived = 0;
-  };
-
-  // Notices and tensors must go in the same order.
-  const std::lock_guard lock(send_mutex_);
-  *transfer = link_.start(true, peer, notice_tag, envelope);
-  Worker& outbox = peers_[peer].outbox;
-  outbox.enqueue([=, &outbox] { work->run(outbox, body); });
-}
-
-void Mail::receive(const c10::intrusive_ptr<Work>& work, int peer, int tag) {
-  check(work->task().outputs, peer == Link::any_peer ? std::nullopt : std::optional(peer), "recv");
-  detail::check_writable(view_of(work->task().outputs[0]), "recv: the tensor");
-
-  std::unique_lock lock(mutex_);
-  if (closed_) std::rethrow_exception(closed_);
-  const auto patience = std::min(communicators_.timeout(), Patience::longest);
-  const Receive receive{work, peer, tag, Clock::now() + patience};
-  if (match(receive)) return;
-  expect_notice();
-  receives_.push_back(receive);
-  if (!listener_.joinable()) listener_ = std::thread([this] { listen(); });
-  lock.unlock();
-  wanted_.notify_one();
-}
-
-bool Mail::match(const Receive& receive) {
-  const bool any = receive.peer == Link::any_peer;
-  for (int peer = any ? 0 : receive.peer; peer < (any ? link_.size() : receive.peer + 1); ++peer) {
-    auto& letters = peers_[peer].letters;
-    const auto found = std::ranges::find(letters, receive.tag,
-                                         [](const auto& letter) { return letter->notice.tag; });
-    if (found == letters.end()) continue;
-
-    const std::shared_ptr<Letter> letter = std::move(*found);
-    std::vector<std::shared_ptr<Letter>> ahead;
-    for (auto earlier = letters.begin(); earlier != found; ++earlier) {
-      if (!std::exchange((*earlier)->claimed, true)) ahead.push_back(*earlier);
-    }
-    letters.erase(found);
-    receive.work->set_source(peer);
-    const auto body = [=, this, work = receive.work](Stream stream) {
-      const Patience patience(communicators_.timeout());
-      const at::Tensor& output = work->task().outputs[0];
-      for (const auto& earlier : ahead) fetch(*earlier, peer, output.device(), stream);
-      deliver(*letter, peer, output, stream);
-    };
-    Worker& inbox = peers_[peer].inbox;
-    inbox.enqueue([=, &inbox, work = receive.work] { work->run(inbox, body); });
-    return true;
-  }
-  return false;
-}
-
-/// `device` and `stream` are those of the receive that this is done for.
-void Mail::fetch(Letter& letter, int peer, c10::Device device, Stream stream) {
-  const Notice& notice = letter.notice;
-  if (!notice.on_gpu) {
-    device = at::kCPU;
-  } else if (!device.is_cuda()) {
-    if (!communicators_.gpu()) {
-      throw ArgumentError(
-          "recv: a GPU tensor was sent ahead of this host tensor, and the group has not used a GPU "
-          "yet; receive that one first");
-    }
-    device = *communicators_.gpu();
-  }
-  const c10::DeviceGuard guard(device);
-  const auto [comm, from] = communicators_.for_sends(device, peer, link_.rank());
-  if (c10::isQIntType(notice.dtype)) {
-    letter.copy = receive_quantized(comm, notice.dtype, device, from, {.stream = stream});
-  } else {
-    letter.copy = at::empty({notice.count}, at::device(device).dtype(notice.dtype));
-    comm.recv(Tensors(view_of(letter.copy)), from, {.stream = stream});
-  }
-  // The receive that takes it may be on another stream.
-  if (notice.on_gpu) c10::impl::VirtualGuardImpl(at::kCUDA).getStream(device).synchronize();
-}
-
-void Mail::deliver(Letter& letter, int peer, const at::Tensor& output, Stream stream) {
-  const Notice& notice = letter.notice;
-  if (!letter.copy.defined() && notice.on_gpu == output.is_cuda() &&
-      notice.dtype == output.scalar_type() && notice.count == output.numel() &&
-      !output.is_quantized()) {
-    const auto [comm, from] = communicators_.for_sends(output.device(), peer, link_.rank());
-    return comm.recv(Tensors(view_of(output)), from, {.stream = stream});
-  }
-
-  if (!letter.copy.defined()) fetch(letter, peer, output.device(), stream);
-  const auto expect = [&](const char* field, const auto& sent, const auto& wanted) {
-    if (sent == wanted) return;
-    detail::reject("recv: ranks disagree on ", field, ": rank ", peer, " has ", sent, ", rank ",
-                   link_.rank(), " has ", wanted);
-  };
-  expect("dtype", c10::getDtypeNames(notice.dtype).first,
-         c10::getDtypeNames(output.scalar_type()).first);
-  expect("count", notice.count, output.numel());
-  if (notice.encloses) communicators_.count(Collective::recv, output.nbytes(), 0);
-  if (output.is_quantized()) {
-    expect("shape", letter.copy.sizes(), output.sizes());
-    assign_quantized(output, letter.copy);
-  } else if (is_plain_bytes(letter.copy) && is_plain_bytes(output)) {
-    // PyTorch cannot copy every dtype.
-    std::copy_n(bytes_in(letter.copy), output.nbytes(), bytes_in(output));
-  } else {
-    output.copy_(letter.copy.view(output.sizes()));
-  }
-}
-
-/// Throws if a receive has waited too long, or for a rank that has gone.
-void Mail::check_receives() {
-  const std::lock_guard lock(mutex_);
-  if (!receives_.empty()) link_.check_peers();
-  for (Receive& receive : receives_) {
-    const bool any = receive.peer == Link::any_peer;
-    bool possible = false;
-    for (int peer = 0; peer < link_.size() && !possible; ++peer) {
-      possible = (any ? peer != link_.rank() : peer == receive.peer) && link_.connected(peer);
-    }
-    const std::string from = any ? "any rank" : detail::concat("rank ", receive.peer);
-    if (!possible && std::exchange(receive.deserted, true)) {
-      detail::fail_transport("recv from ", from, ": it has left the group");
-    }
-    if (Clock::now() >= receive.deadline) {
-      throw TimeoutError(detail::concat("recv: timed out after ", communicators_.timeout().count(),
-                                        " ms waiting for ", from, " to send with tag ",
-                                        receive.tag));
-    }
-  }
-}
-
-void Mail::expect_notice() {
-  if (next_.work) return;
-  if (!incoming_.defined()) incoming_ = at::empty({sizeof(Notice) + most_enclosed}, at::kByte);
-  next_ = link_.start(false, Link::any_peer, notice_tag, incoming_);
-}
-
-/// Returns the next notice's transfer, or null once no receive is taken any more.
-Link::Transfer* Mail::await_receives() {
-  std::unique_lock lock(mutex_);
-  wanted_.wait(lock, [&] { return closed_ || !receives_.empty(); });
-  if (closed_) return nullptr;
-  expect_notice();
-  return &next_;
-}
-
-/// Reads the notice that has arrived.
-std::shared_ptr<Mail::Letter> Mail::open(int peer) {
-  const auto letter = std::make_shared<Letter>();
-  const Notice& notice = letter->notice;
-  std::memcpy(&letter->notice, bytes_in(incoming_), sizeof notice);
-  if (notice.count < 0 || static_cast<std::uint8_t>(notice.dtype) >= c10::NumScalarTypes ||
-      (notice.encloses &&
-       std::cmp_greater(notice.count, most_enclosed / c10::elementSize(notice.dtype)))) {
-    detail::fail_transport("recv: rank ", peer, " sent a malformed notice");
-  }
-  if (notice.encloses) {
-    letter->claimed = true;
-    letter->copy = at::empty({notice.count}, notice.dtype);
-    std::copy_n(bytes_in(incoming_) + sizeof notice, letter->copy.nbytes(), bytes_in(letter->copy));
-  }
-  return letter;
-}
-
-void Mail::sort() {
-  const int peer = next_.work->sourceRank();
-  const std::shared_ptr<Letter> letter = open(peer);
-  std::list<Receive> matched;  // Outlives the lock, as releasing a tensor may need Python's.
-  const std::lock_guard lock(mutex_);
-  next_ = {};
-  peers_[peer].letters.push_back(letter);
-  const auto first = std::ranges::find_if(receives_, [&](const Receive& r) { return match(r); });
-  if (first != receives_.end()) matched.splice(matched.end(), receives_, first);
-}
-
-void Mail::listen() {
-  std::exception_ptr failure;
-  try {
-    for (auto checked = Clock::now(); Link::Transfer* next = await_receives();) {
-      if (link_.wait(*next, Clock::now() + Link::period)) {
-        sort();
-        if (Clock::now() < checked + Link::period) continue;
+  const std::size_t wire_bytes = envelope.nbytes() + (route == Route::link ? tensor.nbytes() : 0);
+  const auto conclude = [=, this, &peer](bool succeeded) {
+    settle(send, succeeded, [&] {
+      if (route == Route::communicator) {
+        const Patience patience = patience_for(peer.payloads_out);
+        send->tensor.is_quantized() ? send_quantized(host_, send->tensor, rank, {})
+                                    : host_.send(Tensors(view_of(send->tensor)), rank);
+      } else if (!announces) {
+        communicators_.count(Collective::send, send->tensor.nbytes(), wire_bytes);
       }
-      check_receives();
-      checked = Clock::now();
-    }
-  } catch (...) {
-    failure = std::current_exception();
-    communicators_.abort();
+      if (route == Route::enclosed) return;
+      const Lock held(mutex_);
+      peer.unreceived = 0;
+    });
+  };
+  if (route == Route::enclosed) {
+    return peer.notices_out.push(
+        {.message = bytes_in(envelope), .owner = envelope, .then = conclude});
   }
-  std::unique_lock lock(mutex_);
-  if (!closed_) closed_ = failure;
-  next_ = {};
-  const std::list<Receive> unmatched = std::exchange(receives_, {});
-  lock.unlock();
-  for (const Receive& receive : unmatched) receive.work->fail(closed_);
+
+  const auto announced = [this, send, &peer](bool) {
+    const Lock held(mutex_);
+    send->queue = &peer.payloads_out;
+  };
+  peer.notices_out.push({.message = bytes_in(envelope), .owner = envelope, .then = announced});
+  if (route == Route::link) push_pieces(peer.payloads_out, tensor);
+  peer.payloads_out.push({.blocks = route == Route::communicator, .then = conclude});
+  if (peer.payloads_out.blocks()) delegate(&peer.notices_out);
 }
 
-void Mail::stop_listening() {
-  std::unique_lock lock(mutex_);
-  if (!closed_) closed_ = std::make_exception_ptr(TransportError("recv: the group was destroyed"));
-  wanted_.notify_one();
-  lock.unlock();
-  if (listener_.joinable()) listener_.join();
+void Mail::receive(const c10::intrusive_ptr<Work>& work, int rank, int tag) {
+  check(work->task().outputs, rank == Link::any_peer ? std::nullopt : std::optional(rank), "recv");
+  const at::Tensor& output = work->task().outputs[0];
+  detail::check_writable(view_of(output), "recv: the tensor");
+  // As for a send, unless the program's tensor object is to get the sender's scales.
+  const auto receive = std::make_shared<Transfer>(
+      Transfer{false, rank, tag, work, output.is_quantized() ? output : output.tensor_data()});
+
+  Lock lock(mutex_);
+  admit(receive);
+  if (const auto incoming = matcher_.post(rank, tag, receive)) {
+    ++receive->waiters;  // Its future can have no callbacks yet, so this thread may complete it.
+    match(receive, *incoming, lock);
+    --receive->waiters;
+    return complete(*receive, lock);
+  }
+  ++unmatched_from(rank);
+  if (rank != Link::any_peer) {
+    receive->queue = &peer_at(rank).notices_in;
+    return listen_to(rank);
+  }
+  for (int each = 0; each < link_.size(); ++each) {
+    if (each != link_.rank()) listen_to(each);
+  }
 }
 
-bool Mail::drain(Clock::time_point deadline) {
-  return std::ranges::all_of(peers_, [&](Peer& peer) {
-    return peer.outbox.drain(deadline) && peer.inbox.drain(deadline);
-  });
+/// Posts receives for the peer's next notices, if a receive may want them.
+void Mail::listen_to(int rank) {
+  Peer& peer = peer_at(rank);
+  if (peer.unmatched == 0 && unmatched_from_any_ == 0) return;
+  if (!peer.envelopes.defined()) {
+    peer.envelopes = at::empty({notices_posted * envelope_bytes}, at::kByte);
+  }
+  while (peer.notices_in.size() < notices_posted) {
+    const std::span envelope =
+        bytes_in(peer.envelopes)
+            .subspan(peer.posted++ % notices_posted * envelope_bytes, envelope_bytes);
+    envelope.front() = std::byte{};
+    peer.notices_in.push({.message = envelope, .visible = true, .then = [=, this](bool succeeded) {
+                            if (succeeded) sort(rank, envelope);
+                          }});
+  }
+}
+
+/// Gives a notice that has arrived to the oldest receive that wants it, or keeps it.
+void Mail::sort(int rank, std::span<std::byte> envelope) {
+  const auto incoming = std::make_shared<Incoming>(Incoming{{communicators_, rank, envelope}});
+  const int tag = incoming->letter.notice().tag;
+  Lock lock(mutex_);
+  const std::optional<TransferPtr> receive = matcher_.take_receive(rank, tag);
+  if (receive) --unmatched_from((*receive)->peer);
+  if (!incoming->claimed) {
+    peer_at(rank).unclaimed.push_back(incoming);
+  } else if (!receive) {
+    incoming->letter.copy_out();
+  }
+  receive ? match(*receive, incoming, lock) : matcher_.keep(rank, tag, incoming);
+}
+
+/// It may release the lock for a while.
+void Mail::match(const TransferPtr& receive, const IncomingPtr& incoming, Lock& lock) {
+  const at::Tensor& output = receive->tensor;
+  const Route route = incoming->letter.notice().route;
+  receive->peer = incoming->letter.peer();
+  receive->work->set_source(receive->peer);
+  Peer& peer = peer_at(receive->peer);
+  StepQueue& queue = peer.payloads_in;
+  receive->queue = &queue;
+
+  const bool announces = receive->work->task().announces;
+  const auto deliver = [=, this, &queue](bool succeeded) {
+    settle(receive, succeeded, [&] {
+      const Patience patience = patience_for(queue);
+      incoming->letter.deliver(receive->tensor, announces);
+    });
+  };
+  if (route == Route::enclosed) {
+    lock.unlock();
+    deliver(true);
+    return lock.lock();
+  }
+
+  while (!incoming->claimed) {
+    const IncomingPtr next = std::move(peer.unclaimed.front());
+    peer.unclaimed.pop_front();
+    next->claimed = true;
+    if (next != incoming || !next->letter.fits(output, announces)) {
+      set_aside(next);
+    } else if (route == Route::link) {
+      push_pieces(queue, output);
+    }
+  }
+  queue.push({.blocks = route == Route::communicator, .then = deliver});
+  if (queue.blocks()) delegate(&peer.notices_in);
+  alert_monitor();
+}
+
+/// Takes a payload into a copy.
+void Mail::set_aside(const IncomingPtr& incoming) {
+  StepQueue& queue = peer_at(incoming->letter.peer()).payloads_in;
+  if (incoming->letter.notice().route == Route::link) {
+    return push_pieces(queue, incoming->letter.make_room());
+  }
+  queue.push({.blocks = true, .then = [=, this, &queue](bool succeeded) {
+                const Patience patience = patience_for(queue);
+                if (succeeded) incoming->letter.fetch();
+              }});
 }
 
 }  // namespace qccl::pytorch

@@ -1,86 +1,146 @@
 #pragma once
 
+#include <array>
 #include <condition_variable>
-#include <deque>
-#include <list>
+#include <map>
+#include <memory>
 #include <mutex>
+#include <string>
 #include <thread>
 
-#include "torch/communicators.hpp"
+#include "torch/letter.hpp"
+#include "torch/matcher.hpp"
+#include "torch/patience.hpp"
+#include "torch/step_queue.hpp"
 #include "torch/work.hpp"
 
 namespace qccl::pytorch {
 
-/// Sends and receives with PyTorch's tags and any-source matching, over the core's, which go
-/// strictly in order between two ranks.
+/// Sends and receives of host tensors, with PyTorch's tags and any-source matching.
 ///
-/// A notice goes ahead of each tensor, and the receiver matches on notices. A small host tensor is
-/// enclosed in its notice. Any other arrives straight into its receive, unless a later one is
-/// wanted first: then it waits in a copy.
-class Mail {
+/// A notice goes ahead of each tensor, and the receiver matches on notices. A small tensor is
+/// enclosed in its notice. The others are payloads, which follow in the order sent. Each arrives
+/// straight into its receive, unless a later one is wanted first: then it waits in a copy.
+///
+/// A thread that waits for a transfer does that transfer's work, and only such a thread looks at
+/// the timeout. Within a millisecond, a monitor thread gives workers whatever nobody waits for.
+/// mail.cpp has the protocol, and mail_progress.cpp the threads, failures and closing.
+class Mail : public std::enable_shared_from_this<Mail> {
  public:
   explicit Mail(Communicators& communicators);
   ~Mail();
 
-  /// Each throws ArgumentError for a bad peer or tensor, and otherwise reports through `work`.
+  /// Each throws ArgumentError for a bad peer or tensor, and TransportError if the group has
+  /// failed. Later errors arrive through `work`.
   void send(const c10::intrusive_ptr<Work>& work, int peer, int tag);
   /// `peer` may be Link::any_peer.
   void receive(const c10::intrusive_ptr<Work>& work, int peer, int tag);
 
-  /// Fails the receives that no send has matched, and takes no more.
+  /// Fails the receives that no send has matched, and takes no more transfers.
   void stop_listening();
-  /// Returns whether every transfer finished by the deadline.
+  /// After that, returns whether every transfer finished by the deadline.
   bool drain(Clock::time_point deadline);
 
  private:
-  struct Notice {
-    std::int64_t count;
-    std::int32_t tag;
-    at::ScalarType dtype;
-    bool on_gpu;
-    bool encloses;
-    std::uint8_t unused = 0;
-  };
-  struct Letter;
-  struct Receive {
-    c10::intrusive_ptr<Work> work;
+  using Lock = StepQueue::Lock;
+
+  /// A send or a receive.
+  struct Transfer {
+    bool sends;
     int peer, tag;
-    Clock::time_point deadline;
-    /// Its peer had left at the last check, though perhaps just after a notice.
-    bool deserted = false;
+    c10::intrusive_ptr<Work> work;
+    at::Tensor tensor;
+    /// What it is waiting for. Null while that is a notice from any peer.
+    StepQueue* queue = nullptr;
+    /// The threads that are waiting for it, one of which will complete its work.
+    int waiters = 0;
+    /// Once it is `settled` its tensor is no longer used, and its work remains to be completed.
+    enum class State : std::uint8_t { moving, settled, completing, complete } state = State::moving;
+    std::exception_ptr error;
   };
+  using State = Transfer::State;
+  using TransferPtr = std::shared_ptr<Transfer>;
+
+  struct Incoming;
+  using IncomingPtr = std::shared_ptr<Incoming>;
+
   struct Peer {
-    /// What has been enclosed since the peer last received a tensor that was not.
-    std::atomic<std::size_t> unreceived = 0;
-    Worker outbox, inbox;
-    /// Announced and not yet matched, oldest first.
-    std::deque<std::shared_ptr<Letter>> letters;
+    Peer(Link& link, int rank, const StepQueue::OnError& on_error);
+
+    std::array<StepQueue*, 4> queues() {
+      return {&notices_out, &payloads_out, &notices_in, &payloads_in};
+    }
+    /// Receives for notices stay posted, but matter only while a receive names this peer.
+    bool needs(const StepQueue& queue) const {
+      return !queue.empty() && (&queue != &notices_in || unmatched > 0);
+    }
+
+    StepQueue notices_out, payloads_out, notices_in, payloads_in;
+    /// What has been enclosed since the peer last took a payload.
+    std::size_t unreceived = 0;
+    /// The receives that name this peer and have no letter yet.
+    std::size_t unmatched = 0;
+    /// Memory for notices, used in turn, and the number that have been posted.
+    at::Tensor envelopes;
+    std::size_t posted = 0;
+    /// The letters whose payloads have no step yet, oldest first.
+    std::deque<IncomingPtr> unclaimed;
   };
 
+  // mail.cpp
+
   void check(const TensorList& tensors, std::optional<int> peer, const char* call) const;
-  void expect_notice();
-  void listen();
-  Link::Transfer* await_receives();
-  std::shared_ptr<Letter> open(int peer);
-  void sort();
-  bool match(const Receive& receive);
-  void fetch(Letter& letter, int peer, c10::Device device, Stream stream);
-  void deliver(Letter& letter, int peer, const at::Tensor& output, Stream stream);
-  void check_receives();
+  Peer& peer_at(int rank);
+  void admit(const TransferPtr& transfer);
+  Notice::Route route_for(const at::Tensor& tensor, int rank, bool announces);
+  void listen_to(int rank);
+  void sort(int rank, std::span<std::byte> envelope);
+  void match(const TransferPtr& receive, const IncomingPtr& incoming, Lock& lock);
+  void set_aside(const IncomingPtr& incoming);
+  Patience patience_for(const StepQueue& queue) const;
+  std::size_t& unmatched_from(int peer);
+
+  // mail_progress.cpp
+
+  void settle(const TransferPtr& transfer, bool succeeded, const std::function<void()>& last_step);
+  void complete(Transfer& transfer, Lock& lock);
+  bool wait(Transfer& transfer, Clock::time_point deadline, Clock::duration waited);
+  void advance_until_settled(Transfer& transfer, Lock& lock, Clock::time_point deadline);
+  void time_out_if_silent(Transfer& transfer, Lock& lock);
+  void advance(int rank, StepQueue& queue, Lock& lock, Clock::time_point deadline, bool spins);
+  bool poll_notices(Lock& lock);
+  void delegate(const StepQueue* awaited = nullptr);
+  void alert_monitor();
+  void monitor();
+  void check_peers(Lock& lock);
+  void fail_for(int peer, const std::exception& error);
+  void fail(std::string cause);
+  void close(const std::string& cause);
 
   Communicators& communicators_;
   Link& link_;
-  std::vector<Peer> peers_;
-  std::mutex send_mutex_, mutex_;
-  std::condition_variable wanted_;
-  /// Those that no letter has matched, oldest first.
-  std::list<Receive> receives_;
-  /// Why no more receives are taken.
-  std::exception_ptr closed_;
-  /// The receive for the next notice, if one is posted, and its memory.
-  Link::Transfer next_;
-  at::Tensor incoming_;
-  std::thread listener_;
+  Communicator& host_;
+
+  /// Guards the rest, and the transfers and queues.
+  std::mutex mutex_;
+  /// A step has finished.
+  std::condition_variable changed_;
+  /// Those that have been used.
+  std::map<int, Peer> peers_;
+  Matcher<TransferPtr, IncomingPtr> matcher_;
+  /// The transfers that are not settled, and of those the unmatched receives from any peer.
+  std::size_t unfinished_ = 0, unmatched_from_any_ = 0;
+  /// Why no more transfers are taken, and why those under way have failed. Empty until then.
+  std::string closed_, failure_;
+
+  std::condition_variable alerted_;
+  /// The monitor's rounds since it was last alerted.
+  int quiet_rounds_ = 0;
+  bool drained_ = false;
+  std::thread monitor_;
+  /// Completes the works that nobody waits for. Their futures' callbacks may block, and so must not
+  /// run on a thread that is advancing a queue.
+  Worker completions_;
 };
 
 }  // namespace qccl::pytorch

@@ -1,4 +1,4 @@
-target_sources(qccl PRIVATE alarm.cpp local.cpp transport.cpp
+target_sources(qccl PRIVATE alarm.cpp gloo_link.cpp local.cpp roster.cpp transport.cpp
   shm/heap.cpp shm/host.cpp shm/peer.cpp shm/rendezvous.cpp shm/segment.cpp shm/system.cpp
   shm/transport.cpp)
 
@@ -9,7 +9,6 @@ endif()
 
 if(QCCL_HAS_GLOO)
   qccl_add_component(gloo
-    gloo/context.cpp gloo/io_thread.cpp gloo/roster.cpp gloo/sigpipe.cpp
-    gloo/transport.cpp)
+    gloo/context.cpp gloo/io_thread.cpp gloo/sigpipe.cpp gloo/transport.cpp)
   target_link_libraries(qccl_gloo PUBLIC gloo)
 endif()

@@ -22,11 +22,11 @@ class Alarm {
   Alarm();
   ~Alarm();
 
-  /// Returns `operation.wait(never)`, which `operation.abort()` interrupts at `until` or after
+  /// Returns `operation.wait(never)`, which `operation.interrupt()` ends at `until` or after
   /// `period`, whichever is first.
   template <class Operation>
   bool wait(Operation& operation, Clock::time_point until) {
-    Sleeper sleeper(*this, [&operation] { operation.abort(); }, until);
+    Sleeper sleeper(*this, [&operation] { operation.interrupt(); }, until);
     return operation.wait(never);
   }
 

@@ -9,9 +9,6 @@
 
 namespace qccl::detail {
 
-/// On Gloo each message costs a handshake and two thread switches, so chunks are larger than usual.
-inline constexpr std::size_t gloo_chunk_bytes = std::size_t{384} << 10;
-
 /// How often a waiting thread calls Transport::progress.
 inline constexpr std::chrono::milliseconds progress_period{1};
 

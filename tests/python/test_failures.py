@@ -256,7 +256,7 @@ def test_a_death_reaches_a_rank_that_waits_for_another(shared_memory):
         ranks.run(prepare)
         ranks.start(wait_for_a_slow_rank, seconds=60)
         ranks.processes[2].kill()
-        assert ranks.results([0]) == ["rank 2 died or aborted"]
+        assert ranks.results([0]) == ["recv: rank 2 died or aborted"]
 
 
 @pytest.mark.parametrize("shared_memory", ["0", "1"])

@@ -1,21 +1,19 @@
 #pragma once
 
-#include <gloo/context.h>
-
 #include <cstdint>
+#include <memory>
 #include <mutex>
 #include <vector>
 
-#include "transport/gloo/operation.hpp"
+#include "transport/alarm.hpp"
+#include "transport/gloo_driver.hpp"
 
 namespace qccl::detail {
 
-/// Knows which peers are still connected and, of the rest, which left in good order.
+/// Knows which of Gloo's peers are still connected and, of the rest, which left in good order.
 class Roster {
  public:
-  /// `number` tells this transport from the context's others. It is `alone` if the context will be
-  /// destroyed with it.
-  Roster(gloo::Context& context, std::uint64_t number, bool alone);
+  explicit Roster(GlooDriver& gloo);
 
   bool connected(int peer);
   /// The peers whose connection ended with no farewell.
@@ -29,18 +27,15 @@ class Roster {
   struct Peer {
     /// When a connection breaks, Gloo fails the operations that have not started but forgets those
     /// under way. This receive never starts.
-    GlooOperation sentinel;
-    GlooOperation farewell;
+    std::unique_ptr<GlooDriver::Operation> sentinel;
+    std::unique_ptr<GlooDriver::Operation> farewell;
     Presence presence = Presence::connected;
   };
 
-  GlooOperation operation(int peer, bool sends) const;
   Presence look_for(int peer);
   bool said_farewell(int peer);
 
-  gloo::Context& context_;
-  std::uint64_t farewell_slot_;
-  bool alone_;
+  GlooDriver& gloo_;
   std::mutex mutex_;
   std::vector<Peer> peers_;
 };

@@ -1,0 +1,124 @@
+#include "torch/letter.hpp"
+
+#include <cstring>
+
+#include "torch/call.hpp"
+#include "torch/quantized.hpp"
+#include "transport/common.hpp"
+
+namespace qccl::pytorch {
+namespace {
+
+/// PyTorch cannot copy every dtype.
+void copy_bytes(const at::Tensor& from, std::span<std::byte> to) {
+  std::ranges::copy(bytes_in(from), to.begin());
+}
+
+bool is_sound(const Notice& notice) {
+  if (notice.count < 0 || static_cast<std::uint8_t>(notice.dtype) >= c10::NumScalarTypes) {
+    return false;
+  }
+  if (notice.route == Notice::Route::communicator) return true;
+  if (c10::isQIntType(notice.dtype)) return false;
+  return notice.route == Notice::Route::link ||
+         (notice.route == Notice::Route::enclosed &&
+          std::cmp_less_equal(notice.count,
+                              Notice::most_enclosed / c10::elementSize(notice.dtype)));
+}
+
+}  // namespace
+
+bool is_plain_bytes(const at::Tensor& tensor) {
+  return !tensor.is_quantized() && tensor.is_contiguous();
+}
+
+std::span<std::byte> bytes_in(const at::Tensor& tensor) {
+  return {static_cast<std::byte*>(tensor.data_ptr()), tensor.nbytes()};
+}
+
+at::Tensor envelope_for(const at::Tensor& tensor, int tag, Notice::Route route, bool announces) {
+  const Notice notice{.route = route,
+                      .dtype = tensor.scalar_type(),
+                      .announces = announces,
+                      .tag = tag,
+                      .count = tensor.numel()};
+  const std::size_t enclosed = route == Notice::Route::enclosed ? tensor.nbytes() : 0;
+  at::Tensor envelope = at::empty({std::int64_t(sizeof notice + enclosed)}, at::kByte);
+  std::memcpy(envelope.data_ptr(), &notice, sizeof notice);
+  if (enclosed != 0) copy_bytes(tensor, bytes_in(envelope).subspan(sizeof notice));
+  return envelope;
+}
+
+Letter::Letter(Communicators& communicators, int peer, std::span<std::byte> envelope)
+    : communicators_(communicators), peer_(peer) {
+  std::memcpy(&notice_, envelope.data(), sizeof notice_);
+  if (!is_sound(notice_)) detail::fail_transport("rank ", peer, " sent a malformed notice");
+  if (notice_.route == Notice::Route::enclosed) {
+    copy_ = at::from_blob(envelope.data() + sizeof notice_, {notice_.count}, notice_.dtype);
+  }
+}
+
+bool Letter::fits(const at::Tensor& output, bool announces) const {
+  return notice_.announces == announces && notice_.dtype == output.scalar_type() &&
+         notice_.count == output.numel() &&
+         (notice_.route == Notice::Route::link ? is_plain_bytes(output) : !output.is_quantized());
+}
+
+void Letter::copy_out() {
+  const at::Tensor enclosed = copy_;
+  copy_bytes(enclosed, bytes_in(make_room()));
+}
+
+const at::Tensor& Letter::make_room() { return copy_ = at::empty({notice_.count}, notice_.dtype); }
+
+void Letter::fetch() {
+  if (c10::isQIntType(notice_.dtype)) {
+    copy_ = receive_quantized(communicators_.host(), notice_.dtype, at::kCPU, peer_, {});
+  } else {
+    communicators_.host().recv(Tensors(view_of(make_room())), peer_);
+  }
+}
+
+void Letter::check_match(const at::Tensor& output, bool announces) const {
+  const auto expect = [&](const char* field, const auto& sent, const auto& wanted) {
+    if (sent == wanted) return;
+    detail::reject("recv: ranks disagree on ", field, ": rank ", peer_, " has ", sent, ", rank ",
+                   communicators_.link().rank(), " has ", wanted);
+  };
+  const auto kind = [](bool on_nccl) -> std::string_view {
+    return on_nccl ? "a plain GPU tensor" : "a host or quantized tensor";
+  };
+  try {
+    expect("device", kind(notice_.announces), kind(announces));
+  } catch (const ArgumentError&) {
+    communicators_.abort();  // One of the ranks is stuck in NCCL.
+    throw;
+  }
+  if (notice_.dtype != output.scalar_type()) {
+    expect("dtype", c10::getDtypeNames(notice_.dtype).first,
+           c10::getDtypeNames(output.scalar_type()).first);
+  }
+  expect("count", notice_.count, output.numel());
+  if (output.is_quantized()) expect("shape", copy_.sizes(), output.sizes());
+}
+
+void Letter::deliver(const at::Tensor& output, bool announces) {
+  check_match(output, announces);
+  if (notice_.route != Notice::Route::communicator) {
+    if (!announces) communicators_.count(Collective::recv, output.nbytes(), 0);
+  } else if (!copy_.defined()) {
+    communicators_.host().recv(Tensors(view_of(output)), peer_);
+  }
+  if (!copy_.defined()) return;
+
+  const at::AutoDispatchBelowADInplaceOrView untracked;
+  if (output.is_quantized()) {
+    assign_quantized(output, copy_);
+  } else if (is_plain_bytes(copy_) && is_plain_bytes(output)) {
+    copy_bytes(copy_, bytes_in(output));
+  } else {
+    output.copy_(copy_.view(output.sizes()));
+  }
+}
+
+}  // namespace qccl::pytorch
