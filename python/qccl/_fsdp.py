@@ -93,8 +93,9 @@ def compress_sharded(
             info.replicate_process_group = _ReplicaGroup(replicas, format)
 
     gradients = []
-    for group in groups:
-        travels_as = group.mp_policy.reduce_dtype or group.mp_policy.param_dtype
-        shards = (parameter.sharded_param for parameter in group.fsdp_params)
-        gradients += [(travels_as or p.dtype, p.numel()) for p in shards if p.requires_grad]
+    for parameter in (parameter for group in groups for parameter in group.fsdp_params):
+        shard, policy = parameter.sharded_param, parameter.mp_policy
+        if shard.requires_grad:
+            dtype = policy.reduce_dtype or policy.param_dtype or shard.dtype
+            gradients.append((dtype, shard.numel()))
     return max((group.mesh_info.mesh.size() for group in groups), default=1), gradients
