@@ -10,7 +10,6 @@ import qccl_autoload
 from . import _version_check  # noqa: F401  (before the extension is loaded)
 from ._backend import Options
 from ._collectives import (
-    Quantized,
     all_gather,
     all_gather_into_tensor,
     all_reduce,
@@ -24,6 +23,7 @@ from ._collectives import (
 from ._compress import Compression, compress
 from ._native import ArgumentError, TimeoutError, TransportError, error_bound
 from ._observers import sync_observers
+from ._parts import Quantized
 from ._stats import reset_stats, stats
 
 __all__ = [

@@ -6,18 +6,17 @@ bfloat16 are compressed; `qccl.stats()` counts the calls that travel exact all t
 
 import functools
 import sys
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch.distributed import ProcessGroup, ReduceOp, Work
-from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from . import _native
 from ._backend import backend_of, is_member, resolve, with_format
+from ._parts import Immovable, Quantized, check_movable, is_composite, parts_of
 
 Op = ReduceOp | ReduceOp.RedOpType
 P = ParamSpec("P")
@@ -26,27 +25,6 @@ R = TypeVar("R")
 # The names from before PyTorch renamed them warn.
 _all_gather_single = getattr(dist, "all_gather_single", dist.all_gather_into_tensor)
 _reduce_scatter_single = getattr(dist, "reduce_scatter_single", dist.reduce_scatter_tensor)
-
-
-@dataclass(frozen=True)
-class Quantized:
-    """Codes with their parameters: value = (data - zero_point) * scale.
-
-    One scale serves the whole tensor, each index of `axis`, or each `block` consecutive elements.
-    A collective writes into the tensors of an output.
-    """
-
-    data: Tensor
-    scale: Tensor
-    zero_point: Tensor | None = None
-    axis: int | None = None
-    block: int = 0
-
-    def __post_init__(self) -> None:
-        for name in ("data", "scale", "zero_point"):
-            value = getattr(self, name)
-            if not isinstance(value, Tensor) and (value is not None or name != "zero_point"):
-                raise TypeError(f"{name} must be a tensor, not {type(value).__name__}")
 
 
 def _not_compiled(function: Callable[P, R]) -> Callable[P, R]:
@@ -60,18 +38,27 @@ def _not_compiled(function: Callable[P, R]) -> Callable[P, R]:
     return call
 
 
-def _is_composite(value: object) -> bool:
-    return isinstance(value, Quantized) or is_traceable_wrapper_subclass(value)
+def _each(step: Callable[[Any], R], values: Iterable[Any], group: ProcessGroup | None) -> list[R]:
+    """The results of `step`. If it finds a value that cannot move, the call fails on all ranks."""
+    results = []
+    for value in values:
+        try:
+            results.append(step(value))
+        except Immovable as reason:
+            tensor = value.data if isinstance(value, Quantized) else value
+            backend_of(group).refuse(str(reason), tensor.device)
+    return results
 
 
-def _parts(value: Any) -> list[_native.Codes]:
-    if isinstance(value, Quantized):
-        return [_native.Codes(value.data, value.scale, value.zero_point, value.axis, value.block)]
-    if is_traceable_wrapper_subclass(value):
-        names, _ = value.__tensor_flatten__()
-        inner = (getattr(value, name) for name in names)
-        return [part for tensor in inner if isinstance(tensor, Tensor) for part in _parts(tensor)]
-    return [_native.Codes(value, None, None, None, 0)]
+def _group_for(group: ProcessGroup | None, format: str, *tensors: object) -> ProcessGroup:
+    """The group on which `torch.distributed` moves these tensors in `format`."""
+    if is_member(group):
+        _each(check_movable, tensors, group)
+    return with_format(group, format)
+
+
+def _parts(values: Iterable[Tensor | Quantized], group: ProcessGroup | None) -> list[_native.Codes]:
+    return [part for parts in _each(parts_of, values, group) for part in parts]
 
 
 def _rank_in(group: ProcessGroup | None, global_rank: int | None, group_rank: int | None) -> int:
@@ -87,7 +74,7 @@ def all_reduce(
     *,
     format: str = "exact",
 ) -> Work | None:
-    return dist.all_reduce(tensor, op, with_format(group, format), async_op)
+    return dist.all_reduce(tensor, op, _group_for(group, format, tensor), async_op)
 
 
 @_not_compiled
@@ -104,7 +91,7 @@ def reduce(
     if not is_member(group):
         return None
     root = _rank_in(group, dst, group_dst)
-    return dist.reduce(tensor, None, op, with_format(group, format), async_op, root)
+    return dist.reduce(tensor, None, op, _group_for(group, format, tensor), async_op, root)
 
 
 @_not_compiled
@@ -117,7 +104,8 @@ def reduce_scatter(
     *,
     format: str = "exact",
 ) -> Work | None:
-    return dist.reduce_scatter(output, input_list, op, with_format(group, format), async_op)
+    formatted = _group_for(group, format, output, *input_list)
+    return dist.reduce_scatter(output, input_list, op, formatted, async_op)
 
 
 @_not_compiled
@@ -130,7 +118,8 @@ def reduce_scatter_tensor(
     *,
     format: str = "exact",
 ) -> Work | None:
-    return _reduce_scatter_single(output, input, op, with_format(group, format), async_op)
+    formatted = _group_for(group, format, output, input)
+    return _reduce_scatter_single(output, input, op, formatted, async_op)
 
 
 @_not_compiled
@@ -146,16 +135,16 @@ def all_gather(
     input is dequantized on arrival if the outputs are float tensors."""
     if not is_member(group):
         return None
-    formatted = with_format(group, format)
+    formatted = _group_for(group, format, tensor, *tensor_list)
     has_codes = isinstance(tensor, Quantized) or tensor.is_quantized
     dequantize = has_codes and all(
-        isinstance(output, Tensor) and not _is_composite(output) and output.is_floating_point()
+        isinstance(output, Tensor) and not is_composite(output) and output.is_floating_point()
         for output in tensor_list
     )
-    if not dequantize and not any(map(_is_composite, (tensor, *tensor_list))):
+    if not dequantize and not any(map(is_composite, (tensor, *tensor_list))):
         return dist.all_gather(list(tensor_list), tensor, formatted, async_op)  # type: ignore
-    outputs = [part for output in tensor_list for part in _parts(output)]
-    work = backend_of(formatted).all_gather_codes(outputs, _parts(tensor), dequantize, async_op)
+    inputs, outputs = _parts([tensor], group), _parts(tensor_list, group)
+    work = backend_of(formatted).all_gather_codes(outputs, inputs, dequantize, async_op)
     return work if async_op else None
 
 
@@ -168,7 +157,8 @@ def all_gather_into_tensor(
     *,
     format: str = "exact",
 ) -> Work | None:
-    return _all_gather_single(output_tensor, input_tensor, with_format(group, format), async_op)
+    formatted = _group_for(group, format, output_tensor, input_tensor)
+    return _all_gather_single(output_tensor, input_tensor, formatted, async_op)
 
 
 @_not_compiled
@@ -185,10 +175,10 @@ def broadcast(
     format the source's tensor changes too, to what the others receive."""
     if not is_member(group):
         return None
-    formatted, root = with_format(group, format), _rank_in(group, src, group_src)
-    if isinstance(tensor, torch.Tensor) and not _is_composite(tensor):
+    formatted, root = _group_for(group, format, tensor), _rank_in(group, src, group_src)
+    if isinstance(tensor, torch.Tensor) and not is_composite(tensor):
         return dist.broadcast(tensor, None, formatted, async_op, root)
-    work = backend_of(formatted).broadcast_codes(_parts(tensor), root, async_op)
+    work = backend_of(formatted).broadcast_codes(_parts([tensor], group), root, async_op)
     return work if async_op else None
 
 
@@ -201,7 +191,7 @@ def all_to_all(
     *,
     format: str = "exact",
 ) -> Work | None:
-    formatted = with_format(group, format)
+    formatted = _group_for(group, format, *output_tensor_list, *input_tensor_list)
     return dist.all_to_all(output_tensor_list, input_tensor_list, formatted, async_op)
 
 
@@ -216,6 +206,7 @@ def all_to_all_single(
     *,
     format: str = "exact",
 ) -> Work | None:
+    formatted = _group_for(group, format, output, input)
     return dist.all_to_all_single(
-        output, input, output_split_sizes, input_split_sizes, with_format(group, format), async_op
+        output, input, output_split_sizes, input_split_sizes, formatted, async_op
     )

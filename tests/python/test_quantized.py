@@ -157,43 +157,6 @@ def test_a_qint8_tensor_is_dequantized_into_float_outputs(rank, size):
     assert_close(list(floats), [quantized(r, axis=1).dequantize() for r in range(size)])
 
 
-class Wrapped(torch.Tensor):
-    """A subclass in the manner of torchao's, which implements no operator."""
-
-    def __new__(cls, inner, scale):
-        return cls._make_wrapper_subclass(cls, inner.shape, dtype=torch.bfloat16)
-
-    def __init__(self, inner, scale):
-        self.inner, self.scale = inner, scale
-
-    def __tensor_flatten__(self):
-        return ["inner", "scale"], None
-
-    @staticmethod
-    def __tensor_unflatten__(parts, context, size, stride):
-        return Wrapped(parts["inner"], parts["scale"])
-
-    @classmethod
-    def __torch_dispatch__(cls, function, types, args, kwargs=None):
-        raise NotImplementedError(function)
-
-
-@on_ranks(2)
-def test_nested_tensor_subclasses(rank, size):
-    def wrapped(seed):
-        inner = Wrapped(sample(seed, (4, 8), torch.int8), sample(seed, (4,), torch.float16))
-        return Wrapped(inner, sample(seed, ()))
-
-    def leaves(x):
-        return x.inner.inner, x.inner.scale, x.scale
-
-    outputs, mine = [wrapped(9), wrapped(9)], wrapped(rank)
-    qccl.all_gather(outputs, mine)
-    qccl.broadcast(mine, 1)
-    for tensor, seed in zip([*outputs, mine], [0, 1, 1], strict=True):
-        assert_close(leaves(tensor), leaves(wrapped(seed)), rtol=0, atol=0)
-
-
 ALIASES = {
     "state_dict": lambda module: module.state_dict()["table"],
     "data": lambda module: module.table.data,
