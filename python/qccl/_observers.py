@@ -1,83 +1,146 @@
 """Makes the observers of quantization-aware training agree across ranks."""
 
 import math
-from typing import Any
+from collections import defaultdict
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+Group = dist.ProcessGroup | None
+Range = tuple[Tensor, Tensor]
+
+# PyTorch's wrappers put these into names, and ranks need not wrap alike.
+_WRAPPED = {"_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module"}
+
+
+class _Layout(NamedTuple):
+    """What one rank tells the others of an observer."""
+
+    kind: str
+    bins: int
+    # Those of `min_val`. Many observers have none, or an empty one, until they see data.
+    shape: tuple[int, ...] = (0,)
+    dtype: torch.dtype = torch.float32
+    device: str = "cpu"
+
+    @property
+    def channels(self) -> int:
+        return math.prod(self.shape)
 
 
 @torch.no_grad()
-def sync_observers(model: nn.Module, group: dist.ProcessGroup | None = None) -> None:
+def sync_observers(model: nn.Module, group: Group = None) -> None:
     """Widens each observer's range to cover every rank's, merges histograms, and gives each
-    fake-quantizer the scale and zero point of the result. Every rank calls it.
+    fake-quantizer the scale and zero point of the result. Every rank calls it, on any backend.
 
-    It takes two all-reduces, or three with histograms, on any backend. An observer that has seen no
-    data on some ranks gets the others' range; one that has seen none anywhere is left alone.
+    Observers are matched by their names in `model`, and each merges over the ranks that have it.
+    One that has seen no data on some ranks gets the others' range; one that has seen none anywhere
+    is left alone. If ranks disagree on an observer, all raise ValueError and nothing changes.
     """
-    observers: dict[str, Any] = {
-        name: module
-        for name, module in model.named_modules()
-        if all(isinstance(getattr(module, end, None), Tensor) for end in ("min_val", "max_val"))
-    }
-    if not observers:
-        raise ValueError("the model has no observers: prepare it for quantization first")
-    device = next(iter(observers.values())).min_val.device
-
-    channels = _agree_on_channels(observers, device, group)
-    # With minima negated, one MAX serves both ends, and -inf stands for no data.
-    reach = torch.full((2, sum(channels)), -math.inf, dtype=torch.float64, device=device)
-    parts = reach.split(channels, dim=1)
-    for observer, part in zip(observers.values(), parts, strict=True):
-        if observer.min_val.numel() > 0:
-            part[0], part[1] = -observer.min_val.flatten(), observer.max_val.flatten()
-    dist.all_reduce(reach, dist.ReduceOp.MAX, group)
-
-    ranges = {
-        observer: (-part[0], part[1])
-        for observer, part in zip(observers.values(), parts, strict=True)
-        if (part != -math.inf).any()
-    }
-    _merge_histograms(ranges, group)
-    for observer, (low, high) in ranges.items():
-        _assign(observer.min_val, low)
-        _assign(observer.max_val, high)
+    observers = _observers_in(model)
+    # On NCCL, objects travel by way of the current GPU.
+    with torch.cuda.device_of(next(model.buffers(), next(model.parameters(), torch.empty(0)))):
+        layouts, holders = _agree(observers, group)
+        ranges = _widest_ranges(observers, layouts, group)
+        for name, counts in _summed_histograms(observers, layouts, ranges, group).items():
+            # The mean, so that a second call does not make earlier data outweigh later data.
+            _assign(observers[name].histogram, counts / holders[name])
+        merged = {observers[name]: name for name in ranges if name in observers}
+        for observer, name in merged.items():
+            _set_range(observer, layouts[name], ranges[name])
 
     quantizer: Any
     for quantizer in model.modules():
-        if _follows_observer(quantizer) and quantizer.activation_post_process in ranges:
+        if _follows_observer(quantizer) and quantizer.activation_post_process in merged:
             scale, zero_point = quantizer.activation_post_process.calculate_qparams()
             _assign(quantizer.scale, scale)
             _assign(quantizer.zero_point, zero_point)
 
 
-def _agree_on_channels(
-    observers: dict[str, Any], device: torch.device, group: dist.ProcessGroup | None
-) -> list[int]:
-    """A per-channel observer has no channels until it has seen data."""
-    mine = torch.tensor([observer.min_val.numel() for observer in observers.values()])
-    extremes = torch.stack([mine, -mine.where(mine > 0, 2**62)]).to(device)
-    dist.all_reduce(extremes, dist.ReduceOp.MAX, group)
-    most, fewest = extremes[0].tolist(), (-extremes[1]).tolist()
-    for name, high, low in zip(observers, most, fewest, strict=True):
-        if low < high:
-            raise ValueError(f"'{name}' has {low} channels on one rank and {high} on another")
-    return most
+def _observers_in(model: nn.Module) -> dict[str, Any]:
+    model = getattr(model, "_orig_mod", model)
+    model = model.module if isinstance(model, DistributedDataParallel) else model
+    return {
+        ".".join(part for part in name.split(".") if part not in _WRAPPED): module
+        for name, module in model.named_modules()
+        if hasattr(module, "calculate_qparams") or _has_range(module)
+    }
 
 
-def _merge_histograms(
-    ranges: dict[Any, tuple[Tensor, Tensor]], group: dist.ProcessGroup | None
-) -> None:
-    observers = [observer for observer in ranges if hasattr(observer, "histogram")]
-    if not observers:
-        return
-    # The mean, so that a second call does not make earlier data outweigh later data.
-    merged = torch.cat([_rebinned(observer, *ranges[observer]) for observer in observers])
-    dist.all_reduce(merged, dist.ReduceOp.SUM, group)
-    merged /= dist.get_world_size(group)
-    for observer, part in zip(observers, merged.split([o.bins for o in observers]), strict=True):
-        _assign(observer.histogram, part)
+def _has_range(module: nn.Module) -> bool:
+    return all(isinstance(getattr(module, end, None), Tensor) for end in ("min_val", "max_val"))
+
+
+def _layout_of(observer: Any) -> _Layout:
+    kind, bins = type(observer).__name__, observer.bins if hasattr(observer, "histogram") else 0
+    if not _has_range(observer):
+        return _Layout(kind, bins)
+    low = observer.min_val
+    return _Layout(kind, bins, tuple(low.shape), low.dtype, low.device.type)
+
+
+def _agree(observers: dict[str, Any], group: Group) -> tuple[dict[str, _Layout], dict[str, int]]:
+    """The layout of each observer that any rank has, and how many ranks have it. The result, with
+    its order, is the same on all ranks, and so is an error."""
+    everyones: list[Any] = [None] * dist.get_world_size(group)
+    mine = {name: _layout_of(observer) for name, observer in observers.items()}
+    dist.all_gather_object(everyones, mine, group)
+    reports: dict[str, list[_Layout]] = defaultdict(list)
+    for theirs in everyones:
+        for name, layout in theirs.items():
+            reports[name].append(layout)
+    if not reports:
+        raise ValueError("the model has no observers: prepare it for quantization first")
+
+    layouts = {name: max(each, key=lambda x: x.channels) for name, each in reports.items()}
+    for name, widest in layouts.items():
+        for other in reports[name]:
+            if other.kind != widest.kind:
+                difference = f"is a {other.kind} on one rank and a {widest.kind}"
+            elif other.bins != widest.bins:
+                difference = f"has {other.bins} bins on one rank and {widest.bins}"
+            elif other.channels not in (0, widest.channels):
+                difference = f"has {other.channels} channels on one rank and {widest.channels}"
+            else:
+                continue
+            raise ValueError(f"'{name}' {difference} on another")
+    return layouts, {name: len(each) for name, each in reports.items()}
+
+
+def _widest_ranges(
+    observers: dict[str, Any], layouts: dict[str, _Layout], group: Group
+) -> dict[str, Range]:
+    """Of the observers that have seen data on any rank."""
+    channels = [layout.channels for layout in layouts.values()]
+    device = dist.distributed_c10d._get_object_coll_device(group)
+    # With minima negated, one MAX serves both ends, and -inf stands for no data.
+    reach = torch.full((2, sum(channels)), -math.inf, dtype=torch.float64, device=device)
+    parts = dict(zip(layouts, reach.split(channels, dim=1), strict=True))
+    for name, observer in observers.items():
+        if _layout_of(observer).channels > 0:
+            parts[name].copy_(torch.stack([-observer.min_val, observer.max_val]).reshape(2, -1))
+    dist.all_reduce(reach, dist.ReduceOp.MAX, group)
+    return {name: (-part[0], part[1]) for name, part in parts.items() if (part != -math.inf).any()}
+
+
+def _summed_histograms(
+    observers: dict[str, Any], layouts: dict[str, _Layout], ranges: dict[str, Range], group: Group
+) -> dict[str, Tensor]:
+    """Of this rank's observers, over their new ranges."""
+    bins = {name: layouts[name].bins for name in ranges if layouts[name].bins > 0}
+    if not bins:
+        return {}
+    low, _ = next(iter(ranges.values()))
+    total = low.new_zeros(sum(bins.values()))
+    parts = zip(bins, total.split(list(bins.values())), strict=True)
+    mine = {name: part for name, part in parts if name in observers}
+    for name, part in mine.items():
+        part.copy_(_rebinned(observers[name], *ranges[name]))
+    dist.all_reduce(total, dist.ReduceOp.SUM, group)
+    return mine
 
 
 def _rebinned(observer: Any, low: Tensor, high: Tensor) -> Tensor:
@@ -94,6 +157,15 @@ def _rebinned(observer: Any, low: Tensor, high: Tensor) -> Tensor:
     whole = positions.long().clamp(max=bins - 1)
     below = (counts.cumsum(0) - counts)[whole] + counts[whole] * (positions - whole)
     return below.diff()
+
+
+def _set_range(observer: Any, layout: _Layout, ends: Range) -> None:
+    for name, values in zip(("min_val", "max_val"), ends, strict=True):
+        if not isinstance(getattr(observer, name, None), Tensor):
+            setattr(
+                observer, name, torch.empty(layout.shape, dtype=layout.dtype, device=layout.device)
+            )
+        _assign(getattr(observer, name), values.reshape(layout.shape))
 
 
 def _follows_observer(module: Any) -> bool:

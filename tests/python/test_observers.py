@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from ranks import assert_same_everywhere, on_ranks, sample
+from ranks import assert_same_everywhere, gloo, on_ranks, sample
 from torch import nn
 from torch.ao import quantization
 from torch.nn.parallel import DistributedDataParallel
@@ -33,8 +33,75 @@ def test_ranges_merge_where_one_rank_has_seen_nothing(rank, size):
     observe(expected, [-3.0, 2.0])
     qccl.reset_stats()
     qccl.sync_observers(modules)
-    assert qccl.stats()["exact"]["calls"] == 2
+    assert qccl.stats()["exact"]["calls"] == 3
     assert_close(modules.state_dict(), expected.state_dict(), rtol=0, atol=0)
+
+
+def fed(observer, *values):
+    if values:
+        observer(torch.tensor(values))
+    return observer
+
+
+def ends(observer):
+    return [observer.min_val.item(), observer.max_val.item()]
+
+
+@pytest.mark.parametrize("on_gloo", [False, True])
+@pytest.mark.parametrize("kind", [quantization.MinMaxObserver, quantization.HistogramObserver])
+@on_ranks(3)
+def test_observers_are_matched_by_name(rank, size, kind, on_gloo):
+    model = [
+        {"expert0": fed(kind(), 0.0, 1.0), "shared": fed(kind(), -2.0, 3.0)},
+        {"shared": fed(kind(), -1.0, 4.0), "expert1": fed(kind(), 0.0, 100.0)},
+        {},
+    ][rank]
+    wrap = torch.compile if rank == 1 else lambda module: module
+    qccl.sync_observers(wrap(nn.ModuleDict(model)), gloo() if on_gloo else None)
+    for name, observer in model.items():
+        assert ends(observer) == {"expert0": [0, 1], "expert1": [0, 100], "shared": [-2, 4]}[name]
+        if kind is quantization.HistogramObserver:
+            assert observer.histogram.sum() == pytest.approx(2)
+
+
+class LazyObserver(nn.Module):
+    """In the manner of torchao's, it has no range until it has seen data."""
+
+    def forward(self, x):
+        self.min_val, self.max_val = x.aminmax(dim=-1, keepdim=True)
+
+    def calculate_qparams(self):
+        return (self.max_val - self.min_val) / 255, None
+
+
+@pytest.mark.parametrize("feeders", [(0, 1), (0, 0)])
+@on_ranks(2)
+def test_observers_that_have_no_range_until_they_see_data(rank, size, feeders):
+    model = nn.ModuleList(LazyObserver() for _ in range(3))
+    data = [torch.tensor([[0, top], [-top, 0]], dtype=torch.bfloat16) for top in (1, 100)]
+    for observer, values, feeder in zip(model, data, feeders, strict=False):
+        if rank == feeder:
+            observer(values)
+    qccl.sync_observers(model)
+    for observer, values in zip(model, data, strict=False):
+        truth = tuple(values.aminmax(dim=-1, keepdim=True))
+        assert_close((observer.min_val, observer.max_val), truth, rtol=0, atol=0)
+    assert not hasattr(model[2], "min_val")
+
+
+@on_ranks(2)
+def test_ranks_that_disagree_on_an_observer_all_raise(rank, size):
+    kinds = [quantization.MinMaxObserver, quantization.HistogramObserver]
+    for odd, message in [
+        (kinds[rank](), "'odd' is a HistogramObserver on one rank and a MinMaxObserver"),
+        (quantization.HistogramObserver(bins=8 << rank), "'odd' has 16 bins on one rank and 8"),
+    ]:
+        model = nn.ModuleDict({"fine": fed(kinds[0](), 0.0, 1.0 + rank), "odd": odd})
+        with pytest.raises(ValueError, match=message):
+            qccl.sync_observers(model)
+        assert ends(model["fine"]) == [0, 1 + rank]
+    with pytest.raises(ValueError, match="no observers"):
+        qccl.sync_observers(nn.Linear(2, 2))
 
 
 @on_ranks(3)
