@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -66,6 +67,11 @@ def compress(
         parameter_format: FSDP2 only: the format in which parameters are all-gathered. The shards
             that the optimizer updates stay exact.
     """
+    if not isinstance(model, nn.Module):
+        raise TypeError(
+            f"compress takes one nn.Module, not a {type(model).__name__}: call it once for each "
+            "wrapped or sharded model"
+        )
     format, parameter_format = map(_native.canonical_format, (format, parameter_format))
     model = getattr(model, "_orig_mod", model)  # What torch.compile wraps.
     replicas = {
@@ -101,18 +107,25 @@ def compress(
     return Compression(format, attached)
 
 
+def why_exact(dtype: torch.dtype, count: int, format: str, ranks: int) -> str | None:
+    """Why an average of so many values would travel exact despite `format`: "dtype" or "size"."""
+    like = torch.empty((), dtype=dtype, device="cpu").expand(count)
+    return _native.why_exact(like, format, ranks)
+
+
 def _warn_if_exact(format: str, ranks: int, gradients: Iterable[tuple[torch.dtype, int]]) -> None:
     if format == "exact":
         return
-    floats = (torch.float32, torch.float16, torch.bfloat16)
-    sizes = [(dtype.to_real(), count * dtype.itemsize) for dtype, count in gradients]
-    wider = {d for d, _ in sizes if d in floats and 8 * d.itemsize > _native.code_bits(format)}
-    others = sorted({str(dtype) for dtype, _ in sizes if dtype not in wider})
+    counts: Counter[torch.dtype] = Counter()
+    for dtype, count in gradients:
+        counts[dtype] += count
+    # At best, all the gradients of a dtype travel in one call.
+    reasons = {dtype: why_exact(dtype, count, format, ranks) for dtype, count in counts.items()}
     if ranks == 1:
         reason = "the gradients, because the group has one rank"
-    elif others:
-        reason = f"gradients of dtype {' or '.join(others)}"
-    elif sum(size for _, size in sizes) < _native.exact_below_bytes:
+    elif dtypes := sorted(str(dtype) for dtype in reasons if reasons[dtype] == "dtype"):
+        reason = f"gradients of dtype {' or '.join(dtypes)}"
+    elif all(reasons.values()):
         reason = f"the gradients, because they are smaller than {_native.exact_below_bytes} bytes"
     else:
         return

@@ -39,7 +39,9 @@ class DdpCompression:
                 "mixed_precision installs one; use torch.autocast instead)"
             )
         # Weak, because the reducer holds `_begin_step` where the garbage collector cannot see it.
-        self._ddp = weakref.proxy(ddp)
+        self._ddp = weakref.ref(ddp)
+        # What the state needs, which may be saved after the wrapper has gone.
+        self._module, self._group = ddp.module, ddp.process_group
         begin_step = weakref.WeakMethod(self._begin_step)
         self._scaler: Scaler | None = None
         self._feedback = False
@@ -50,6 +52,7 @@ class DdpCompression:
         )
 
     def configure(self, format: str, feedback: bool, scaler: Scaler | None) -> None:
+        self._follow_group()
         self._compressor.configure(format, feedback)
         self._feedback, self._scaler = feedback, scaler
 
@@ -61,9 +64,16 @@ class DdpCompression:
         )
         return type(None), ()
 
+    def _follow_group(self) -> None:
+        """An elastic job moves DDP to another group between steps, and tells no hook."""
+        if (ddp := self._ddp()) is not None and ddp.process_group is not self._group:
+            self._compressor.move_to(backend_of(ddp.process_group))
+            self._group = ddp.process_group
+
     def _begin_step(self) -> _native.Step:
-        ddp, gain = self._ddp, 1.0
-        if ddp._join_config.enable and not ddp._divide_by_initial_world_size:
+        self._follow_group()
+        ddp, gain = self._ddp(), 1.0
+        if ddp is not None and ddp._join_config.enable and not ddp._divide_by_initial_world_size:
             # A rank that has joined runs the hook too, but outside any backward pass.
             in_backward = torch._C._current_graph_task_id() != -1
             active = torch.tensor(int(in_backward), device=ddp.device)
@@ -73,14 +83,14 @@ class DdpCompression:
         return _native.Step(scale, gain)
 
     def _parameters(self) -> dict[str, Tensor]:
-        module = getattr(self._ddp.module, "_orig_mod", self._ddp.module)
+        module = getattr(self._module, "_orig_mod", self._module)
         return dict(module.named_parameters())
 
     def _place(self) -> dict[str, int]:
-        group = self._ddp.process_group
-        return {"rank": group.rank(), "world_size": group.size()}
+        return {"rank": self._group.rank(), "world_size": self._group.size()}
 
     def state(self) -> dict[str, Any]:
+        self._follow_group()
         residuals = {}
         for name, parameter in self._parameters().items():
             if (flat := self._compressor.residual(parameter)) is not None:
@@ -88,6 +98,7 @@ class DdpCompression:
         return {**self._place(), "loss_scale": self._compressor.loss_scale, "residuals": residuals}
 
     def check(self, state: Mapping[str, Any]) -> None:
+        self._follow_group()
         if (saved := {key: state[key] for key in self._place()}) != self._place():
             raise ValueError(
                 f"the state was saved with {saved}, but here it is {self._place()}; each rank has "
