@@ -1,13 +1,17 @@
 """python -m qccl.analyze."""
 
+import argparse
+import json
 import math
 import pathlib
+import random
 
 import numpy as np
 import pytest
 import torch
-from ranks import relative_error, sample
+from ranks import on_ranks, relative_error, sample
 
+import qccl
 from qccl import analyze
 
 VALUES = sample(0, (64, 128))
@@ -32,7 +36,33 @@ def test_figures_match_the_formats(tmp_path, capsys):
     assert table(capsys, tmp_path / "x.npy", "--format", "INT4:32")[0]["int4:32"][0] == 5
 
 
+def save_safetensors(file):
+    entries = {
+        "__metadata__": {"format": "pt"},
+        "w": {"dtype": "F32", "shape": [64, 128], "data_offsets": [3, 3 + VALUES.nbytes]},
+        "ids": {"dtype": "U8", "shape": [3], "data_offsets": [0, 3]},
+    }
+    header = json.dumps(entries).encode().ljust(0x180)  # So that it starts as a pickle does.
+    file.write(len(header).to_bytes(8, "little") + header + bytes(3) + VALUES.numpy().tobytes())
+
+
+def holding_itself(*items):
+    loop = list(items)
+    loop.append(loop)
+    return loop
+
+
+EXTRAS = [np.float64(0.5), np.random.RandomState(0).get_state(), argparse.Namespace(rate=1)]
+COMPLEX = torch.view_as_complex(VALUES.view(-1, 2))
 SAVERS = {
+    "safetensors": save_safetensors,
+    "with NumPy and other objects": lambda f: torch.save([VALUES, EXTRAS], f),
+    "with a meta tensor": lambda f: torch.save([VALUES, VALUES.to("meta")], f),
+    "a list that holds itself": lambda f: torch.save(holding_itself(VALUES), f),
+    "pickle protocol 3": lambda f: torch.save(VALUES, f, pickle_protocol=3),
+    "complex": lambda f: torch.save(COMPLEX.conj().resolve_conj().conj(), f),
+    "complex npy": lambda f: np.save(f, COMPLEX.numpy()),
+    "many small tensors": lambda f: torch.save(VALUES.flatten().split(100), f),
     "big-endian, Fortran order": lambda f: np.save(
         f, np.asfortranarray(VALUES.numpy().astype(">f4"))
     ),
@@ -40,22 +70,46 @@ SAVERS = {
     "npz": lambda f: np.savez_compressed(f, a=VALUES[:8].numpy(), b=VALUES[8:].numpy()),
     "parameter": lambda f: torch.save(torch.nn.Parameter(VALUES), f),
     "checkpoint": lambda f: torch.save({"model": [VALUES, torch.arange(3)], "epoch": 3}, f),
-    "old torch.save": lambda f: torch.save(VALUES, f, _use_new_zipfile_serialization=False),
 }
+if torch.__version__ < "2.15":  # Later versions load this format only by running its code.
+    SAVERS["old"] = lambda f: torch.save(VALUES, f, _use_new_zipfile_serialization=False)
 
 
 @pytest.mark.parametrize("kind", SAVERS)
-def test_however_it_was_saved(tmp_path, capsys, kind):
+def test_however_it_was_saved(tmp_path, capsys, monkeypatch, kind):
+    monkeypatch.setattr(analyze, "_PIECE", 1024)
     np.save(tmp_path / "clean.npy", VALUES.numpy())
     with open(tmp_path / "file", "wb") as file:
         SAVERS[kind](file)
     assert table(capsys, tmp_path / "file")[0] == table(capsys, tmp_path / "clean.npy")[0]
 
 
-def test_non_finite_values_are_reported(tmp_path, capsys):
-    torch.save({"w": torch.tensor([1, math.nan, math.inf, 0.3])}, tmp_path / "x.pt")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.complex64], ids=str)
+@on_ranks(2)
+def test_errors_are_those_of_a_real_call(rank, size, dtype):
+    for count in (3, 4095, 4096, 8191, 8192, 16384):
+        sent = sample(0, (count,), dtype)
+        arrived = sent.clone()
+        qccl.broadcast(arrived, 0, format="int4")
+        error = torch.view_as_real(arrived - sent) if dtype.is_complex else arrived.float() - sent
+        row = analyze.report(sent, ["int4"], []).splitlines()[-1].split()
+        assert float(row[3]) == pytest.approx(error.abs().max().item(), rel=0.01)
+        assert float(row[1]) <= 8 * dtype.to_real().itemsize
+
+
+def test_a_few_scalars_travel_exact(tmp_path, capsys):
+    torch.save([torch.tensor(0.3), torch.tensor(7.0)], tmp_path / "x.pt")
     rows, notes = table(capsys, tmp_path / "x.pt")
-    assert "2 NaN or Inf in w" in notes and rows["int8"][1] < 0.01
+    assert rows["int8"] == [32, 0, 0] and "would travel exact" in notes
+
+
+def test_non_finite_values_are_reported(tmp_path, capsys):
+    torch.save(
+        {"w": torch.cat([VALUES[:, 0], torch.tensor([math.nan, math.inf])]), "v": VALUES},
+        tmp_path / "x.pt",
+    )
+    rows, notes = table(capsys, tmp_path / "x.pt")
+    assert "2 NaN or Inf in w" in notes and 0 < rows["int8"][1] < 0.01
 
 
 class RunsCode:
@@ -66,21 +120,51 @@ class RunsCode:
         return pathlib.Path.touch, (self.marker,)
 
 
-def test_bad_files_get_a_message_and_run_no_code(tmp_path):
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+def test_bad_files_get_one_line_and_run_no_code(tmp_path, capsys):
     marker = tmp_path / "ran"
     torch.save(RunsCode(marker), tmp_path / "code.pt")
     np.save(tmp_path / "code.npy", np.array([RunsCode(marker)]))
     np.save(tmp_path / "integers.npy", np.arange(4))
     (tmp_path / "empty.pt").touch()
     (tmp_path / "text.npy").write_text("1.0, 2.0")
+    torch.save(VALUES, tmp_path / "protocol.pt", pickle_protocol=4)
+    torch.save(RunsCode(marker), tmp_path / "old.pt", _use_new_zipfile_serialization=False)
+    torch.save(VALUES.to("meta"), tmp_path / "meta.pt")
+    torch.save(torch.nested.nested_tensor([VALUES[0], VALUES[1, 1:]]), tmp_path / "nested.pt")
+    torch.save(holding_itself(), tmp_path / "loop.pt")
     for name, message in [
+        ("protocol.pt", "pickle protocol 4"),
+        ("old.pt", "Unsupported global|not in the zipfile format"),
+        ("meta.pt", "a meta tensor has no values"),
+        ("nested.pt", "left out .*nested"),
+        ("loop.pt", "no dense floating-point tensor"),
         ("code.pt", "only running its code"),
         ("code.npy", "objects"),
         ("integers.npy", "no dense floating-point tensor"),
-        ("empty.pt", "damaged"),
+        ("empty.pt", "it is empty"),
         ("text.npy", "not a .npy"),
         ("missing.pt", "No such file"),
     ]:
-        with pytest.raises(SystemExit, match=message):
+        with pytest.raises(SystemExit, match=message) as exit:
             analyze.main([str(tmp_path / name)])
+        assert "\n" not in str(exit.value) and capsys.readouterr() == ("", "")
     assert not marker.exists()
+
+
+@pytest.mark.parametrize("kind", ["safetensors", "npz", "checkpoint", "float64"])
+def test_damage_gives_a_table_or_one_line(tmp_path, kind):
+    with open(tmp_path / "file", "wb") as file:
+        SAVERS[kind](file)
+    whole, draw, refused = (tmp_path / "file").read_bytes(), random.Random(0), 0
+    for trial in range(60):
+        damaged = bytearray(whole[: draw.randrange(len(whole))] if trial < 10 else whole)
+        if trial >= 10:
+            damaged[draw.randrange(-300, 300)] ^= 1 << draw.randrange(8)
+        (tmp_path / "file").write_bytes(damaged)
+        try:
+            analyze.main([str(tmp_path / "file"), "--format", "int8"])
+        except SystemExit as exit:
+            assert "\n" not in str(exit)
+            refused += 1
+    assert refused > 10
