@@ -53,8 +53,12 @@ Json json_of(const Result& result, const Settings& settings) {
 
 }  // namespace
 
-void check_writable(const std::string& path) {
+void check_report_file(const Settings& settings) {
+  const std::string& path = settings.json;
   std::error_code ignored;
+  if (std::filesystem::equivalent(path, settings.input, ignored)) {
+    refuse("-J {} would overwrite --input {}, which is the same file", path, settings.input);
+  }
   const bool existed = std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
   if (!std::ofstream(path, std::ios::app)) cannot_write(path);
   if (!existed) std::filesystem::remove(path, ignored);

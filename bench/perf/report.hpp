@@ -24,8 +24,8 @@ void print_columns(const Settings& settings, Collective collective);
 void print_row(const Result& result);
 void print_footer(std::span<const Result> results);
 
-/// Throws ArgumentError if `path` cannot be written, and leaves it as it is.
-void check_writable(const std::string& path);
+/// Throws ArgumentError if the file of -J cannot be written or is the input. Leaves it as it is.
+void check_report_file(const Settings& settings);
 
 /// Writes the file that the settings name. Throws ArgumentError.
 void write_json(const Run& run, std::span<const Result> results);

@@ -58,7 +58,7 @@ int sweep(World& world, Connect connect, const Settings& settings, MakeMemory ma
   std::size_t input_rows = 0;
   world.together([&] {
     if (!settings.input.empty()) input_rows = NpyFile(settings.input).rows();
-    if (reporter && !settings.json.empty()) check_writable(settings.json);
+    if (reporter && !settings.json.empty()) check_report_file(settings);
   });
 
   Link link = connect(world, settings);

@@ -122,6 +122,20 @@ TEST_CASE("what cannot run is refused in one line, and an old report is kept", "
   CHECK(contents_of(report) == "old");
 }
 
+TEST_CASE("the report does not overwrite the input, under any name", "[local]") {
+  const Scratch scratch;
+  const std::string values = contents_of(fixture("vector.npy"));
+  const std::string input = scratch.write("g.npy", values);
+  std::filesystem::create_symlink(input, scratch.path("symbolic"));
+  std::filesystem::create_hard_link(input, scratch.path("hard"));
+  for (const char* name : {"g.npy", "./g.npy", "symbolic", "hard"}) {
+    Words command = local("-e 1K");
+    command.insert(command.end(), {"--input", input, "-J", scratch.path(name)});
+    require_refusal(command, "would overwrite --input");
+    CHECK(contents_of(input) == values);
+  }
+}
+
 TEST_CASE("under mpirun one rank reports an error", "[mpi]") {
   require_refusal(perf_command("--colour", mpirun(2)), "--colour");
   require_refusal(perf_command("--input missing.npy", mpirun(2)), "missing.npy: No such file");
