@@ -134,8 +134,9 @@ class Search {
     std::vector<Footprint> footprints;
     footprints.reserve(entries.size());
     for (const Entry& entry : entries) footprints.push_back(footprint(entry, origin, period));
+    // A list is mostly a few runs that are in order already, on which merging beats quicksort.
     if (!std::ranges::is_sorted(footprints, {}, &Footprint::low)) {
-      std::ranges::sort(footprints, {}, &Footprint::low);
+      std::ranges::stable_sort(footprints, {}, &Footprint::low);
     }
 
     std::vector<Footprint> part;
