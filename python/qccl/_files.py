@@ -41,7 +41,7 @@ def load(path: Path) -> object:
     try:
         return read(path)
     except Exception as error:  # Damage surfaces as any kind of error from these libraries.
-        raise ValueError(f"it cannot be read as {kind}: {first_sentence(error)}") from error
+        raise ValueError(f"it cannot be read as {kind}: {_first_sentence(error)}") from error
 
 
 def _reader_for(start: bytes) -> tuple[str, Callable[[Path], object]]:
@@ -119,7 +119,7 @@ def _unread(what: str) -> type[Unread]:
     return type("Unread", (Unread,), {"what": what})
 
 
-def first_sentence(error: BaseException) -> str:
+def _first_sentence(error: BaseException) -> str:
     """PyTorch wraps the cause in a page of advice to turn its safe loader off."""
     if isinstance(error, pickle.UnpicklingError) and error.__context__ is not None:
         error = error.__context__

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from . import _native
 from ._compress import why_exact
-from ._files import Unread, first_sentence, load
+from ._files import Unread, load
 
 FORMATS = ("bf16", "fp16", "int8", "qint8", "fp8", "int6", "int4")
 _PIECE = 1 << 22  # Values at a time: a multiple of every block.
@@ -194,7 +194,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         table = report(load(options.file), formats, notes)
     except (OSError, ValueError, RuntimeError, MemoryError) as error:
-        cause = getattr(error, "strerror", None) or first_sentence(error)
+        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
         sys.exit(f"qccl.analyze: {options.file}: {cause}")
     for note in notes:
         print(f"note: {note}", file=sys.stderr)
