@@ -34,7 +34,8 @@ if(QCCL_HAS_CUDA)
   endif()
 
   list(APPEND CMAKE_MODULE_PATH ${CMAKE_CURRENT_LIST_DIR})
-  qccl_optional(NCCL NCCL 2.18)
+  # Before 2.27, a thread can have only one non-blocking group under way.
+  qccl_optional(NCCL NCCL 2.27)
 elseif(QCCL_NCCL MATCHES "^([Oo][Nn]|TRUE|YES|1)$")
   message(FATAL_ERROR "QCCL_NCCL is ON, but it needs the CUDA component")
 endif()

@@ -1,6 +1,6 @@
 qccl_add_component(cuda
-  codec/codec.cpp codec/format_kernels.cu codec/kernel_codec.cpp codec/runtime.cpp
-  codec/tensor_kernels.cu functions.cpp)
+  codec/codec.cpp codec/format_kernels.cu codec/kernel_codec.cpp codec/runs.cpp
+  codec/runtime.cpp codec/tensor_kernels.cu functions.cpp)
 target_include_directories(qccl_cuda PRIVATE ${PROJECT_SOURCE_DIR})
 # The static runtime looks for the driver on first use, so a program loads without one.
 target_link_libraries(qccl_cuda PUBLIC CUDA::cudart_static)

@@ -72,21 +72,58 @@ struct Divisor {
   std::uint64_t reciprocal;
 };
 
+/// A round of a plan has up to thousands of steps, far more than an argument holds. But they come
+/// in runs: steps that are alike, and whose operands are evenly spaced. A Run describes its first
+/// step, and the `strides` in bytes from each step's operands to the next's.
+template <class Run, std::size_t size>
+struct Runs {
+  /// A step of a launch: its run, and its number in that.
+  struct Step {
+    /// Where the operand is that the run's first step has at `first`.
+    template <class Byte>
+    QCCL_INLINE Byte* at(Byte* first, std::int32_t stride) const {
+      return first + std::int64_t{number} * stride;
+    }
+
+    const Run& run;
+    std::int32_t number;
+  };
+
+  QCCL_INLINE Step operator[](unsigned step) const {
+    unsigned run = 0;
+    for (; step >= runs[run].steps; ++run) step -= runs[run].steps;
+    return {runs[run], static_cast<std::int32_t>(step)};
+  }
+
+  std::array<Run, size> runs;
+};
+
 /// Steps that only encode, or only decode. Their encoded side is aligned to vector_bytes.
 struct ConvertArguments {
-  struct Step {
+  struct Run {
     const std::byte* from;
     std::byte* to;
     std::size_t count;
+    unsigned steps;
+    std::int32_t from_stride;
+    std::int32_t to_stride;
   };
 
   unsigned shift;  ///< The base-2 logarithm of the block size.
-  std::array<Step, 32> steps;
+  Runs<Run, 48> steps;
+};
+
+/// From one FusedStep's operands to the next's. All of a step's encoded terms move together, and so
+/// do the other terms of its host.
+struct Strides {
+  std::int32_t input, encoded, stored, residual, terms, host;
+
+  friend bool operator==(const Strides&, const Strides&) = default;
 };
 
 struct FuseArguments {
-  /// A FusedStep, whose encoded terms are terms[first, last).
-  struct Step {
+  /// FusedSteps whose encoded terms are terms[first, last). Their host's follow, up to `end`.
+  struct Run {
     std::size_t count;
     const std::byte* input;  ///< The term that is not encoded, or null.
     std::byte* encoded;
@@ -94,16 +131,21 @@ struct FuseArguments {
     std::byte* residual;
     unsigned first;
     unsigned last;
+    unsigned end;
     unsigned input_at;  ///< The input is added before this term. UINT_MAX if there is none.
+    unsigned own_at;    ///< Likewise among the host's terms. UINT_MAX if it is not summed here.
     float divisor;
     float weight;
+    unsigned steps;
+    Strides strides;
     bool averages;
     bool aligned;  ///< Every encoded term is aligned to vector_bytes.
   };
+  using Step = Runs<Run, 19>::Step;
 
   unsigned shift;
   DType dtype;
-  std::array<Step, 16> steps;
+  Runs<Run, 19> steps;
   List<const std::byte*, 256> terms;
 };
 

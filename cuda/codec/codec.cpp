@@ -42,6 +42,16 @@ class CudaCodec final : public gpu::KernelCodec {
             }};
   }
 
+  std::shared_ptr<std::byte> borrow(std::size_t bytes, Stream stream) override {
+    const DeviceScope scope(device_);
+    void* memory = nullptr;
+    check_cuda(cudaMallocAsync(&memory, bytes, native(stream)),
+               concat("allocating ", bytes, " bytes on GPU ", device_));
+    return {static_cast<std::byte*>(memory), [device = device_, stream](std::byte* owned) {
+              release(device, [&] { return cudaFreeAsync(owned, native(stream)); });
+            }};
+  }
+
   void synchronize(Stream stream) override {
     const DeviceScope scope(device_);
     check_cuda(cudaStreamSynchronize(native(stream)), "waiting for a stream");
@@ -77,15 +87,6 @@ class CudaCodec final : public gpu::KernelCodec {
     check_cuda(cudaLaunchKernel(kernel, dim3(grid.tiles, grid.steps), dim3(gpu::tile_threads),
                                 &argument, 0, native(stream)),
                "launching a kernel");
-  }
-
-  std::shared_ptr<std::byte> borrow(std::size_t bytes, Stream stream) override {
-    const DeviceScope scope(device_);
-    void* memory = nullptr;
-    check_cuda(cudaMallocAsync(&memory, bytes, native(stream)), "making room for a list of terms");
-    return {static_cast<std::byte*>(memory), [device = device_, stream](std::byte* owned) {
-              release(device, [&] { return cudaFreeAsync(owned, native(stream)); });
-            }};
   }
 
   int device_;

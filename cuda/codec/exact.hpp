@@ -79,8 +79,7 @@ struct Weigh {
     fill(sum, -0.0F);
     QCCL_ROLLED
     for (unsigned t = 0; t < call.term_count; ++t) {
-      const Values<S> x = load_values(dtype, slice, call.terms[t], call.count);
-      for_each(sum, [&](int k) { sum[k] += x[k] * call.weight; });
+      add_weighed(sum, load_values(dtype, slice, call.terms[t], call.count), call.weight);
     }
     for_each(sum, [&](int k) { sum[k] = scalar::canonical(sum[k]); });
     store_values(DType::float32, sum, true, slice, call.to, call.count);

@@ -1,9 +1,24 @@
 #pragma once
 
+#include <climits>
+
 #include "cuda/codec/wire.hpp"
 
 // The kernels of Codec::fuse.
 namespace qccl::detail::gpu {
+
+/// The operands of a thread's step.
+struct Conversion {
+  QCCL_KERNEL static Conversion of(const ConvertArguments& call, Thread thread) {
+    const auto step = call.steps[thread.step];
+    const ConvertArguments::Run& run = step.run;
+    return {step.at(run.from, run.from_stride), step.at(run.to, run.to_stride), run.count};
+  }
+
+  const std::byte* from;
+  std::byte* to;
+  std::size_t count;
+};
 
 /// Steps that only encode their input.
 template <Encoding encoding, DType dtype>
@@ -13,7 +28,7 @@ struct Encode {
 
   template <class Lanes>
   QCCL_KERNEL static void run(const Arguments& call, Thread thread, Lanes& lanes) {
-    const auto [from, to, count] = call.steps[thread.step];
+    const auto [from, to, count] = Conversion::of(call, thread);
     const Span span(thread, call.shift);
     if (span.first >= count) return;
     auto slice = span.slice<piece_of(dtype)>();
@@ -36,7 +51,7 @@ struct Decode {
 
   template <class Lanes>
   QCCL_KERNEL static void run(const Arguments& call, Thread thread, Lanes& /*lanes*/) {
-    const auto [from, to, count] = call.steps[thread.step];
+    const auto [from, to, count] = Conversion::of(call, thread);
     const Span span(thread, call.shift);
     if (span.first >= count) return;
     auto slice = span.slice<piece_of(dtype)>();
@@ -52,26 +67,26 @@ struct Decode {
 template <Encoding encoding>
 class Summation {
  public:
-  QCCL_KERNEL Summation(const FuseArguments& call, const FuseArguments::Step& step, Planes planes)
-      : call_(call), step_(step), planes_(planes), limit_(largest_of(call.dtype)) {}
+  QCCL_KERNEL Summation(const FuseArguments& call, FuseArguments::Step step, Planes planes)
+      : call_(call), step_(step), run_(step.run), planes_(planes), limit_(largest_of(call.dtype)) {}
 
   /// Returns false, and a wrong sum, if a term may need saturating. Terms must be aligned.
   template <class S>
   QCCL_KERNEL bool quickly(S slice, Values<S>& sum) const {
     Values<S> own{};
-    if (step_.input != nullptr) own = input(slice);
+    if (run_.input != nullptr) own = input(slice);
     fill(sum, -0.0F);  // Adding to it changes nothing, not even a zero's sign.
-    const unsigned pause = std::min(step_.input_at, step_.last);
+    const unsigned pause = std::min(run_.input_at, run_.last);
     bool within = true;
     QCCL_ROLLED
-    for (unsigned next = step_.first;;) {
-      if (next == step_.input_at) for_each(sum, [&](int k) { sum[k] += own[k]; });
-      if (next == step_.last) break;
-      const unsigned end = next < pause ? pause : step_.last;
+    for (unsigned next = run_.first;;) {
+      if (next == run_.input_at) for_each(sum, [&](int k) { sum[k] += own[k]; });
+      if (next == run_.last) break;
+      const unsigned end = next < pause ? pause : run_.last;
       const int size = scalar::min(static_cast<Int>(end - next), in_flight);
       // A short batch loads its last term again, which costs less than a branch between loads.
       std::array<const std::byte*, in_flight> sources;
-      for_each(sources, [&](int t) { sources[t] = call_.terms[next + scalar::min(t, size - 1)]; });
+      for_each(sources, [&](int t) { sources[t] = term_at(next + scalar::min(t, size - 1)); });
       std::array<Encoded<encoding, S>, in_flight> terms;
       for_each(terms, [&](int t) { terms[t].template load<true>(slice, sources[t], planes_); });
       for_each(terms, [&](int t) {
@@ -82,14 +97,14 @@ class Summation {
       });
       next += size;
     }
-    divide(sum, step_.divisor);
+    divide(sum, run_.divisor);
     return within;
   }
 
   /// Right for any values at any alignment. A result is in range, or is Inf or the canonical NaN.
   template <class S>
   QCCL_KERNEL Values<S> carefully(S slice) const {
-    const unsigned count = step_.last - step_.first + (step_.input != nullptr ? 1 : 0);
+    const unsigned count = run_.last - run_.first + (run_.input != nullptr ? 1 : 0);
     const float prescale = prescale_for(count);
     Values<S> sum;
     Values<S> scaled{};
@@ -97,19 +112,19 @@ class Summation {
     fill(sum, -0.0F);
     // An average of values in range is in range, whatever the rounding says.
     fill(tolerance,
-         step_.averages ? from_bits(infinity_bits) : last_half_ulp(call_.dtype) * prescale);
+         run_.averages ? from_bits(infinity_bits) : last_half_ulp(call_.dtype) * prescale);
     QCCL_ROLLED
-    for (unsigned t = step_.first; t < step_.first + count; ++t) {
+    for (unsigned t = run_.first; t < run_.first + count; ++t) {
       Values<S> x;
-      if (t == step_.input_at) {
+      if (t == run_.input_at) {
         x = input(slice);
       } else {
         Encoded<encoding, S> term;
-        term.template load<false>(slice, call_.terms[t < step_.input_at ? t : t - 1], planes_);
+        term.template load<false>(slice, term_at(t < run_.input_at ? t : t - 1), planes_);
         term.decode(limit_, x);
         for_each(x, [&](int k) {
           const float unit = encoding == Encoding::bf16 ? scalar::magnitude(x[k]) : term.scale();
-          tolerance[k] += largest_error(encoding) * prescale / step_.weight * unit;
+          tolerance[k] += largest_error(encoding) * prescale / run_.weight * unit;
         });
       }
       for_each(x, [&](int k) {
@@ -118,9 +133,9 @@ class Summation {
       });
     }
     for_each(sum, [&](int k) {
-      sum[k] /= step_.divisor;
+      sum[k] /= run_.divisor;
       if (scalar::magnitude(sum[k]) <= limit_) return;
-      sum[k] = scalar::rescue(scaled[k] / step_.divisor, tolerance[k], prescale, limit_);
+      sum[k] = scalar::rescue(scaled[k] / run_.divisor, tolerance[k], prescale, limit_);
     });
     return sum;
   }
@@ -129,20 +144,43 @@ class Summation {
   /// How many terms are loaded before the first is used: as many as fit the registers.
   static constexpr int in_flight = code_bits(encoding) == 16 || encoding == Encoding::int6 ? 2 : 4;
 
+  QCCL_KERNEL const std::byte* term_at(unsigned t) const {
+    return step_.at(call_.terms[t], run_.strides.terms);
+  }
+
+  /// As Weigh has it.
+  template <class S>
+  QCCL_KERNEL Values<S> host_sum(S slice, const std::byte* own) const {
+    Values<S> sum;
+    fill(sum, -0.0F);
+    QCCL_ROLLED
+    for (unsigned t = run_.last; t <= run_.end; ++t) {
+      const std::byte* const term =
+          t == run_.own_at ? own
+                           : step_.at(call_.terms[t < run_.own_at ? t : t - 1], run_.strides.host);
+      add_weighed(sum, load_values(call_.dtype, slice, term, run_.count), run_.weight);
+    }
+    return sum;
+  }
+
   template <class S>
   QCCL_KERNEL Values<S> input(S slice) const {
-    const DType dtype = step_.weight == 1 ? call_.dtype : DType::float32;
-    Values<S> x = load_values(dtype, slice, step_.input, step_.count);
-    if (step_.residual == nullptr) return x;
-    const Values<S> carried = load_values(DType::float32, slice, step_.residual, step_.count);
+    const std::byte* const own = step_.at(run_.input, run_.strides.input);
+    const DType dtype = run_.weight == 1 ? call_.dtype : DType::float32;
+    Values<S> x =
+        run_.own_at != UINT_MAX ? host_sum(slice, own) : load_values(dtype, slice, own, run_.count);
+    if (run_.residual == nullptr) return x;
+    const Values<S> carried = load_values(
+        DType::float32, slice, step_.at(run_.residual, run_.strides.residual), run_.count);
     for_each(x, [&](int k) {
-      x[k] = scalar::add_residual(x[k], carried[k] * step_.weight, largest_of(dtype));
+      x[k] = scalar::add_residual(x[k], carried[k] * run_.weight, largest_of(dtype));
     });
     return x;
   }
 
   const FuseArguments& call_;
-  const FuseArguments::Step& step_;
+  FuseArguments::Step step_;
+  const FuseArguments::Run& run_;
   Planes planes_;
   float limit_;
 };
@@ -155,19 +193,20 @@ struct Fuse {
 
   template <class Lanes>
   QCCL_KERNEL static void run(const Arguments& call, Thread thread, Lanes& lanes) {
-    const Arguments::Step& step = call.steps[thread.step];
+    const Arguments::Step step = call.steps[thread.step];
+    const Arguments::Run& run = step.run;
     const Span span(thread, call.shift);
-    if (span.first >= step.count) return;
+    if (span.first >= run.count) return;
     auto slice = span.slice<common_piece>();
     using S = decltype(slice);
-    Planes planes = Planes::of<encoding>(step.count, call.shift, span.first);
+    Planes planes = Planes::of<encoding>(run.count, call.shift, span.first);
     keep_in_register(slice.first);
     keep_in_register(planes.header);
     const float limit = largest_of(call.dtype);
 
     const Summation<encoding> sum(call, step, planes);
     Values<S> x{};
-    const bool summed = step.aligned && sum.quickly(slice, x);
+    const bool summed = run.aligned && sum.quickly(slice, x);
     Extremes extremes = extremes_of(x);
     if (!summed || extremes.largest() > bits(limit)) [[unlikely]] {
       update_in_loop<4>(x, [&](int k, auto& quad) { quad = sum.carefully(slice.quad(k)); });
@@ -175,25 +214,27 @@ struct Fuse {
     }
     extremes = share<is_affine(encoding)>(extremes, span, lanes);
     const bool spoiled = extremes.largest() >= infinity_bits;
-    const bool feeds_back = step.input != nullptr && step.residual != nullptr;
+    const bool feeds_back = run.input != nullptr && run.residual != nullptr;
 
     Values<S> kept = x;
-    if (step.encoded != nullptr) {
+    if (run.encoded != nullptr) {
       Encoded<encoding, S> result(x, extremes);
-      result.template store<false>(slice, step.encoded, planes, span.lane == 0);
-      if (step.stored != nullptr || feeds_back) result.decode(limit, kept);
+      result.template store<false>(slice, step.at(run.encoded, run.strides.encoded), planes,
+                                   span.lane == 0);
+      if (run.stored != nullptr || feeds_back) result.decode(limit, kept);
     }
-    if (step.stored != nullptr)
-      store_values(call.dtype, kept, !spoiled, slice, step.stored, step.count);
-    if (feeds_back || (spoiled && step.residual != nullptr)) {
-      if (spoiled || step.encoded == nullptr) {
+    if (run.stored != nullptr)
+      store_values(call.dtype, kept, !spoiled, slice, step.at(run.stored, run.strides.stored),
+                   run.count);
+    if (feeds_back || (spoiled && run.residual != nullptr)) {
+      if (spoiled || run.encoded == nullptr) {
         fill(x, 0.0F);
       } else {
-        for_each(x, [&](int k) {
-          x[k] = scalar::residual_of(x[k], kept[k], step.divisor / step.weight);
-        });
+        for_each(
+            x, [&](int k) { x[k] = scalar::residual_of(x[k], kept[k], run.divisor / run.weight); });
       }
-      store_values(DType::float32, x, true, slice, step.residual, step.count);
+      store_values(DType::float32, x, true, slice, step.at(run.residual, run.strides.residual),
+                   run.count);
     }
   }
 };

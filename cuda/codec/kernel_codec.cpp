@@ -5,12 +5,16 @@
 #include <climits>
 #include <cstring>
 
+#include "cuda/codec/runs.hpp"
 #include "format/check.hpp"
 #include "support/memory.hpp"
 #include "support/text.hpp"
 
 namespace qccl::detail::gpu {
 namespace {
+
+/// The limit of a grid's second dimension.
+constexpr std::size_t most_steps = 65535;
 
 std::uintptr_t address_of(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
 
@@ -38,28 +42,38 @@ Job job_for(const FusedStep& step) {
   return encodes && is_vector_aligned(step.encoded) ? Job::encode : Job::fuse;
 }
 
-/// For a step whose encoded terms follow `first` others in the list.
-FuseArguments::Step arguments_of(const FusedStep& step, unsigned first) {
-  FuseArguments::Step result{.count = step.count,
-                             .encoded = step.encoded,
-                             .stored = step.stored,
-                             .residual = reinterpret_cast<std::byte*>(step.residual),
-                             .first = first,
-                             .last = first,
-                             .input_at = UINT_MAX,
-                             .divisor = step.divisor,
-                             .weight = step.weight,
-                             .averages = step.averages(),
-                             .aligned = true};
+/// For a run that starts with `step`, whose terms are added to the list.
+FuseArguments::Run arguments_of(const FusedStep& step, StepRun run,
+                                std::vector<const std::byte*>& terms) {
+  const auto listed = [&] { return static_cast<unsigned>(terms.size()); };
+  FuseArguments::Run result{.count = step.count,
+                            .encoded = step.encoded,
+                            .stored = step.stored,
+                            .residual = reinterpret_cast<std::byte*>(step.residual),
+                            .first = listed(),
+                            .input_at = UINT_MAX,
+                            .own_at = UINT_MAX,
+                            .divisor = step.divisor,
+                            .weight = step.weight,
+                            .steps = run.steps,
+                            .strides = run.strides,
+                            .averages = step.averages(),
+                            .aligned = true};
   for (const Term& term : step.terms) {
     if (term.encoded) {
-      ++result.last;
+      terms.push_back(term.data);
       result.aligned &= is_vector_aligned(term.data);
     } else {
       result.input = term.data;
-      result.input_at = result.last;
+      result.input_at = listed();
     }
   }
+  result.last = listed();
+  if (step.host) {
+    result.own_at = listed() + static_cast<unsigned>(step.host->own);
+    terms.insert(terms.end(), step.host->others.begin(), step.host->others.end());
+  }
+  result.end = listed();
   return result;
 }
 
@@ -143,12 +157,18 @@ void KernelCodec::fuse(Format format, DType dtype, std::span<const FusedStep> st
 std::size_t KernelCodec::convert(KernelKey key, unsigned shift, std::span<const FusedStep> steps,
                                  Stream stream) {
   ConvertArguments call{shift};
-  const std::size_t taken = std::min(steps.size(), call.steps.size());
+  std::size_t taken = 0;
   std::size_t longest = 0;
-  for (std::size_t i = 0; i < taken; ++i) {
-    const FusedStep& step = steps[i];
-    call.steps[i] = {step.terms.front().data, key.job == Job::encode ? step.encoded : step.stored,
-                     step.count};
+  for (ConvertArguments::Run& next : call.steps.runs) {
+    if (taken == std::min(steps.size(), most_steps)) break;
+    const FusedStep& step = steps[taken];
+    const auto [length, strides] = run_of(steps.subspan(taken), most_steps - taken);
+    const std::byte* const from = step.terms.front().data;
+    next = key.job == Job::encode ? ConvertArguments::Run{from,   step.encoded,  step.count,
+                                                          length, strides.input, strides.encoded}
+                                  : ConvertArguments::Run{from,   step.stored,   step.count,
+                                                          length, strides.terms, strides.stored};
+    taken += length;
     longest = std::max(longest, step.count);
   }
   run(key, threads_for(longest, shift), taken, &call, stream);
@@ -160,21 +180,18 @@ std::size_t KernelCodec::fuse_any(KernelKey key, unsigned shift, std::span<const
   FuseArguments call{shift, key.dtype};
   std::size_t taken = 0;
   std::size_t longest = 0;
-  unsigned terms = 0;
-  for (; taken < std::min(steps.size(), call.steps.size()); ++taken) {
-    call.steps[taken] = arguments_of(steps[taken], terms);
-    if (taken != 0 && call.steps[taken].last > call.terms.capacity) break;
-    terms = call.steps[taken].last;
-    longest = std::max(longest, steps[taken].count);
+  std::vector<const std::byte*> terms;
+  for (FuseArguments::Run& next : call.steps.runs) {
+    if (taken == std::min(steps.size(), most_steps)) break;
+    next = arguments_of(steps[taken], run_of(steps.subspan(taken), most_steps - taken), terms);
+    if (taken != 0 && terms.size() > call.terms.capacity) {
+      terms.resize(next.first);
+      break;
+    }
+    longest = std::max(longest, next.count);
+    taken += next.steps;
   }
-
-  std::size_t step = 0;
-  const auto encoded_term = [&](std::size_t i) {
-    while (i >= call.steps[step].last) ++step;
-    const FuseArguments::Step& own = call.steps[step];
-    return steps[step].terms[i - own.first + (i >= own.input_at ? 1 : 0)].data;
-  };
-  const auto table = assign(call.terms, terms, encoded_term, stream);
+  const auto table = assign(call.terms, terms.size(), [&](auto i) { return terms[i]; }, stream);
   run({.job = Job::fuse, .encoding = key.encoding}, threads_for(longest, shift), taken, &call,
       stream);
   return taken;

@@ -42,8 +42,6 @@ class KernelCodec : public Codec {
  private:
   /// Enqueues one of kernels(), with a copy of its arguments.
   virtual void enqueue(const void* kernel, Grid grid, const void* arguments, Stream stream) = 0;
-  /// Memory for the work that is enqueued on `stream` until the pointer is dropped.
-  virtual std::shared_ptr<std::byte> borrow(std::size_t bytes, Stream stream) = 0;
 
   /// Runs at least `threads` threads for each step.
   void run(KernelKey key, std::size_t threads, std::size_t steps, const void* arguments,

@@ -27,6 +27,12 @@ QCCL_KERNEL void for_each(const std::array<T, size>& /*x*/, const Visit& visit) 
   for (int k = 0; k < static_cast<int>(size); k += step) visit(k);
 }
 
+template <std::size_t size>
+QCCL_KERNEL void add_weighed(std::array<float, size>& sum, const std::array<float, size>& x,
+                             float weight) {
+  for_each(sum, [&](int k) { sum[k] += x[k] * weight; });
+}
+
 /// The magnitude_bits of the extremes on each side of zero.
 struct Extremes {
   QCCL_KERNEL Int largest() const { return scalar::max(below, above); }

@@ -63,6 +63,9 @@ struct Options {
   /// Elements from each rank in the output of all_gather and all_to_all. None means equal parts.
   std::span<const std::size_t> recv_counts;
   Stream stream = nullptr;
+  /// Whether `stats` and the log include the call. A library that is built on qccl clears it for
+  /// what it exchanges for its own purposes.
+  bool counted = true;
 };
 
 /// A group of ranks. All make the same collective calls in the same order, each from one thread at

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "qccl/device.hpp"
@@ -32,6 +33,13 @@ struct Term {
   bool encoded = false;
 };
 
+/// The other ranks' values in a host's sum, in the tensor's dtype.
+struct HostTerms {
+  std::span<const std::byte* const> others;
+  /// This rank's values come before this one of them.
+  std::size_t own = 0;
+};
+
 /// Sums terms in order in fp32 and divides, then encodes the result, stores it, or both.
 struct FusedStep {
   std::size_t count = 0;
@@ -48,9 +56,11 @@ struct FusedStep {
   /// cleared in each block whose result is not finite.
   float* residual = nullptr;
   /// If not 1, a power of two by which every term has been multiplied to keep it in the dtype's
-  /// range. The term that is not encoded is then fp32, from Codec::weigh. The residual stays in
-  /// unweighted units, and a divisor of `weight` gives the plain sum.
+  /// range. The term that is not encoded is then a host's sum, as Codec::weigh gives it. The
+  /// residual stays in unweighted units, and a divisor of `weight` gives the plain sum.
   float weight = 1;
+  /// If set, the step works that sum out itself, and the term holds just this rank's values.
+  std::optional<HostTerms> host;
 
   /// Whether the result is in range if the terms are.
   bool averages() const {
@@ -86,6 +96,10 @@ class Codec {
 
   /// Uninitialized memory, aligned to at least 64 bytes.
   virtual std::shared_ptr<std::byte> allocate(std::size_t bytes) = 0;
+  /// Memory for the work that is enqueued on `stream` until the pointer is dropped.
+  virtual std::shared_ptr<std::byte> borrow(std::size_t bytes, Stream /*stream*/) {
+    return allocate(bytes);
+  }
   /// Returns once the stream's work is done.
   virtual void synchronize(Stream stream) = 0;
 

@@ -4,6 +4,7 @@
 #include <bitset>
 #include <cstring>
 #include <limits>
+#include <vector>
 
 #include "codec/cpu.hpp"
 #include "codec/float_environment.hpp"
@@ -82,11 +83,12 @@ class Fusion {
   /// A term in fp32: in `space`, unless it already is.
   const std::byte* values_of(Term term, Floats& space) {
     if (term.encoded) return decode(window_.encoded_term(term), space);
-    const std::byte* const input = window_.input(term);
+    const std::byte* const input = step_.host ? sum_host(term, space) : window_.input(term);
     if (step_.weight != 1) {
       if (!feeds_back_) return input;
-      arithmetic_.divide(window_.residual(), tile_, 1 / step_.weight, space.bytes());
-      arithmetic_for(DType::float32).add_residual(input, tile_, space.bytes(), space.bytes());
+      Floats carried;
+      arithmetic_.divide(window_.residual(), tile_, 1 / step_.weight, carried.bytes());
+      arithmetic_for(DType::float32).add_residual(input, tile_, carried.bytes(), space.bytes());
     } else if (feeds_back_) {
       arithmetic_.add_residual(input, tile_, window_.residual(), space.bytes());
     } else if (dtype_ != DType::float32) {
@@ -95,6 +97,16 @@ class Fusion {
       return input;
     }
     return space.bytes();
+  }
+
+  const std::byte* sum_host(Term own, Floats& to) {
+    const auto& [others, place] = step_.host.value();
+    host_terms_.assign(others.begin(), others.end());
+    host_terms_.insert(host_terms_.begin() + static_cast<std::ptrdiff_t>(place), own.data);
+    for (const std::byte*& term : host_terms_) term += bytes_of(dtype_, window_.first());
+    weigh(dtype_, host_terms_, step_.weight, to.bytes(), window_.count());
+    std::fill(to.data() + window_.count(), to.data() + tile_.size, 0.0F);
+    return to.bytes();
   }
 
   /// Sets sum_ to `total` plus a term.
@@ -254,6 +266,7 @@ class Fusion {
   const std::byte* input_ = nullptr;
   /// The step adds the residual to its input, and replaces it.
   bool feeds_back_ = false;
+  std::vector<const std::byte*> host_terms_;
   Window window_;
   TileStream stream_;
 

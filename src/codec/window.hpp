@@ -22,6 +22,8 @@ class Window {
   [[nodiscard]] bool done() const { return first_ == step_->count; }
 
   [[nodiscard]] std::size_t first() const { return first_; }
+  /// The step's values in this tile.
+  [[nodiscard]] std::size_t count() const { return count_; }
   [[nodiscard]] Tile tile() const { return tile_; }
   [[nodiscard]] bool padded() const { return count_ != tile_.size; }
 
@@ -81,7 +83,6 @@ class Window {
   const FusedStep* step_ = nullptr;
   std::size_t step_blocks_ = 0;
   std::size_t first_ = 0;
-  /// The step's values in this tile.
   std::size_t count_ = 0;
   Tile tile_;
 

@@ -5,6 +5,7 @@ target_sources(qccl PRIVATE
   control.cpp
   exactness.cpp
   feedback.cpp
+  gpu_model.cpp
   link.cpp
   plain.cpp
   quantized_arguments.cpp

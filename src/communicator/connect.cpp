@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "communicator/arguments.hpp"
+#include "support/switches.hpp"
 #include "support/text.hpp"
 #include "transport/shm/rendezvous.hpp"
 #include "transport/shm/transport.hpp"
@@ -22,7 +23,7 @@ namespace {
 /// What a rank tells the others of itself, as bytes.
 struct Greeting {
   /// Changes whenever the messages between ranks do.
-  std::uint64_t protocol = 1;
+  std::uint64_t protocol = 2;
   std::uint64_t host = 0;
   std::uint64_t staging_bytes = 0, gpu_staging_bytes = 0, chunk_bytes = 0;
   double link_speed = 0;
@@ -39,18 +40,26 @@ struct Meeting {
   std::unique_ptr<shm::Host> host;
 };
 
+class SharedNeighbours final : public Neighbours {
+ public:
+  explicit SharedNeighbours(std::unique_ptr<shm::Host> host) : host_(std::move(host)) {}
+  std::vector<int> lost() override { return host_->lost(); }
+  void abort() noexcept override { host_->leave(shm::Status::State::aborted); }
+
+ private:
+  std::unique_ptr<shm::Host> host_;
+};
+
 std::string_view environment(const char* name) {
   const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
   return value != nullptr ? value : "";
 }
 
 bool wants_shared_memory(const Fabric& fabric, const Config& config) {
-  const std::string_view setting = environment("QCCL_SHM");
-  if (!setting.empty() && setting != "0" && setting != "1") {
-    reject("QCCL_SHM is '", setting, "', expected 0 or 1");
-  }
-  return config.shared_memory && setting != "0" && !fabric.traits().in_process &&
-         !fabric.traits().lends && fabric.stream_ordered() == nullptr;
+  // There it carries no data, only word of a neighbor's end.
+  if (fabric.stream_ordered() != nullptr) return true;
+  return config.shared_memory && shm_switch.on() && !fabric.traits().in_process &&
+         !fabric.traits().lends;
 }
 
 /// What went wrong in a step of setting up shared memory, if anything did.
@@ -117,6 +126,8 @@ Task meet(Lane& lane, const Call& call, Outcome& /*outcome*/) {
   agreement.attempt([&] {
     describe(lane, call, agreement.mine);
     collective_limits(lane.fabric(), config, size);
+    shm_switch.check();
+    log_switch.check();
     if (meeting.insists || wants_shared_memory(lane.fabric(), config)) {
       obstacle_to(rank, [&] { rendezvous.emplace(); });
     }
@@ -170,6 +181,9 @@ std::unique_ptr<Transport> convene(std::unique_ptr<Transport> transport, Meeting
                   .on_gpu_failure = config.on_gpu_failure});
     if (Gpu* gpu = fabric->gpu()) gpu->configure(lobby.config());
     lobby.run({.body = meet, .collective = Collective::connect, .result = &meeting});
+  }
+  if (meeting.host && fabric->stream_ordered() != nullptr) {
+    fabric->stream_ordered()->watch(std::make_unique<SharedNeighbours>(std::move(meeting.host)));
   }
   transport = std::move(*fabric).release();
   if (!meeting.host) return transport;

@@ -10,7 +10,7 @@ namespace qccl::detail {
 Task run_barrier(Lane& lane, const Call& call, Outcome& /*outcome*/) {
   Agreement agreement(lane, call.options.stream);
   describe(lane, call, agreement.mine);
-  agreement.listen();
+  agreement.await();
   co_await agreement.reach();
 }
 
@@ -29,7 +29,6 @@ Task run_split(Lane& lane, const Call& call, Outcome& /*outcome*/) {
     agreement.attach(to_note(mine));
   });
   co_await agreement.reach();
-  if (split.color < 0) co_return;
 
   std::vector<Ballot> ballots;
   for (int rank = 0; rank < ranks.size; ++rank) {
@@ -38,7 +37,7 @@ Task run_split(Lane& lane, const Call& call, Outcome& /*outcome*/) {
     if (ballot.channel < 0 || ballot.channel > max_channels - channels_per_communicator) {
       throw TransportError(concat("rank ", lane.name(rank), " sent a malformed channel"));
     }
-    if (ballot.color == split.color) ballots.push_back(ballot);
+    if (split.color >= 0 && ballot.color == split.color) ballots.push_back(ballot);
   }
   std::ranges::sort(ballots, {}, [](const Ballot& b) { return std::pair(b.key, b.rank); });
   for (const Ballot& ballot : ballots) {
@@ -47,6 +46,14 @@ Task run_split(Lane& lane, const Call& call, Outcome& /*outcome*/) {
     const Member& member = lane.members()[ballot.rank];
     split.members.push_back({member.address, ballot.channel, name, member.host});
   }
+
+  StreamOrdered* const transport = lane.fabric().stream_ordered();
+  if (transport == nullptr) co_return;
+  const std::vector<int> addresses = addresses_of(split.members);
+  const bool is_new = !addresses.empty() && transport->clique(lane.wire(), addresses) == nullptr;
+  std::string invitation = is_new && split.rank == 0 ? transport->invite() : "";
+  co_await agreement.share(std::move(invitation));
+  if (is_new) transport->join(addresses, agreement.note(ballots[0].rank));
 }
 
 }  // namespace qccl::detail

@@ -36,9 +36,7 @@ ExactReason detail::why_exact(const Lane& lane, const Signature& call) {
   const ExactReason reason =
       qccl::why_exact(collective, dtype, op, format, bytes, lane.ranks().size);
   if (reason != nullptr || !format.adaptive || lane.link_speed == 0) return reason;
-  // Ranks may differ in all_to_all's size, so there the link alone decides.
-  const std::size_t deciding = collective == Collective::all_to_all ? 2 * exact_below_bytes : bytes;
-  return compression_pays(lane, device, dtype, deciding) ? nullptr : &ExactCalls::link;
+  return compression_pays(lane, call) ? nullptr : &ExactCalls::link;
 }
 
 }  // namespace qccl

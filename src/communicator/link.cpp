@@ -4,6 +4,8 @@
 #include <chrono>
 #include <vector>
 
+#include "communicator/gpu_model.hpp"
+#include "engine/native.hpp"
 #include "engine/plain_payload.hpp"
 #include "format/layout.hpp"
 
@@ -13,6 +15,9 @@ namespace {
 // In seconds, from the cost model of docs/performance.md: what int8 adds for each value.
 constexpr double cpu_cost_a_value = 0.05e-9;
 constexpr double gpu_cost_a_value = 0.002e-9;
+
+/// In seconds. A slow link needs no large exchange to show its speed.
+constexpr double long_enough = 0.02;
 
 double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
@@ -25,13 +30,41 @@ Task take_longest(Agreement& agreement, Ranks ranks, double& seconds) {
     seconds = std::max(seconds, from_note<double>(agreement.note(rank)));
 }
 
-}  // namespace
+/// The speed at which NCCL's own all_reduce, which is what `auto` has to beat, drives the link.
+Task measure_nccl(Lane& lane, Agreement& agreement, Stream stream) {
+  Workspace& workspace = lane.workspace(Device::cuda);
+  const auto time = [&](std::size_t bytes, double& seconds) -> Task {
+    const Buffer zeros(std::span(workspace.staging.reserve(bytes), bytes));
+    workspace.codec->zero(zeros.find(0, bytes), bytes, {stream});
+    const NativeCall sum{.collective = Collective::all_reduce,
+                         .dtype = DType::float32,
+                         .count = bytes / sizeof(float),
+                         .stream = stream};
+    // The first call of a size may connect ranks, and leaves them in step.
+    for (int call = 0; call < 2; ++call) {
+      const auto start = Clock::now();
+      co_await run_native(lane, agreement, sum, zeros, zeros);
+      workspace.codec->synchronize(stream);
+      seconds = seconds_since(start);
+    }
+    co_await take_longest(agreement, lane.ranks(), seconds);
+  };
 
-Task measure_link(Lane& lane, Agreement& agreement, Workspace& workspace, Stream stream) {
+  double latency = 0, seconds = 0;
+  co_await time(sizeof(float), latency);
+  const std::size_t most = std::min(workspace.staging.limit(), std::size_t{64} << 20);
+  for (std::size_t bytes = std::size_t{256} << 10; bytes <= most && seconds < latency + long_enough;
+       bytes *= 4) {
+    co_await time(bytes, seconds);
+    const GpuModel model{lane.hosts(), Collective::all_reduce, DType::float32, bytes};
+    lane.link_speed = model.stock_bits() / std::max(seconds - latency, 1e-9);
+  }
+}
+
+Task measure_transport(Lane& lane, Agreement& agreement, Workspace& workspace, Stream stream) {
   const Ranks ranks = lane.ranks();
   const auto peers = static_cast<std::size_t>(ranks.size - 1);
-  // The first exchange warms the connections up. A slow link needs no long one.
-  constexpr double long_enough = 0.02;
+  // The first exchange warms the connections up.
   double seconds = 0;
   for (std::size_t total = std::size_t{256} << 10;
        total <= std::size_t{16} << 20 && seconds < long_enough; total *= 4) {
@@ -62,12 +95,31 @@ Task measure_link(Lane& lane, Agreement& agreement, Workspace& workspace, Stream
   lane.hop_seconds = quickest;
 }
 
-bool compression_pays(const Lane& lane, Device device, DType dtype, std::size_t bytes) {
-  const std::size_t count = bytes / bytes_of(dtype);
+bool pays_on_nccl(const Lane& lane, const Signature& call) {
+  // Its results travel exact, so it sends more than NCCL does.
+  if (call.collective == Collective::reduce) return false;
+  const GpuModel model{lane.hosts(), call.collective, call.dtype, call.bytes, lane.link_speed};
+  // The margin is for the model's errors.
+  return 1.1 * model.qccl(int8, model.compressed_work()) < model.stock();
+}
+
+}  // namespace
+
+Task measure_link(Lane& lane, Agreement& agreement, Device device, Stream stream) {
+  if (lane.clique() != nullptr) return measure_nccl(lane, agreement, stream);
+  return measure_transport(lane, agreement, lane.workspace(device), stream);
+}
+
+bool compression_pays(const Lane& lane, const Signature& call) {
+  const bool pairwise = call.collective == Collective::all_to_all;
+  if (lane.clique() != nullptr && !pairwise) return pays_on_nccl(lane, call);
+  // Ranks may differ in all_to_all's size, so there the link alone decides.
+  const std::size_t bytes = pairwise ? 2 * exact_below_bytes : call.bytes;
+  const std::size_t count = bytes / bytes_of(call.dtype);
   const double saved =
       8 * static_cast<double>(bytes - encoded_bytes(int8, count)) / lane.link_speed;
-  const double spent =
-      static_cast<double>(count) * (device == Device::cpu ? cpu_cost_a_value : gpu_cost_a_value);
+  const double spent = static_cast<double>(count) *
+                       (call.device == Device::cpu ? cpu_cost_a_value : gpu_cost_a_value);
   // An exact call this small rides on the agreement, and so is a hop shorter.
   // An envelope's size varies with the transport, and with a given speed the choice must not.
   const Lane::Limits& limits = lane.limits();

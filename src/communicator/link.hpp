@@ -1,7 +1,6 @@
 #pragma once
 
-#include <cstddef>
-
+#include "communicator/exactness.hpp"
 #include "engine/agreement.hpp"
 #include "engine/lane.hpp"
 
@@ -9,9 +8,9 @@
 namespace qccl::detail {
 
 /// Times an exchange among all ranks, and gives each the slowest rank's figure as its link speed.
-Task measure_link(Lane& lane, Agreement& agreement, Workspace& workspace, Stream stream);
+Task measure_link(Lane& lane, Agreement& agreement, Device device, Stream stream);
 
-/// Whether int8 is quicker than exact for a call on `bytes` of `dtype`.
-bool compression_pays(const Lane& lane, Device device, DType dtype, std::size_t bytes);
+/// Whether int8 is quicker than exact for a call, on a lane whose link's speed is known.
+bool compression_pays(const Lane& lane, const Signature& call);
 
 }  // namespace qccl::detail

@@ -9,6 +9,7 @@
 #include "communicator/exactness.hpp"
 #include "communicator/link.hpp"
 #include "communicator/routes.hpp"
+#include "engine/native.hpp"
 #include "engine/plain_payload.hpp"
 #include "format/layout.hpp"
 #include "support/text.hpp"
@@ -30,37 +31,26 @@ class PlainCall {
         why_exact(lane, {call.collective, dtype_, agreement.mine.op, call.options.format,
                          outcome.logical_bytes, agreement.mine.device});
     lossy_ = call.options.format.encoding != Encoding::exact && outcome.exact == nullptr;
-    plan_ = make_plan(outcome.logical_bytes);
-
-    Workspace& workspace = lane.workspace(agreement.mine.device);
     from_ = Buffer(input_.views);
     to_ = Buffer(output_.views);
     // An exact call first folds the residual into the output, and goes on from there.
     folds_ = call.options.feedback != nullptr && !lossy_;
-    payload_.emplace(workspace, call.options.stream, dtype_, folds_ ? to_ : from_, to_);
-    payload_->op = agreement.mine.op;
-    if (lossy_) payload_->format = call.options.format;
-    payload_->ranks = ranks_.size;
-    const bool two_levels = reduces(call.collective) && spans_hosts(lane, outcome.logical_bytes);
-    payload_->encoded_slots = lossy_ || two_levels;
-    payload_->raw_slots =
-        !lossy_ || two_levels || is(Collective::reduce) || is(Collective::all_to_all);
-    carried_ = workspace.device == Device::cpu && call.options.feedback == nullptr;
-    if (carried_) payload_->enclose(lane, plan_, agreement);
-    if (call.collective == Collective::all_to_all && lossy_ && !encodes_a_pair()) {
-      outcome.exact = &ExactCalls::size;
-    }
+    const bool native =
+        !lossy_ && goes_native(lane, call.collective, dtype_, agreement.mine.op, received_);
+    if (!native || folds_) workspace_ = &lane.workspace(agreement.mine.device);
+    native ? check_native(lane) : plan(outcome);
   }
 
   Task run() {
+    const Stream stream = call_.options.stream;
     if (ErrorFeedback* feedback = call_.options.feedback) {
-      Workspace& workspace = payload_->workspace;
-      float* residual = feedback->bind(workspace.codec, input_.count, payload_->stream);
+      Workspace& workspace = *workspace_;
+      float* residual = feedback->bind(workspace.codec, input_.count, stream);
       // The residual outlives the lane's stream, and is read after the caller's.
       if (call_.callers_stream)
         feedback->bind(workspace.codec, input_.count, *call_.callers_stream);
       if (folds_) {
-        PlainPayload fold(workspace, payload_->stream, dtype_, from_, to_);
+        PlainPayload fold(workspace, stream, dtype_, from_, to_);
         fold.residual = residual;
         const Plan local = plan::local(input_.count);
         co_await execute(lane_, local, fold);
@@ -68,10 +58,39 @@ class PlainCall {
         payload_->residual = residual;
       }
     }
-    co_await execute(lane_, plan_, *payload_, carried_ ? &agreement_ : nullptr);
+    if (payload_) {
+      co_await execute(lane_, plan_, *payload_, carried_ ? &agreement_ : nullptr);
+    } else {
+      const NativeCall native{call_.collective,
+                              dtype_,
+                              agreement_.mine.op,
+                              root_of(call_),
+                              count_,
+                              sent_,
+                              {},
+                              {},
+                              stream};
+      co_await run_native(lane_, agreement_, native, source(), to_);
+    }
   }
 
  private:
+  const Buffer& source() const { return folds_ ? to_ : from_; }
+
+  void plan(Outcome& outcome) {
+    plan_ = make_plan(outcome.logical_bytes);
+    payload_.emplace(*workspace_, call_.options.stream, dtype_, source(), to_);
+    payload_->op = agreement_.mine.op;
+    if (lossy_) payload_->format = call_.options.format;
+    payload_->ranks = ranks_.size;
+    // A message costs NCCL more than the pass over memory that packs a bundle.
+    payload_->bundles = lossy_ && lane_.clique() != nullptr && plan_.most.bundled > 1;
+    carried_ = workspace_->device == Device::cpu && call_.options.feedback == nullptr;
+    if (carried_) payload_->enclose(lane_, plan_, agreement_);
+    if (is(Collective::all_to_all) && lossy_ && !encodes_a_pair())
+      outcome.exact = &ExactCalls::size;
+  }
+
   bool is(Collective collective) const { return call_.collective == collective; }
   bool is_root() const { return ranks_.rank == root_of(call_); }
 
@@ -189,8 +208,10 @@ class PlainCall {
   /// Each rank's part of the input and of the output, in the collectives that have parts.
   std::vector<Range> sent_, received_;
   bool in_place_ = false, lossy_ = false, folds_ = false, carried_ = false;
-  Plan plan_;
   Buffer from_, to_;
+  Workspace* workspace_ = nullptr;
+  /// A call that goes native has neither of these.
+  Plan plan_;
   std::optional<PlainPayload> payload_;
 };
 
@@ -209,8 +230,7 @@ Task run_plain(Lane& lane, const Call& call, Outcome& outcome) {
   co_await agreement.reach();
   if (!agreement.balanced()) co_await agreement.settle(agreement.unexpected_count());
   if (measures) {
-    co_await measure_link(lane, agreement, lane.workspace(agreement.mine.device),
-                          call.options.stream);
+    co_await measure_link(lane, agreement, agreement.mine.device, call.options.stream);
     lane.bytes_sent = 0;
     co_await run_plain(lane, call, outcome);
   } else {

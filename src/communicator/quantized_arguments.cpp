@@ -27,7 +27,7 @@ void check_inputs(Agreement& agreement, Workspace& workspace, Stream stream,
   const Site site{*workspace.codec, workspace.device, stream};
   std::uint32_t* faults = nullptr;
   if (agreement.deferred() && workspace.device != Device::cpu) {
-    std::byte* word = workspace.parameters.reserve(sizeof *faults);
+    std::byte* word = workspace.faults.reserve(sizeof *faults);
     site.codec.zero(word, sizeof *faults, {stream});
     agreement.faults = faults = reinterpret_cast<std::uint32_t*>(word);
   }

@@ -7,6 +7,7 @@
 #include "communicator/bodies.hpp"
 #include "communicator/quantized_arguments.hpp"
 #include "communicator/routes.hpp"
+#include "engine/native.hpp"
 #include "engine/plain_payload.hpp"
 #include "engine/quantized_payload.hpp"
 #include "support/text.hpp"
@@ -79,8 +80,12 @@ class Move {
       co_await dequantize(outcome);
       co_return;
     }
-    if (!payload_) plan_packed();
-    co_await execute(lane_, plan_, *payload_, carried_ ? &agreement_ : nullptr);
+    if (!payload_ && !native_) plan_packed();
+    if (native_) {
+      co_await run_native(lane_, agreement_, *native_, from_, to_);
+    } else {
+      co_await execute(lane_, plan_, *payload_, carried_ ? &agreement_ : nullptr);
+    }
     for (const Table& table : tables_) {
       for (const Entry& entry : table.entries()) outcome.logical_bytes += entry.layout.data_bytes();
     }
@@ -155,7 +160,7 @@ class Move {
              compare(ranks_.rank, mine_, ranks_.rank, tables_[own_index()]));
     }
     plan_packed();
-    carried_ = workspace_->device == Device::cpu;
+    carried_ = payload_ && workspace_->device == Device::cpu;
     if (carried_) payload_->enclose(lane_, plan_, agreement_);
   }
 
@@ -219,6 +224,15 @@ class Move {
         append_packed(to_, outputs_from(index), tables_[index], to_.size());
       }
     }
+    if (goes_native(lane_, call_.collective, DType::byte, Op::sum, parts)) {
+      check_native(lane_);
+      native_ = {.collective = call_.collective,
+                 .dtype = DType::byte,
+                 .root = root_of(call_),
+                 .count = parts[0].count,
+                 .stream = call_.options.stream};
+      return;
+    }
     plan_ = make_plan(parts, false);
     payload_.emplace(*workspace_, call_.options.stream, DType::byte, from_, to_);
   }
@@ -248,7 +262,6 @@ class Move {
     QuantizedPayload payload(*workspace_, call_.options.stream, std::move(sources),
                              offers_ ? inputs_.data() : nullptr,
                              floats_.dtype.value_or(DType::float32), output);
-    payload.raw_slots = false;
     std::function move = [this](std::span<const Range> bytes) { return make_plan(bytes, false); };
     co_await payload.send_parameters_ahead(lane_, std::move(move));
     const Plan plan = make_plan(parts, true);
@@ -272,6 +285,7 @@ class Move {
   Buffer from_, to_;
   Plan plan_;
   std::optional<PlainPayload> payload_;
+  std::optional<NativeCall> native_;
 };
 
 }  // namespace

@@ -72,7 +72,6 @@ class Sum {
     const bool direct =
         static_cast<std::size_t>(ranks_.size - 1) * bits_of(layout.dtype) <= bits_of(dtype_) ||
         layout.data_bytes() <= lane_.limits().small_bytes;
-    payload.raw_slots = !direct;
     const Plan plan =
         plan::all_reduce(ranks_, layout.count(), direct ? Route::direct : Route::sharded, codes_in);
     co_await execute(lane_, plan, payload);

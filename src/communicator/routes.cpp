@@ -1,8 +1,8 @@
 #include "communicator/routes.hpp"
 
 #include <algorithm>
-#include <array>
 
+#include "communicator/arguments.hpp"
 #include "engine/gossip.hpp"
 #include "format/layout.hpp"
 
@@ -14,15 +14,11 @@ constexpr std::size_t least_shard_bytes = std::size_t{16} << 10;
 
 constexpr std::size_t most_for_one_hop = std::size_t{512} << 10;
 
-/// Whether the transport's own reduction serves. A call that names a format keeps our arithmetic,
-/// even where it travels exact.
-bool is_native(const Lane& lane, const Reduction& reduction) {
-  const StreamOrdered* transport = lane.fabric().stream_ordered();
-  const auto in_order = [](const Member& member) { return member.address == member.name; };
-  return transport != nullptr && reduction.format.encoding == Encoding::exact &&
-         nccl_reduces(reduction.dtype, reduction.op) && lane.ranks().size > 1 &&
-         lane.ranks().size == lane.fabric().transport().size() &&
-         std::ranges::all_of(lane.members(), in_order);
+/// Whether a call on `bytes` is worth a plan with two levels. On NCCL, where each peer takes a
+/// connection, even a small one is, if its result is the same on `any_plan`.
+bool spans_hosts(const Lane& lane, std::size_t bytes, bool any_plan = true) {
+  return lane.hosts().two_level() &&
+         (bytes >= exact_below_bytes || (any_plan && lane.clique() != nullptr));
 }
 
 /// Whether a host's partial result is as good as its terms when it has the tensor's own dtype.
@@ -42,8 +38,12 @@ Route reduce_route(const Reduction& reduction, int senders) {
 
 }  // namespace
 
-bool spans_hosts(const Lane& lane, std::size_t bytes) {
-  return lane.hosts().two_level() && bytes >= exact_below_bytes;
+bool goes_native(const Lane& lane, Collective collective, DType dtype, Op op,
+                 std::span<const Range> gathered) {
+  if (lane.clique() == nullptr || lane.ranks().size == 1) return false;
+  if (reduces(collective)) return nccl_reduces(dtype, op);
+  const auto as_first = [&](Range part) { return part.count == gathered[0].count; };
+  return collective != Collective::all_to_all && std::ranges::all_of(gathered, as_first);
 }
 
 Plan gather_plan(const Lane& lane, std::span<const Range> parts, std::size_t bytes, bool encoded) {
@@ -55,6 +55,9 @@ Plan gather_plan(const Lane& lane, std::span<const Range> parts, std::size_t byt
 Plan broadcast_plan(const Lane& lane, std::size_t count, int root, std::size_t bytes,
                     bool encoded) {
   const Ranks ranks = lane.ranks();
+  if (lane.clique() != nullptr && spans_hosts(lane, bytes)) {
+    return two_level::broadcast(ranks, lane.hosts(), count, root, encoded);
+  }
   if (ranks.size <= 2 || bytes <= lane.limits().small_bytes) {
     return plan::broadcast(ranks, count, root, Route::direct, encoded);
   }
@@ -71,16 +74,13 @@ Plan reduction_plan(const Lane& lane, const Reduction& reduction) {
   const Ranks ranks = lane.ranks();
   const bool scatters = collective == Collective::reduce_scatter;
   const bool rooted = collective == Collective::reduce;
-  if (is_native(lane, reduction)) {
-    const std::array whole{Range{0, count}};
-    return scatters ? plan::native(ranks, parts, 0)
-                    : plan::native(ranks, whole, rooted ? root : -1);
-  }
 
   // A host's sum that is encoded and not lossy travels as fp32.
   const bool encoded = lossy || !dtype_holds_partials(dtype, op);
   const std::size_t bytes = bytes_of(dtype, count);
-  if (spans_hosts(lane, bytes) && (!encoded || (is_compressible(dtype) && op <= Op::avg))) {
+  const bool any_order = op == Op::min || op == Op::max || dtype < DType::float16;  // Integers.
+  if (spans_hosts(lane, bytes, any_order) &&
+      (!encoded || (is_compressible(dtype) && op <= Op::avg))) {
     const Hosts& hosts = lane.hosts();
     if (scatters) return two_level::reduce_scatter(ranks, hosts, parts, encoded);
     if (!rooted) return two_level::all_reduce(ranks, hosts, count, {encoded, lossy});

@@ -9,8 +9,10 @@
 // Which plan serves a call. Every choice depends only on what the ranks have agreed on.
 namespace qccl::detail {
 
-/// Whether a call on `bytes` is worth a plan with two levels.
-bool spans_hosts(const Lane& lane, std::size_t bytes);
+/// Whether a call that travels exact goes to the transport's own collective, and needs no plan.
+/// `gathered` has the parts of an all_gather.
+bool goes_native(const Lane& lane, Collective collective, DType dtype, Op op,
+                 std::span<const Range> gathered = {});
 
 /// `bytes` is the size of the whole output. Values travel unchanged once encoded, so the result is
 /// the same on every plan.

@@ -8,8 +8,10 @@ target_sources(qccl PRIVATE
   fabric.cpp
   gossip.cpp
   lane.cpp
+  native.cpp
   pace.cpp
   plain_payload.cpp
   quantized_payload.cpp
   queue.cpp
-  slots.cpp)
+  slots.cpp
+  tally.cpp)

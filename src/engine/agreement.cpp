@@ -1,6 +1,7 @@
 #include "engine/agreement.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "engine/gossip.hpp"
@@ -35,24 +36,10 @@ Statement open(int name, const std::byte* envelope, std::size_t room, std::size_
   return statement;
 }
 
-/// The verdict where there can be no second exchange to find out who disagrees with whom.
-std::string judge_at_once(std::span<const Statement> statements, int reader,
-                          std::span<const std::uint64_t> expected) {
-  std::string verdict = judge(statements, reader);
-  if (!verdict.empty() || balanced(statements)) return verdict;
-  if (statements[reader].descriptor.form != Form::plain) {
-    return "ranks disagree on the dtype, count, shape or scheme of a quantized tensor";
-  }
-  verdict = unexpected_count(statements, reader, expected);
-  return verdict.empty()
-             ? "ranks disagree on count: another rank expects more or less than it is sent"
-             : verdict;
-}
-
 }  // namespace
 
 std::size_t Agreement::small_bytes(const Fabric& fabric, int ranks) {
-  // There every envelope travels full, and carries no payload.
+  // There an envelope carries only a note.
   if (fabric.stream_ordered() != nullptr) return envelope_bytes - sizeof(Descriptor);
   return share_of(std::size_t{96} << 10, ranks, exact_below_bytes);
 }
@@ -110,27 +97,39 @@ std::size_t Agreement::seal(int peer, std::size_t page, std::byte* envelope) {
   mine.offer = peers_[peer].offer;
   std::memcpy(envelope, &mine, sizeof mine);
   std::memcpy(envelope + sizeof mine, note_.data() + text.offset, text.count);
-  const std::size_t length =
-      sizeof mine + std::max(text.count, std::exchange(peers_[peer].enclosed, 0));
-  if (lane_.fabric().stream_ordered() == nullptr) return length;
-  std::memset(envelope + length, 0, stride_ - length);
-  return stride_;
+  return sizeof mine + std::max(text.count, std::exchange(peers_[peer].enclosed, 0));
 }
 
-/// Notes that outgrow an envelope continue in more. By then every rank knows how many.
-Task Agreement::exchange(bool first) {
-  const std::size_t room = stride_ - sizeof(Descriptor);
-  statements_.resize(peers_.size());
+/// Fills each peer's inbox with its envelope.
+Task Agreement::trade(std::size_t page) {
   Flights flights(lane_);
-  for (std::size_t page = 0, pages = 1; page < pages; ++page) {
+  std::vector<std::byte> gathered;
+  if (Clique* clique = lane_.clique()) {
+    std::array<std::byte, envelope_bytes> envelope{};
+    seal(ranks_.rank, page, envelope.data());
+    gathered.resize(peers_.size() * envelope_bytes);
+    flights.add(clique->gather(envelope, gathered));
+    lane_.bytes_sent += ranks_.peers() * envelope_bytes;
+  } else {
     for (int peer = 0; peer < ranks_.size; ++peer) {
       if (peer == ranks_.rank) continue;
       lane_.receive(peer, inbox(peer), stride_);
       lane_.send(peer, outbox(peer), seal(peer, page, outbox(peer)));
     }
     flights.add(lane_.post({.stream = stream_}));
-    co_await flights.finish();
+  }
+  co_await flights.finish();
+  for (int peer = 0; !gathered.empty() && peer < ranks_.size; ++peer) {
+    if (peer != ranks_.rank) std::copy_n(&gathered[peer * stride_], stride_, inbox(peer));
+  }
+}
 
+/// Notes that outgrow an envelope continue in more. By then every rank knows how many.
+Task Agreement::exchange(bool first) {
+  const std::size_t room = stride_ - sizeof(Descriptor);
+  statements_.resize(peers_.size());
+  for (std::size_t page = 0, pages = 1; page < pages; ++page) {
+    co_await trade(page);
     for (int rank = 0; rank < ranks_.size; ++rank) {
       Statement& statement = statements_[rank];
       if (rank == ranks_.rank) {
@@ -145,10 +144,6 @@ Task Agreement::exchange(bool first) {
         throw TransportError(concat("rank ", statement.name, " sent a malformed descriptor"));
       }
       pages = std::max(pages, ceil_div(statement.descriptor.note_bytes, room));
-    }
-    // Peers that have deferred their agreement send no more pages.
-    if (first && page == 0 && lane_.fabric().stream_ordered() != nullptr) {
-      refuse(judge_at_once(statements_, ranks_.rank, expected_));
     }
   }
   if (first) refuse(judge(statements_, ranks_.rank));
@@ -175,53 +170,51 @@ Task Agreement::spread() {
   }
 }
 
-void Agreement::announce() {
-  std::vector<std::byte> envelopes(peers_.size() * stride_);
-  std::vector<Message> messages;
-  std::vector<int> names;
-  for (const Member& member : lane_.members()) {
-    std::byte* envelope = envelopes.data() + messages.size() * stride_;
-    messages.push_back({member.address, member.channel, envelope,
-                        seal(static_cast<int>(messages.size()), 0, envelope)});
-    names.push_back(member.name);
+Tally Agreement::own_tally() const {
+  // Every rank knows all the parts: as what it sends, or as what it expects.
+  std::vector<std::uint64_t> parts = expected_;
+  if (mine.collective == Collective::reduce_scatter) {
+    parts.resize(peers_.size());
+    std::ranges::transform(peers_, parts.begin(), &Peer::offer);
   }
-  lane_.bytes_sent += envelopes.size() - stride_;
+  if (mine.collective == Collective::all_to_all) parts.clear();
+  return Tally::of({lane_.name(ranks_.rank), mine, note_},
+                   {lane_.identity(), hash_bytes(std::as_bytes(std::span(parts))), listens_});
+}
 
-  auto judge = [names, reader = ranks_.rank, expected = expected_,
-                stride = stride_](std::span<const std::byte> received) {
-    std::vector<Statement> statements;
-    statements.reserve(names.size());
-    for (const int name : names) {
-      statements.push_back(
-          open(name, &received[statements.size() * stride], stride - sizeof(Descriptor)));
-    }
-    const std::string verdict = judge_at_once(statements, reader, expected);
-    return verdict.empty()
-               ? verdict
-               : concat(to_string(statements[reader].descriptor.collective), ": ", verdict);
-  };
-  lane_.announced =
-      lane_.fabric().stream_ordered()->announce({messages, faults, stream_, std::move(judge)});
+Task Agreement::vote() {
+  Clique& clique = *lane_.clique();
+  const Statement own{lane_.name(ranks_.rank), mine, note_};
+  if (ranks_.size > 1) lane_.bytes_sent += sizeof(Tally);
+  if (deferred()) {
+    lane_.announced.push_back(clique.announce({lane_.collective, own_tally(), stream_, faults}));
+  } else if (lane_.capturing) {
+    // Peers that are capturing too cannot be told.
+    refuse(with_rejection({}, own.name, mine.rejected != 0 ? note_ : first_call_in_a_graph));
+  } else {
+    Tally tally = own_tally();
+    Flights flights(lane_);
+    flights.add(clique.vote(tally));
+    co_await flights.finish();
+    refuse(tally.verdict(mine.rejected != 0 ? std::optional(own) : std::nullopt));
+  }
+  // Each rank of an all_to_all knows only its own counts, and no maximum can check those.
+  if (mine.collective == Collective::all_to_all && ranks_.size > 1) {
+    lane_.announced.push_back(clique.audit(lane_.collective, mine.balance, stream_));
+  }
+  if (listens_) co_await exchange(false);
 }
 
 void Agreement::listen() {
   if (lane_.capturing) {
     reject("this call learns sizes from its peers, so it cannot be captured in a CUDA graph");
   }
-  listens_ = true;
+  awaits_ = listens_ = true;
 }
 
 Task Agreement::reach() {
-  if (deferred()) {
-    announce();
-  } else if (gossips(lane_)) {
-    co_await spread();
-  } else if (lane_.capturing) {
-    // Only a rejection leads here, and peers that are capturing too cannot be told of it.
-    refuse(concat("on rank ", lane_.name(ranks_.rank), ", ", note_));
-  } else {
-    co_await exchange(true);
-  }
+  if (lane_.clique() != nullptr) return vote();
+  return gossips(lane_) ? spread() : exchange(true);
 }
 
 Task Agreement::share(std::string note) {

@@ -39,6 +39,9 @@ T from_note(std::string_view note) {
 ///
 /// An envelope's capacity depends only on the communicator, so whatever a peer thinks the call
 /// is, its envelope fits. The room after the descriptor holds a note, or a small call's payload.
+///
+/// On a stream-ordered transport the ranks merge their descriptors into a Tally instead, and
+/// exchange envelopes only if the call needs their notes.
 class Agreement {
  public:
   Agreement(Lane& lane, Stream stream);
@@ -73,13 +76,15 @@ class Agreement {
   /// Where to put `bytes` of payload for `peer`, instead of a note.
   std::byte* enclose(int peer, std::size_t bytes);
 
-  /// Whether `reach` will only enqueue the exchange, which it does unless it has been told to
-  /// `listen` or the transport cannot. Nothing that peers say is then available, and the transport
-  /// reports a verdict against the call later.
+  /// Whether `reach` will only enqueue the vote, as it does on a stream-ordered transport unless
+  /// the host has to wait anyway. The transport then reports a verdict against the call later.
   bool deferred() const {
-    return lane_.fabric().stream_ordered() != nullptr && !listens_ && mine.rejected == 0;
+    const Clique* clique = lane_.clique();
+    return clique != nullptr && clique->connected() && !awaits_ && mine.rejected == 0;
   }
-  /// Throws ArgumentError during the capture of a graph.
+  /// Makes `reach` wait for the verdict.
+  void await() { awaits_ = true; }
+  /// Makes it fetch the notes too. Throws ArgumentError during the capture of a graph.
   void listen();
   /// For a deferred agreement: a word in GPU memory that is 1 if this rank's parameters are bad.
   const std::uint32_t* faults = nullptr;
@@ -87,8 +92,8 @@ class Agreement {
   /// Exchanges envelopes. Throws Refusal if a rank rejects its arguments or two differ on a field.
   Task reach();
 
-  /// Whether every offer was the one expected, as far as this rank can know yet.
-  bool balanced() const { return deferred() || detail::balanced(statements_); }
+  /// Whether every offer was the one expected. A tally has that in its verdict.
+  bool balanced() const { return lane_.clique() != nullptr || detail::balanced(statements_); }
   /// The first count that this rank is offered and does not expect, as a message.
   std::string unexpected_count() const {
     return detail::unexpected_count(statements_, ranks_.rank, expected_);
@@ -113,7 +118,9 @@ class Agreement {
   std::size_t seal(int peer, std::size_t page, std::byte* envelope);
   Task exchange(bool first);
   Task spread();
-  void announce();
+  Task vote();
+  Tally own_tally() const;
+  Task trade(std::size_t page);
   std::byte* outbox(int peer) const;
   std::byte* inbox(int peer) const { return outbox(peer) + stride_; }
 
@@ -123,7 +130,7 @@ class Agreement {
   std::size_t stride_;
   std::byte* envelopes_;
   std::string note_;
-  bool listens_ = false;
+  bool awaits_ = false, listens_ = false;
   std::vector<Peer> peers_;
   std::vector<std::uint64_t> expected_;
   std::vector<Statement> statements_;

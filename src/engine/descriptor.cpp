@@ -32,45 +32,67 @@ std::string_view describe(Form form) {
   return "unknown";
 }
 
-Format format_of(const Descriptor& call) {
-  return {call.encoding, call.block * min_block, call.adaptive != 0};
+std::string describe(Device device) { return device == Device::cpu ? "cpu" : "cuda"; }
+std::string describe(bool present) { return present ? "some" : "none"; }
+std::string describe(std::integral auto number) { return std::to_string(number); }
+std::string describe(auto named) { return std::string(to_string(named)); }
+
+template <class T>
+std::string describe_as(std::uint64_t value) {
+  return std::string(describe(static_cast<T>(value)));
 }
 
-std::string describe(Format format) { return to_string(format); }
-std::string_view describe(Collective collective) { return to_string(collective); }
-std::string_view describe(DType dtype) { return to_string(dtype); }
-std::string_view describe(Op op) { return to_string(op); }
-std::string_view describe(Device device) { return device == Device::cpu ? "cpu" : "cuda"; }
-std::string_view describe(bool present) { return present ? "some" : "none"; }
-std::string describe(std::integral auto number) { return std::to_string(number); }
+using Say = std::optional<std::uint64_t>;
+
+Say always(auto value) { return static_cast<std::uint64_t>(value); }
+
+/// A rank that rejects its arguments may not have got as far as most fields.
+Say if_valid(const Descriptor& call, auto value) {
+  return call.rejected == 0 ? always(value) : std::nullopt;
+}
+
+std::uint64_t format_of(const Descriptor& call) {
+  return static_cast<std::uint64_t>(call.encoding) << 16 | call.block << 8 | call.adaptive;
+}
+
+std::string describe_format(std::uint64_t value) {
+  return to_string(Format{static_cast<Encoding>(value >> 16),
+                          static_cast<std::uint8_t>(value >> 8) * min_block, (value & 0xFF) != 0});
+}
 
 /// The first field on which two ranks disagree, as a message.
 std::string compare(const Statement& a, const Statement& b) {
-  std::string message;
-  const auto differ = [&](std::string_view field, auto x, auto y) {
-    if (x != y) message = disagreement(field, a.name, describe(x), b.name, describe(y));
-    return x != y;
-  };
-  const Descriptor &x = a.descriptor, &y = b.descriptor;
-  // A rank that rejects its arguments may not have got as far as the later fields.
-  if (differ("collective", x.collective, y.collective) || differ("root", x.root, y.root) ||
-      differ("op", x.op, y.op) || x.rejected != 0 || y.rejected != 0) {
-    return message;
-  }
-  const bool even = x.uneven == 0 && y.uneven == 0;
-  // Given counts, ranks may dequantize codes of any dtypes.
-  if (differ("dtype", x.form, y.form) ||
-      ((even || x.form != Form::dequantized) && differ("dtype", x.dtype, y.dtype)) ||
-      differ("output dtype", x.output_dtype, y.output_dtype) ||
-      (even && differ("count", x.count, y.count)) || differ("format", format_of(x), format_of(y)) ||
-      differ("error feedback", x.feedback != 0, y.feedback != 0) ||
-      differ("device", x.device, y.device)) {
-    return message;
+  if (std::memcmp(&a.descriptor, &b.descriptor, offsetof(Descriptor, offer)) == 0) return {};
+  for (const Field& field : fields) {
+    const Say x = field.of(a.descriptor), y = field.of(b.descriptor);
+    if (x && y && *x != *y) {
+      return disagreement(field.name, a.name, field.describe(*x), b.name, field.describe(*y));
+    }
   }
   return {};
 }
 
 }  // namespace
+
+constexpr std::array<Field, 10> fields{{
+    {"collective", [](auto& d) { return always(d.collective); }, describe_as<Collective>},
+    {"root", [](auto& d) { return always(static_cast<std::uint32_t>(d.root)); },
+     describe_as<std::int32_t>},
+    {"format", [](auto& d) { return if_valid(d, format_of(d)); }, describe_format},
+    {"op", [](auto& d) { return always(d.op); }, describe_as<Op>},
+    {"dtype", [](auto& d) { return if_valid(d, d.form); }, describe_as<Form>},
+    // Given counts, ranks may dequantize codes of any dtypes.
+    {"dtype",
+     [](auto& d) {
+       return d.uneven != 0 && d.form == Form::dequantized ? Say() : if_valid(d, d.dtype);
+     },
+     describe_as<DType>},
+    {"output dtype", [](auto& d) { return if_valid(d, d.output_dtype); }, describe_as<DType>},
+    {"count", [](auto& d) { return d.uneven != 0 ? Say() : if_valid(d, d.count); },
+     describe_as<std::uint64_t>},
+    {"error feedback", [](auto& d) { return if_valid(d, d.feedback); }, describe_as<bool>},
+    {"device", [](auto& d) { return if_valid(d, d.device); }, describe_as<Device>},
+}};
 
 std::uint64_t hash_bytes(std::span<const std::byte> bytes) {
   std::uint64_t hash = bytes.size();
@@ -92,10 +114,12 @@ std::string disagreement(std::string_view field, int a, std::string_view of_a, i
                 of_b);
 }
 
+std::string with_rejection(std::string_view disagreement, int rank, std::string_view reason) {
+  return concat(disagreement, disagreement.empty() ? "" : "; ", "on rank ", rank, ", ", reason);
+}
+
 std::string judge(std::span<const Statement> statements, int reader) {
-  const auto rejects = [](const Statement& s) {
-    return (s.descriptor.rejected | s.descriptor.faults) != 0;
-  };
+  const auto rejects = [](const Statement& s) { return s.descriptor.rejected != 0; };
   std::string verdict;
   for (std::size_t rank = 1; rank < statements.size() && verdict.empty(); ++rank) {
     verdict = compare(statements[0], statements[rank]);
@@ -103,10 +127,7 @@ std::string judge(std::span<const Statement> statements, int reader) {
   auto rejecter = statements.begin() + reader;
   if (!rejects(*rejecter)) rejecter = std::find_if(statements.begin(), statements.end(), rejects);
   if (rejecter == statements.end()) return verdict;
-  return concat(verdict, verdict.empty() ? "" : "; ", "on rank ", rejecter->name, ", ",
-                rejecter->descriptor.rejected != 0
-                    ? rejecter->note
-                    : "a scale is not positive and finite, or a zero point is out of range");
+  return with_rejection(verdict, rejecter->name, rejecter->note);
 }
 
 bool balanced(std::span<const Statement> statements) {

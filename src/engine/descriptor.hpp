@@ -1,7 +1,9 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <type_traits>
@@ -26,8 +28,7 @@ enum class Form : std::uint8_t {
 
 /// A rank's account of a call, which starts its first message to each peer. It travels as bytes.
 struct Descriptor {
-  /// 1 if a kernel found a bad scale or zero point after the host had sent this on its way.
-  std::uint32_t faults = 0;
+  std::uint32_t unused = 0;
   Collective collective{};
   Form form{};
   DType dtype{};
@@ -56,6 +57,17 @@ struct Descriptor {
 };
 static_assert(std::has_unique_object_representations_v<Descriptor> && sizeof(Descriptor) == 48);
 
+/// Something in a descriptor that all ranks must have alike.
+struct Field {
+  std::string_view name;
+  /// Null if the rank has no say in it.
+  std::optional<std::uint64_t> (*of)(const Descriptor&);
+  std::string (*describe)(std::uint64_t);
+};
+
+/// In the order in which errors prefer to name them.
+extern const std::array<Field, 10> fields;
+
 /// The same on every platform.
 std::uint64_t hash_bytes(std::span<const std::byte> bytes);
 
@@ -73,6 +85,9 @@ struct Statement {
   Descriptor descriptor;
   std::string_view note;
 };
+
+/// A verdict: what ranks disagree on, if anything, followed by why one rejects its arguments.
+std::string with_rejection(std::string_view disagreement, int rank, std::string_view reason);
 
 /// Why a call cannot go ahead: a field that two ranks disagree on, and the rejection of `reader` or
 /// else of any rank. Empty if there is neither.

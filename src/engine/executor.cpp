@@ -9,21 +9,6 @@
 namespace qccl::detail {
 namespace {
 
-std::unique_ptr<Flight> post_natives(Lane& lane, const Round& round, const Payload& payload,
-                                     const Chunk& chunk) {
-  std::vector<NativeReduction> reductions;
-  for (const auto& [from, to, root] : round.natives) {
-    const std::size_t count = chunk.of(chunk.plan.slots[from].range.count).count;
-    if (count == 0) continue;
-    reductions.push_back({chunk.slots[from], to ? chunk.slots[*to] : nullptr, count, root});
-    // What a ring sends, on average over its ranks.
-    const auto ranks = static_cast<std::size_t>(lane.ranks().size);
-    lane.bytes_sent += bytes_of(payload.dtype, count) * (root < 0 ? 2 : 1) * (ranks - 1) / ranks;
-  }
-  return lane.fabric().stream_ordered()->reduce(reductions, payload.dtype, payload.op,
-                                                payload.stream);
-}
-
 class Pipeline {
  public:
   Pipeline(Lane& lane, const Plan& plan, Payload& payload, const Agreement* carrier,
@@ -78,27 +63,22 @@ class Pipeline {
     const Round& round = plan_.rounds[number];
     const Chunk chunk = slots_.chunk(index);
     Row& mine = row(index);
-    if (!round.natives.empty()) {
-      mine.latest = mine.flights.add(post_natives(lane_, round, payload_, chunk));
-      return;
-    }
-
     const Ranks ranks = lane_.ranks();
-    const auto bytes = [&](int slot, int from, int to) -> std::size_t {
+    const auto bytes = [&](Slots::Run message, int from, int to) -> std::size_t {
       const auto distance = static_cast<std::size_t>((to - from + ranks.size) % ranks.size);
       if (distance * pace_.waves / static_cast<std::size_t>(ranks.size) != wave) return 0;
-      if (number == 0 && slots_.carried(slot)) return 0;
-      return payload_.bytes(plan_.slots[slot], chunk.of(plan_.slots[slot].range.count).count);
+      return number == 0 && slots_.carried(message.first) ? 0 : slots_.bytes(index, message);
     };
     mine.receives.clear();
-    for (const auto& [peer, slot] : round.receives) {
-      const std::size_t size = bytes(slot, peer, ranks.rank);
+    slots_.each_message(round.receives, [&](int peer, Slots::Run message) {
+      const int slot = message.first;
+      const std::size_t size = bytes(message, peer, ranks.rank);
       lane_.receive(peer, chunk.slots[slot], size, pace_.lends && !slots_.forwarded(slot));
       if (pace_.lends && size > 0) mine.receives.push_back(slot);
-    }
-    for (const auto& [peer, slot] : round.sends) {
-      lane_.send(peer, chunk.slots[slot], bytes(slot, ranks.rank, peer));
-    }
+    });
+    slots_.each_message(round.sends, [&](int peer, Slots::Run message) {
+      lane_.send(peer, chunk.slots[message.first], bytes(message, ranks.rank, peer));
+    });
     mine.latest = mine.flights.add(lane_.post(
         {.device = payload_.workspace.device, .stream = payload_.stream, .lends = pace_.lends}));
   }

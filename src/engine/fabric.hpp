@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "engine/gpu.hpp"
+#include "engine/stream_ordered.hpp"
 #include "qccl/communicator.hpp"
 #include "qccl/transport.hpp"
 

@@ -1,11 +1,7 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
-#include <functional>
 #include <memory>
-#include <span>
-#include <string>
 
 #include "codec/codec.hpp"
 #include "qccl/communicator.hpp"
@@ -18,6 +14,8 @@ namespace qccl::detail {
 
 /// A communicator's channels: collectives, sends to higher ranks, and sends to lower ranks.
 inline constexpr int channels_per_communicator = 3;
+
+class StreamOrdered;
 
 /// A point in a stream's work.
 class Fence {
@@ -43,58 +41,6 @@ class GpuLane {
   /// Starts a batch in GPU memory after the work on its stream. A wait that returns true has
   /// ordered that stream's later work after the batch.
   virtual std::unique_ptr<Flight> post(const Batch& batch) = 0;
-};
-
-/// The size of every host message on a StreamOrdered transport.
-inline constexpr std::size_t envelope_bytes = 512;
-
-/// A call's first messages, for a transport that does not wait for them. On the wire they are the
-/// same as a host batch of these messages, which is what a peer that does wait posts.
-struct Announcement {
-  /// To each rank of the lane in order, in host memory that is valid only during `announce`. This
-  /// rank's own is among them.
-  std::span<const Message> envelopes;
-  /// If set, a word in GPU memory that replaces the first four bytes of each.
-  const std::uint32_t* faults = nullptr;
-  Stream stream = nullptr;
-  /// Given each rank's envelope for this one, end to end, says why the call must not go ahead, or
-  /// returns an empty string. Any thread may run it, once for each replay of a graph.
-  std::function<std::string(std::span<const std::byte>)> judge;
-};
-
-/// One of the transport's own reductions, over all its ranks.
-struct NativeReduction {
-  const std::byte* from;
-  /// Null on a rank that does not get the result.
-  std::byte* to;
-  std::size_t count;
-  /// The rank that gets the result, or -1 for all.
-  int root;
-};
-
-/// A transport whose batches only enqueue work, so that the host never waits for a peer.
-///
-/// Its messages have exactly the size of their receives. A host batch is an exchange of envelopes,
-/// and follows no stream. Channels that are equal modulo `channels_per_communicator` share a wire,
-/// on which batches run in the order posted.
-class StreamOrdered {
- public:
-  /// Enqueues the exchange, as a batch on its stream. A verdict against the call aborts the
-  /// transport, and is the message of every error after that.
-  virtual std::unique_ptr<Flight> announce(const Announcement& announcement) = 0;
-
-  /// Posts reductions as a batch on the first communicator's collective channel.
-  virtual std::unique_ptr<Flight> reduce(std::span<const NativeReduction> reductions, DType dtype,
-                                         Op op, Stream stream) = 0;
-
-  /// Returns once everything announced has been judged and everything enqueued has run. Throws
-  /// TransportError or TimeoutError if the transport has failed.
-  virtual void synchronize() = 0;
-  /// Throws likewise, without waiting. Any thread may call it.
-  virtual void check() const = 0;
-
- protected:
-  ~StreamOrdered() = default;
 };
 
 class Gpu {

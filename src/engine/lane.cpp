@@ -32,6 +32,12 @@ struct Park : std::suspend_always {
 
 }  // namespace
 
+std::vector<int> addresses_of(std::span<const Member> members) {
+  std::vector<int> addresses(members.size());
+  std::ranges::transform(members, addresses.begin(), &Member::address);
+  return addresses;
+}
+
 Lane::Lane(Fabric& fabric, std::vector<Member> members, int rank, const Limits& limits)
     : link_speed(limits.config.link_speed),
       fabric_(fabric),
@@ -41,7 +47,13 @@ Lane::Lane(Fabric& fabric, std::vector<Member> members, int rank, const Limits& 
       limits_(limits),
       host_(Device::cpu, cpu_codec(), staging_of(fabric.transport()), limits.host_budget,
             fabric.chunk_bytes(limits.config)),
-      envelopes_(staging_of(fabric.transport()), 0) {}
+      envelopes_(staging_of(fabric.transport()), 0) {
+  if (fabric.stream_ordered() == nullptr) return;
+  clique_ = fabric.stream_ordered()->clique(wire(), addresses_of(members_));
+  std::vector<int> channels(members_.size());
+  std::ranges::transform(members_, channels.begin(), &Member::channel);
+  identity_ = hash_bytes(std::as_bytes(std::span(channels)));
+}
 
 Workspace& Lane::workspace(Device device) {
   if (device == Device::cpu) return host_;
@@ -50,9 +62,7 @@ Workspace& Lane::workspace(Device device) {
         "a tensor is on a GPU, and this transport serves only the CPU; wrap it in qccl::with_cuda");
   }
   if (!on_gpu_) {
-    if (capturing) {
-      reject("the first call allocates staging memory, so make one before capturing a CUDA graph");
-    }
+    if (capturing) reject(first_call_in_a_graph);
     const std::shared_ptr<Codec>& codec = fabric_.gpu()->codec();
     const std::size_t chunk_bytes = limits_.config.chunk_bytes;
     on_gpu_.emplace(
@@ -63,7 +73,7 @@ Workspace& Lane::workspace(Device device) {
 }
 
 GpuLane& Lane::gpu() {
-  if (!gpu_) gpu_ = fabric_.gpu()->open_lane(fabric_.transport(), limits_.gpu_budget / 2);
+  if (!gpu_) gpu_ = fabric_.gpu()->open_lane(fabric_.transport(), limits_.gpu_budget);
   return *gpu_;
 }
 

@@ -20,6 +20,10 @@
 
 namespace qccl::detail {
 
+inline constexpr std::string_view first_call_in_a_graph =
+    "the first call of its kind connects ranks or allocates memory, so make one before capturing a "
+    "CUDA graph";
+
 /// A rank as the transport knows it, and as errors name it.
 struct Member {
   int address;
@@ -28,6 +32,8 @@ struct Member {
   /// Equal among the ranks of one host.
   std::uint64_t host = 0;
 };
+
+std::vector<int> addresses_of(std::span<const Member> members);
 
 /// Some ranks, and the channels on which they take turns to make calls: all of a communicator's for
 /// its collectives, or two for the sends from one to the other. One thread uses it at a time.
@@ -64,6 +70,11 @@ class Lane {
 
   /// Throws ArgumentError if the transport does not serve `device`.
   Workspace& workspace(Device device);
+
+  /// Null unless the transport is stream-ordered.
+  Clique* clique() const { return clique_; }
+  /// The same on all members, and on no other lane of theirs.
+  std::uint64_t identity() const { return identity_; }
 
   /// The transport must serve GPU tensors.
   GpuLane& gpu();
@@ -106,7 +117,7 @@ class Lane {
   /// Whether the current call is being captured in a graph.
   bool capturing = false;
   /// The current call's deferred agreement, which nothing waits for until the call ends.
-  std::unique_ptr<Flight> announced;
+  std::vector<std::unique_ptr<Flight>> announced;
 
  private:
   /// Names the members that have these addresses.
@@ -119,6 +130,8 @@ class Lane {
   int rank_;
   Hosts hosts_;
   Limits limits_;
+  Clique* clique_ = nullptr;
+  std::uint64_t identity_ = 0;
   Workspace host_;
   std::optional<Workspace> on_gpu_;
   /// Goes before that memory, as freeing it waits for the GPU, and only this can bound the wait.

@@ -16,17 +16,22 @@ constexpr std::size_t peers_in_flight = 32;
 std::size_t chunk_size(const Plan& plan, const Payload& payload, std::size_t depth,
                        std::size_t longest) {
   const Workspace& workspace = payload.workspace;
-  const std::size_t slots = depth * plan.max_slots;
-  std::size_t widest = workspace.staging.limit() / slots / cache_line * cache_line;
-  // A transport pipelines its own reductions.
-  if (plan.rounds[0].natives.empty()) widest = std::min(widest, workspace.chunk_bytes);
+  const Bounds& most = plan.most;
   const auto fits = [&](std::size_t count) {
-    const Payload::Footprint footprint = payload.footprint(count);
-    return footprint.slot <= widest && footprint.scratch <= workspace.scratch.limit();
+    const auto [raw, encoded, scratch] = payload.footprint(count);
+    const std::size_t staged = most.raw_slots * round_up(raw, cache_line) +
+                               most.encoded_slots * round_up(encoded, cache_line);
+    const std::size_t slot =
+        std::max(most.raw_slots > 0 ? raw : 0, most.encoded_slots > 0 ? encoded : 0);
+    return depth * staged <= workspace.staging.limit() && scratch <= workspace.scratch.limit() &&
+           slot * (payload.bundles ? most.bundled : 1) <= workspace.chunk_bytes;
   };
-  if (const std::size_t whole = round_up(longest, granule); fits(whole)) return whole;
+  // No chunk is longer than this, which also keeps the products above in range.
+  const std::size_t ceiling = std::min(workspace.scratch.limit(), 8 * workspace.chunk_bytes);
+  if (const std::size_t whole = round_up(longest, granule); whole <= ceiling && fits(whole))
+    return whole;
   std::size_t size = 0;
-  for (std::size_t step = std::bit_floor(2 * widest); step >= granule; step /= 2) {
+  for (std::size_t step = std::bit_floor(ceiling); step >= granule; step /= 2) {
     if (fits(size + step)) size += step;
   }
   return std::max(size, granule);
@@ -34,6 +39,7 @@ std::size_t chunk_size(const Plan& plan, const Payload& payload, std::size_t dep
 
 std::size_t longest_range(const Plan& plan) {
   std::size_t longest = 0;
+  for (const Slot& slot : plan.slots) longest = std::max(longest, slot.range.count);
   for (const Round& round : plan.rounds) {
     for (const Step& step : round.steps) longest = std::max(longest, step.count);
   }
@@ -43,10 +49,10 @@ std::size_t longest_range(const Plan& plan) {
 }  // namespace
 
 Pace::Pace(const Lane& lane, const Plan& plan, const Payload& payload)
-    : waves(lane.fabric().stream_ordered() != nullptr || plan.max_peers <= peers_in_flight
+    : waves(lane.fabric().stream_ordered() != nullptr || plan.most.peers <= peers_in_flight
                 ? 1
-                : ceil_div(plan.max_peers, peers_in_flight)),
-      lag(waves > 1 ? 0 : 2),
+                : ceil_div(plan.most.peers, peers_in_flight)),
+      lag(waves > 1 || lane.fabric().stream_ordered() != nullptr ? 0 : 2),
       lends(payload.workspace.device == Device::cpu && lane.fabric().traits().lends) {
   const std::size_t deepest = (plan.rounds.size() - (lends ? 0 : 1)) * lag + 1;
   const std::size_t longest = longest_range(plan);

@@ -14,7 +14,8 @@ struct Pace {
   /// A round's transfers go in this many batches, one after another.
   std::size_t waves;
   /// A chunk's next round comes this many chunks later, which is the time its transfers get. With
-  /// waves, staging memory is better spent on larger messages.
+  /// waves, and on NCCL where each batch costs a launch, staging memory is better spent on larger
+  /// messages.
   std::size_t lag;
   bool lends;
   /// The elements of a chunk, and how many chunks this rank has.

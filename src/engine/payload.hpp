@@ -32,7 +32,8 @@ class Payload {
 
   /// Bounds for a chunk of `count` elements that are the same on all ranks.
   struct Footprint {
-    std::size_t slot;
+    std::size_t raw_slot;
+    std::size_t encoded_slot;
     std::size_t scratch;
   };
   virtual Footprint footprint(std::size_t count) const = 0;
@@ -47,8 +48,9 @@ class Payload {
   /// Of the output, and of slots that are not encoded.
   DType dtype;
   Op op = Op::sum;
-  /// Whether any rank's plan has a slot that is not encoded.
-  bool raw_slots = true;
+  /// Whether each bundle goes as one message, which is the same on all ranks. Its slots may then
+  /// have to be copied to be adjacent.
+  bool bundles = false;
 };
 
 }  // namespace qccl::detail

@@ -23,9 +23,10 @@ std::size_t PlainPayload::bytes(const Slot& slot, std::size_t count) const {
 }
 
 Payload::Footprint PlainPayload::footprint(std::size_t count) const {
-  const std::size_t raw = raw_slots ? count * element_ : 0;
-  const std::size_t encoded = encoded_slots ? bytes({.encoded = true}, count) : 0;
-  return {std::max(raw, encoded), count * (2 * element_ + std::max(element_, sizeof(float)))};
+  // Only an exact reduction keeps a host's sum in scratch memory.
+  const std::size_t host =
+      format.encoding == Encoding::exact ? std::max(element_, sizeof(float)) : 0;
+  return {count * element_, bytes({.encoded = true}, count), count * (2 * element_ + host)};
 }
 
 std::byte* PlainPayload::home(const Slot& slot, Range part) const {
@@ -68,17 +69,24 @@ void PlainPayload::run(std::span<const Step> steps, const Chunk& chunk) {
     const Range part = chunk.of(step.count);
     if (part.count == 0 || (step.fills && chunk.slots[*step.fills] == nullptr)) continue;
     const auto& slots = chunk.plan.slots;
-    const bool encoded = (step.sources > 0 && slots[step.first].encoded) ||
+    const bool encoded = (step.sources.count > 0 && slots[step.sources.first].encoded) ||
                          (step.fills && slots[*step.fills].encoded);
     if (encoded && format.encoding == Encoding::exact) {
       run_wide(step, chunk, part);
-    } else if (encoded || residual != nullptr) {
+    } else if (encoded || residual != nullptr || packs(step, chunk, part)) {
       add_fused(step, chunk, part);
     } else {
       run_exact(step, chunk, part);
     }
   }
   flush_fused();
+}
+
+/// It would lose a NaN's payload, so only lossy calls bundle.
+bool PlainPayload::packs(const Step& step, const Chunk& chunk, Range part) const {
+  if (!bundles) return false;
+  const int slot = step.fills.value_or(step.sources.first);
+  return chunk.slots[slot] != home(chunk.plan.slots[slot], part);
 }
 
 PlainPayload::Span PlainPayload::span_of(const Step& step, Range part) const {
@@ -98,11 +106,10 @@ const std::byte* PlainPayload::read_input(Span span, const Chunk& chunk) {
 }
 
 /// Valid until the next call.
-PlainPayload::Operands PlainPayload::operands(const Chunk& chunk, Neighbours slots,
+PlainPayload::Operands PlainPayload::operands(const Chunk& chunk, Terms slots,
                                               const std::byte* own) {
-  const auto others = chunk.slots.subspan(slots.first, slots.count);
-  operands_.reserve(others.size() + 1);
-  operands_.assign(others.begin(), others.end());
+  operands_.clear();
+  for (int term = 0; term < slots.count; ++term) operands_.push_back(chunk.slots[slots[term]]);
   operands_.insert(operands_.begin() + slots.own, own);
   return operands_;
 }
@@ -119,14 +126,14 @@ void PlainPayload::run_exact(const Step& step, const Chunk& chunk, Range part) {
                                         : scratch(chunk, for_output);
     result = read_input(span, chunk);
     if (step.neighbours) {
-      std::byte* host = step.sources > 0 ? scratch(chunk, for_host) : to;
+      std::byte* host = step.sources.count > 0 ? scratch(chunk, for_host) : to;
       codec.reduce(dtype, op, operands(chunk, *step.neighbours, result), host, part.count,
                    {stream});
       result = host;
     }
-    if (step.sources > 0) {
-      codec.reduce(dtype, op, operands(chunk, {step.first, step.sources, step.own}, result), to,
-                   part.count, to == direct ? to_output_ : Launch{stream});
+    if (step.sources.count > 0) {
+      codec.reduce(dtype, op, operands(chunk, step.sources, result), to, part.count,
+                   to == direct ? to_output_ : Launch{stream});
     }
     result = to;
   } else if (slot != nullptr) {
@@ -135,7 +142,7 @@ void PlainPayload::run_exact(const Step& step, const Chunk& chunk, Range part) {
     const std::byte* direct = input_.find(span.input, span.bytes);
     result = direct != nullptr ? direct : slot;
   } else {
-    result = step.input ? read_input(span, chunk) : chunk.slots[step.first];
+    result = step.input ? read_input(span, chunk) : chunk.slots[step.sources.first];
   }
   if (step.output) output_.write(codec, result, span.output, span.bytes, to_output_);
 }
@@ -143,20 +150,14 @@ void PlainPayload::run_exact(const Step& step, const Chunk& chunk, Range part) {
 /// Hosts' sums travel times this, so that none is out of range unless the whole sum is.
 float PlainPayload::weight() const { return prescale_for(static_cast<std::size_t>(ranks)); }
 
-const std::byte* PlainPayload::weigh_host(const Step& step, const Chunk& chunk, Range part,
-                                          std::byte* to) {
-  const Operands terms = operands(chunk, *step.neighbours, read_input(span_of(step, part), chunk));
-  workspace.codec->weigh(dtype, terms, weight(), to, part.count, {stream});
-  return to;
-}
-
 /// An exact step of two levels, between which sums stay in fp32.
 void PlainPayload::run_wide(const Step& step, const Chunk& chunk, Range part) {
-  std::byte* const sum = step.sources == 0 ? chunk.slots[*step.fills] : scratch(chunk, for_host);
-  weigh_host(step, chunk, part, sum);
-  if (step.sources == 0) return;
-  workspace.codec->reduce(DType::float32, Op::sum,
-                          operands(chunk, {step.first, step.sources, step.own}, sum), sum,
+  std::byte* const sum =
+      step.sources.count == 0 ? chunk.slots[*step.fills] : scratch(chunk, for_host);
+  const Operands host = operands(chunk, *step.neighbours, read_input(span_of(step, part), chunk));
+  workspace.codec->weigh(dtype, host, weight(), sum, part.count, {stream});
+  if (step.sources.count == 0) return;
+  workspace.codec->reduce(DType::float32, Op::sum, operands(chunk, step.sources, sum), sum,
                           part.count, {stream});
   const Term total{sum};
   store({.count = part.count, .terms = {&total, 1}, .weight = weight()}, step, chunk,
@@ -166,30 +167,38 @@ void PlainPayload::run_wide(const Step& step, const Chunk& chunk, Range part) {
 
 void PlainPayload::add_fused(const Step& step, const Chunk& chunk, Range part) {
   const Span span = span_of(step, part);
-  terms_.reserve(chunk.slots.size() + 1);  // The steps point into it, so it must not move.
+  // The steps point into these, so they must not move. A slot is a term once, and so is the input.
+  terms_.reserve(2 * chunk.slots.size() + 1);
   const std::size_t first = terms_.size();
-  for (std::byte* source : chunk.slots.subspan(step.first, step.sources))
-    terms_.push_back({source, true});
+  for (int term = 0; term < step.sources.count; ++term) {
+    const int slot = step.sources[term];
+    terms_.push_back({chunk.slots[slot], chunk.plan.slots[slot].encoded});
+  }
   if (step.input) {
-    const std::byte* own = step.neighbours ? weigh_host(step, chunk, part, scratch(chunk, for_host))
-                                           : read_input(span, chunk);
-    terms_.insert(terms_.end() - (step.sources - step.own), {own, false});
+    terms_.insert(terms_.end() - (step.sources.count - step.sources.own),
+                  {read_input(span, chunk)});
   }
 
   FusedStep fused{.count = part.count, .terms = std::span(terms_).subspan(first)};
-  if (step.neighbours) fused.weight = weight();
+  if (const std::optional<Terms>& slots = step.neighbours) {
+    neighbours_.reserve(chunk.slots.size());
+    for (int term = 0; term < slots->count; ++term)
+      neighbours_.push_back(chunk.slots[(*slots)[term]]);
+    fused.weight = weight();
+    fused.host = {std::span(neighbours_).last(static_cast<std::size_t>(slots->count)),
+                  static_cast<std::size_t>(slots->own)};
+  }
   if (residual != nullptr)
     fused.residual = residual + (step.input ? span.input : span.output) / element_;
   store(fused, step, chunk, span);
   // The next step may want the scratch memory.
-  if (step.neighbours || (step.input && input_.find(span.input, span.bytes) == nullptr))
-    flush_fused();
+  if (step.input && input_.find(span.input, span.bytes) == nullptr) flush_fused();
 }
 
 /// Gives a step its divisor and its outputs. Steps gather in `fused_`, so that a GPU serves them
 /// with one launch, but for one whose result has further to go.
 void PlainPayload::store(FusedStep fused, const Step& step, const Chunk& chunk, Span span) {
-  if (step.input && step.sources > 0)
+  if (step.input && step.sources.count > 0)
     fused.divisor = fused.weight * static_cast<float>(op == Op::avg ? ranks : 1);
   if (step.fills) {
     (chunk.plan.slots[*step.fills].encoded ? fused.encoded : fused.stored) =
@@ -214,6 +223,7 @@ void PlainPayload::flush_fused() {
   if (!fused_.empty()) fuse(fused_, to_output_);
   fused_.clear();
   terms_.clear();
+  neighbours_.clear();
 }
 
 }  // namespace qccl::detail

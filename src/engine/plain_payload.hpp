@@ -19,8 +19,6 @@ class PlainPayload final : public Payload {
   Format format = exact;
   /// Of error feedback: one value for each of the input.
   float* residual = nullptr;
-  /// Whether any rank's plan has a slot that is encoded.
-  bool encoded_slots = false;
   /// How many ranks a reduction is over.
   int ranks = 1;
 
@@ -44,13 +42,14 @@ class PlainPayload final : public Payload {
 
   Span span_of(const Step& step, Range part) const;
   void encode(const Slot& slot, Chunk chunk, std::byte* to);
+  /// Whether a step is a copy that a GPU had better make along with others.
+  bool packs(const Step& step, const Chunk& chunk, Range part) const;
   void run_exact(const Step& step, const Chunk& chunk, Range part);
   void add_fused(const Step& step, const Chunk& chunk, Range part);
   void run_wide(const Step& step, const Chunk& chunk, Range part);
   void fuse(std::span<const FusedStep> steps, Launch launch) const;
   void flush_fused();
-  Operands operands(const Chunk& chunk, Neighbours slots, const std::byte* own);
-  const std::byte* weigh_host(const Step& step, const Chunk& chunk, Range part, std::byte* to);
+  Operands operands(const Chunk& chunk, Terms slots, const std::byte* own);
   void store(FusedStep fused, const Step& step, const Chunk& chunk, Span span);
   float weight() const;
   const std::byte* read_input(Span span, const Chunk& chunk);
@@ -61,7 +60,9 @@ class PlainPayload final : public Payload {
   const Buffer& output_;
   Launch to_output_;
   std::vector<const std::byte*> operands_;
+  /// What `fused_` points into.
   std::vector<Term> terms_;
+  std::vector<const std::byte*> neighbours_;
   std::vector<FusedStep> fused_;
 };
 

@@ -85,9 +85,9 @@ std::size_t QuantizedPayload::bytes(const Slot& slot, std::size_t count) const {
 }
 
 Payload::Footprint QuantizedPayload::footprint(std::size_t count) const {
-  std::size_t slot = raw_slots ? bytes_of(dtype, count) : 0;
+  std::size_t slot = 0;
   for (const Source& source : sources_) slot = std::max(slot, Window(source, count).end);
-  return {slot, 2 * count * sizeof(float) + slot};
+  return {bytes_of(dtype, count), slot, 2 * count * sizeof(float) + slot};
 }
 
 std::byte* QuantizedPayload::home(const Slot& slot, Range part) const {
@@ -127,7 +127,8 @@ void QuantizedPayload::run(std::span<const Step> steps, const Chunk& chunk) {
 void QuantizedPayload::gather_terms(const Step& step, const Chunk& chunk, Range part,
                                     std::byte* spare) {
   terms_.clear();
-  for (int index = step.first; index < step.first + step.sources; ++index) {
+  for (int term = 0; term < step.sources.count; ++term) {
+    const int index = step.sources[term];
     const Slot& slot = chunk.plan.slots[index];
     const Source& source = source_of(slot.origin);
     const std::size_t position = base + slot.range.offset - source.start + part.offset;
@@ -135,8 +136,8 @@ void QuantizedPayload::gather_terms(const Step& step, const Chunk& chunk, Range 
   }
   if (!step.input) return;
   const bool offers = step.fills && chunk.plan.slots[*step.fills].encoded;
-  terms_.insert(terms_.begin() + step.own,
-                fill(offers ? chunk.plan.slots[*step.fills].origin : step.own,
+  terms_.insert(terms_.begin() + step.sources.own,
+                fill(offers ? chunk.plan.slots[*step.fills].origin : step.sources.own,
                      base + *step.input + part.offset, part.count,
                      offers ? chunk.slots[*step.fills] : spare));
 }
@@ -145,8 +146,8 @@ void QuantizedPayload::run(const Step& step, const Chunk& chunk, Range part) {
   Codec& codec = *workspace.codec;
   const std::size_t at = bytes_of(dtype, base + step.output.value_or(0) + part.offset);
   const std::size_t size = bytes_of(dtype, part.count);
-  if (step.sources > 0 && !chunk.plan.slots[step.first].encoded) {
-    return output_.write(codec, chunk.slots[step.first], at, size, to_output_);
+  if (step.sources.count > 0 && !chunk.plan.slots[step.sources.first].encoded) {
+    return output_.write(codec, chunk.slots[step.sources.first], at, size, to_output_);
   }
 
   std::byte* const sums = workspace.scratch.reserve(footprint(chunk.size).scratch);

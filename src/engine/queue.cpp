@@ -92,7 +92,7 @@ Task Queue::perform_on_gpu(const Call& call, Job* job, Outcome& outcome) {
     error = std::current_exception();
   }
   lane_.capturing = false;
-  if (const auto announced = std::move(lane_.announced)) announced->wait({});
+  for (const auto& announced : std::exchange(lane_.announced, {})) announced->wait({});
   gpu.end(call.options.stream);
   if (job != nullptr) job->join = lane_.fabric().gpu()->mark(call.options.stream);
   if (error) std::rethrow_exception(error);
@@ -116,7 +116,7 @@ Task Queue::perform(const Call& call, Job* job) {
     const Task task =
         uses_gpu(call) ? perform_on_gpu(call, job, outcome) : call.body(lane_, call, outcome);
     co_await task;
-    counters_.record(call, outcome, lane_.bytes_sent);
+    if (call.options.counted) counters_.record(call, outcome, lane_.bytes_sent);
   } catch (const Refusal& refusal) {
     const std::string message = concat(to_string(call.collective), ": ", refusal.what());
     counters_.record_failure(message);

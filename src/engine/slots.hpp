@@ -24,6 +24,26 @@ class Slots {
   /// Whether a received slot is sent on, and so must be in this rank's memory.
   bool forwarded(int slot) const { return places_[slot].sent; }
 
+  /// Consecutive slots that travel as one message, which starts at the first one's address.
+  struct Run {
+    int first;
+    int count;
+  };
+
+  /// Calls `visit(peer, run)` for each message of a round's sends or receives.
+  template <class Visit>
+  void each_message(std::span<const Transfer> transfers, Visit visit) const {
+    for (auto next = transfers.begin(); next != transfers.end();) {
+      const auto [peer, first] = *next++;
+      int count = 1;
+      for (; payload_.bundles && next != transfers.end() && next->peer == peer; ++next) ++count;
+      visit(peer, Run{first, count});
+    }
+  }
+
+  /// The length of a message of chunk `index`, with the padding between its slots.
+  std::size_t bytes(std::size_t index, Run run) const;
+
   /// Takes over the places of chunk `index - depth`, which has finished.
   void place(std::size_t index);
   /// Moves a slot to memory that a peer has lent.
@@ -37,7 +57,8 @@ class Slots {
 
  private:
   struct Place {
-    std::size_t offset = 0;
+    /// Its room in staging memory, in the latest chunk to be placed.
+    std::byte* staged = nullptr;
     std::byte* envelope = nullptr;
     bool carried = false;
     bool sent = false;
@@ -45,6 +66,9 @@ class Slots {
     bool spent = false;
   };
 
+  std::size_t bytes(std::size_t index, int slot) const;
+  /// Leaves a bundle in the caller's memory only if it is all there, end to end.
+  void keep_together(std::size_t index, Run run);
   std::size_t row(std::size_t index) const { return index % depth_ * places_.size(); }
 
   const Plan& plan_;

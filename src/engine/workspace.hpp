@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
 
@@ -46,13 +47,14 @@ struct Workspace {
       : device(device),
         codec(codec),
         chunk_bytes(chunk_bytes),
-        staging(std::move(staging), budget / 2),
-        scratch([codec](std::size_t bytes) { return codec->allocate(bytes); }, budget / 8),
-        ranges(scratch),
-        parameters([codec](std::size_t bytes) { return codec->allocate(bytes); }, budget / 4) {
+        staging(std::move(staging), share(budget, 16, 24)),
+        scratch(memory_of(codec), share(budget, 4, 6)),
+        ranges(memory_of(codec), share(budget, 4, 1)),
+        parameters(memory_of(codec), share(budget, 8, 1)),
+        faults(memory_of(codec), sizeof(std::uint32_t)) {
     if (device == Device::cpu) return;
     // A captured graph keeps its addresses, and nothing may be allocated during a capture.
-    for (Arena* arena : {&this->staging, &scratch, &ranges, &parameters})
+    for (Arena* arena : {&this->staging, &scratch, &ranges, &parameters, &faults})
       arena->reserve(arena->limit());
   }
 
@@ -67,6 +69,18 @@ struct Workspace {
   Arena ranges;
   /// Peers' scales and zero points, where every chunk needs them all.
   Arena parameters;
+  /// A word that kernels set on finding a bad scale, and that a vote reads beside the call.
+  Arena faults;
+
+ private:
+  static Arena::Allocate memory_of(const std::shared_ptr<Codec>& codec) {
+    return [codec](std::size_t bytes) { return codec->allocate(bytes); };
+  }
+
+  /// In 32nds. On a GPU every chunk costs launches, so chunks get most of the memory.
+  std::size_t share(std::size_t budget, std::size_t on_host, std::size_t on_gpu) const {
+    return budget / 32 * (device == Device::cpu ? on_host : on_gpu);
+  }
 };
 
 }  // namespace qccl::detail

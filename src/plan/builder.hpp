@@ -10,13 +10,18 @@ namespace qccl::detail {
 /// The moves that plans are made of.
 class Builder {
  public:
-  Builder(Ranks ranks, std::size_t rounds, int max_slots, Carry carry = Carry::per_peer)
-      : ranks_(ranks) {
+  Builder(Ranks ranks, std::size_t rounds, Carry carry = Carry::per_peer) : ranks_(ranks) {
     plan_.carry = carry;
-    plan_.max_peers = static_cast<std::size_t>(ranks.size - 1);
+    plan_.most.peers = ranks.peers();
     plan_.rounds.resize(rounds);
-    plan_.max_slots = static_cast<std::size_t>(max_slots);
-    plan_.slots.reserve(plan_.max_slots);
+  }
+
+  Bounds& most() { return plan_.most; }
+
+  /// Declares that some rank may have this many more slots of one kind.
+  void allow(std::size_t slots, bool encoded) {
+    (encoded ? most().encoded_slots : most().raw_slots) += slots;
+    plan_.slots.reserve(most().encoded_slots + most().raw_slots);
   }
 
   /// Calls `visit` with each other rank. Starting from the next one spreads the load.
@@ -27,9 +32,15 @@ class Builder {
 
   /// Stages a range of the input. `keep` also puts it, as peers will see it, in the output.
   int offer(Range range, bool encoded, std::optional<std::size_t> keep = {}) {
-    const int slot = add({range, Home::input, encoded, ranks_.rank});
-    step(0, {.count = range.count, .input = range.offset, .output = keep, .fills = slot});
-    return slot;
+    return offer({range, Home::input, encoded, ranks_.rank}, keep);
+  }
+
+  int offer(const Slot& slot, std::optional<std::size_t> keep = {}) {
+    step(0, {.count = slot.range.count,
+             .input = slot.range.offset,
+             .output = keep,
+             .fills = next_slot()});
+    return add(slot);
   }
 
   void send(std::size_t round, int peer, int slot) {
@@ -42,20 +53,14 @@ class Builder {
 
   /// Receives a range of the output in `round` and stores it in the next.
   int deliver(std::size_t round, int peer, Range range, bool encoded, Home home = Home::output) {
-    return deliver(round, peer, {range, home, encoded, peer});
-  }
-
-  int deliver(std::size_t round, int peer, const Slot& slot) {
-    return store(round + 1, receive(round, peer, slot));
+    return store(round + 1, receive(round, peer, {range, home, encoded, peer}));
   }
 
   int store(std::size_t round, int slot) {
     const Range range = plan_.slots[slot].range;
-    step(round, {.count = range.count, .first = slot, .sources = 1, .output = range.offset});
+    step(round, {.count = range.count, .sources = {slot, 1}, .output = range.offset});
     return slot;
   }
-
-  void delegate(const Native& native) { plan_.rounds[0].natives.push_back(native); }
 
   /// Receives a range of every peer's input and reduces it, with ours, in round 1.
   void collect(Range range, bool encoded, std::optional<std::size_t> output,
@@ -64,7 +69,7 @@ class Builder {
     for (int peer = 0; peer < ranks_.size; ++peer) {
       if (peer != ranks_.rank) receive(0, peer, {range, Home::none, encoded, peer});
     }
-    step(1, {range.count, first, ranks_.size - 1, ranks_.rank, range.offset, output, fills});
+    step(1, {range.count, {first, ranks_.size - 1, ranks_.rank}, range.offset, output, fills});
   }
 
   /// Sends each peer its shard of the input, and returns ours.
@@ -86,11 +91,6 @@ class Builder {
   }
 
   int next_slot() const { return static_cast<int>(plan_.slots.size()); }
-
-  void bound(std::size_t max_slots, std::size_t max_peers) {
-    plan_.max_slots = max_slots;
-    plan_.max_peers = max_peers;
-  }
 
   Plan finish() { return std::move(plan_); }
 

@@ -17,19 +17,22 @@ Range shard_of(std::size_t count, int owner, int owners) {
 }
 
 Plan plan::local(std::size_t count) {
-  Builder b({0, 1}, 1, 1);
+  Builder b({0, 1}, 1);
   b.step(0, {.count = count, .input = 0, .output = 0});
   return b.finish();
 }
 
 Plan plan::all_reduce(Ranks ranks, std::size_t count, Route route, Encoded encoded) {
   if (route == Route::direct) {
-    Builder b(ranks, 2, ranks.size, Carry::alike);
+    Builder b(ranks, 2, Carry::alike);
+    b.allow(ranks.size, encoded.inputs);
     if (ranks.size > 1) b.send_to_all(0, b.offer({0, count}, encoded.inputs));
     b.collect({0, count}, encoded.inputs, 0);
     return b.finish();
   }
-  Builder b(ranks, 3, 3 * ranks.size);
+  Builder b(ranks, 3);
+  b.allow(2 * ranks.peers(), encoded.inputs);
+  b.allow(ranks.size, encoded.results);
   const Range mine = b.scatter(count, encoded.inputs);
   const int result = b.add({mine, Home::output, encoded.results, ranks.rank});
   b.collect(mine, encoded.inputs, mine.offset, result);
@@ -41,7 +44,8 @@ Plan plan::all_reduce(Ranks ranks, std::size_t count, Route route, Encoded encod
 
 Plan plan::reduce(Ranks ranks, std::size_t count, int root, Route route, bool encoded) {
   if (route == Route::direct) {
-    Builder b(ranks, 2, ranks.size, Carry::alike);
+    Builder b(ranks, 2, Carry::alike);
+    b.allow(ranks.size, encoded);
     if (ranks.rank == root) {
       b.collect({0, count}, encoded, 0);
     } else {
@@ -49,7 +53,9 @@ Plan plan::reduce(Ranks ranks, std::size_t count, int root, Route route, bool en
     }
     return b.finish();
   }
-  Builder b(ranks, 3, 3 * ranks.size);
+  Builder b(ranks, 3);
+  b.allow(2 * ranks.peers(), encoded);
+  b.allow(ranks.peers(), false);
   const Range mine = b.scatter(count, encoded);
   if (ranks.rank == root) {
     b.collect(mine, encoded, mine.offset);
@@ -64,7 +70,8 @@ Plan plan::reduce(Ranks ranks, std::size_t count, int root, Route route, bool en
 
 Plan plan::broadcast(Ranks ranks, std::size_t count, int root, Route route, bool encoded) {
   if (route == Route::direct) {
-    Builder b(ranks, 2, 1, Carry::alike);
+    Builder b(ranks, 2, Carry::alike);
+    b.allow(1, encoded);
     if (ranks.rank == root) {
       b.send_to_all(0, b.offer({0, count}, encoded, 0));
     } else {
@@ -73,7 +80,8 @@ Plan plan::broadcast(Ranks ranks, std::size_t count, int root, Route route, bool
     return b.finish();
   }
   // The root deals out shards, which the others pass among themselves unchanged.
-  Builder b(ranks, 3, ranks.size);
+  Builder b(ranks, 3);
+  b.allow(ranks.peers(), encoded);
   const auto shard = [&](int rank) {
     return shard_of(count, rank < root ? rank : rank - 1, ranks.size - 1);
   };
@@ -98,8 +106,9 @@ Plan plan::broadcast_tree(Ranks ranks, std::size_t count, int root, bool encoded
   };
   const auto rank_of = [&](int node) { return (root + node - 1) % ranks.size; };
   const int node = (ranks.rank - root + ranks.size) % ranks.size + 1;
-  Builder b(ranks, level(ranks.size) + 1, 1, Carry::never);
-  b.bound(1, 2);
+  Builder b(ranks, level(ranks.size) + 1, Carry::never);
+  b.allow(1, encoded);
+  b.most().peers = 2;
   const int slot = node == 1 ? b.offer({0, count}, encoded, 0)
                              : b.deliver(level(node) - 1, rank_of(node / 2), {0, count}, encoded);
   for (const int child : {2 * node, 2 * node + 1}) {
@@ -109,14 +118,16 @@ Plan plan::broadcast_tree(Ranks ranks, std::size_t count, int root, bool encoded
 }
 
 Plan plan::reduce_scatter(Ranks ranks, std::span<const Range> parts, bool encoded) {
-  Builder b(ranks, 2, 2 * ranks.size);
+  Builder b(ranks, 2);
+  b.allow(2 * ranks.peers(), encoded);
   b.each_peer([&](int peer) { b.send(0, peer, b.offer(parts[peer], encoded)); });
   b.collect(parts[ranks.rank], encoded, 0);
   return b.finish();
 }
 
 Plan plan::all_gather(Ranks ranks, std::span<const Range> parts, bool encoded) {
-  Builder b(ranks, 2, ranks.size, Carry::alike);
+  Builder b(ranks, 2, Carry::alike);
+  b.allow(ranks.size, encoded);
   const Range mine = parts[ranks.rank];
   b.send_to_all(0, b.offer({0, mine.count}, encoded, mine.offset));
   b.each_peer([&](int peer) { b.deliver(0, peer, parts[peer], encoded); });
@@ -125,7 +136,8 @@ Plan plan::all_gather(Ranks ranks, std::span<const Range> parts, bool encoded) {
 
 Plan plan::all_to_all(Ranks ranks, std::span<const Range> sent, std::span<const Range> received,
                       const std::function<bool(int, std::size_t)>& encodes, bool in_place) {
-  Builder b(ranks, 2, 2 * ranks.size);
+  Builder b(ranks, 2);
+  b.allow(2 * ranks.peers(), false);  // An encoded slot is smaller than a raw one.
   // In place, a part cannot arrive in memory that is still being sent.
   const Home home = in_place ? Home::none : Home::output;
   b.each_peer([&](int peer) {
@@ -137,20 +149,9 @@ Plan plan::all_to_all(Ranks ranks, std::span<const Range> sent, std::span<const 
   return b.finish();
 }
 
-Plan plan::native(Ranks ranks, std::span<const Range> parts, int root) {
-  Builder b(ranks, 2, static_cast<int>(parts.size()) + 1);
-  for (const Range part : parts) {
-    Native native{b.offer(part, false), {}, root++};
-    if (native.root < 0 || native.root == ranks.rank) {
-      native.to = b.store(1, b.add({{0, part.count}, Home::output, false, ranks.rank}));
-    }
-    b.delegate(native);
-  }
-  return b.finish();
-}
-
 Plan plan::send(Ranks ranks, std::size_t count, int root, bool encoded) {
-  Builder b(ranks, 2, 1);
+  Builder b(ranks, 2);
+  b.allow(1, encoded);
   if (ranks.rank == root) {
     b.send(0, 1 - root, b.offer({0, count}, encoded));
   } else {

@@ -33,32 +33,32 @@ struct Slot {
   Range range;
   Home home = Home::none;
   bool encoded = false;
-  /// The rank that fills it.
+  /// The rank that fills it or, in a two-level plan, whose part it holds.
   int origin = 0;
 };
 
-/// `count` slots from `first` on, from the other ranks of this host. This rank is before number
-/// `own`.
-struct Neighbours {
+/// Slots that are terms of a sum: `count` of them, `stride` apart from `first` on. This rank's own
+/// term comes before number `own`.
+struct Terms {
   int first = 0;
   int count = 0;
   int own = 0;
+  int stride = 1;
+
+  int operator[](int term) const { return first + term * stride; }
 };
 
 /// Combines slots and this rank's input, and writes the result to a slot, the output or both.
 struct Step {
   std::size_t count = 0;
-  /// The terms, in order, are `sources` slots from `first` on, with the input before number `own`.
-  int first = 0;
-  int sources = 0;
-  int own = 0;
+  Terms sources;
   std::optional<std::size_t> input;
   std::optional<std::size_t> output;
   std::optional<int> fills;
   /// In a two-level reduction, the input stands for the whole host: it is first reduced with these.
-  std::optional<Neighbours> neighbours;
+  std::optional<Terms> neighbours;
 
-  bool reduces() const { return input && (sources > 0 || neighbours); }
+  bool reduces() const { return input && (sources.count > 0 || neighbours); }
 };
 
 struct Transfer {
@@ -66,20 +66,13 @@ struct Transfer {
   int slot;
 };
 
-/// A reduction that the transport does itself, over all ranks' `from`.
-struct Native {
-  int from;
-  std::optional<int> to;
-  /// The rank that gets the result, or -1 for all.
-  int root;
-};
-
-/// Steps that wait for the previous round's transfers, then transfers that start together.
+/// Steps that wait for the previous round's transfers, then transfers that start together. The
+/// transfers to or from one peer are consecutive, and so are their slots, so they can go as one
+/// message: a bundle.
 struct Round {
   std::vector<Step> steps;
   std::vector<Transfer> sends;
   std::vector<Transfer> receives;
-  std::vector<Native> natives;
 };
 
 /// Whether the first round's sends, if small, can go with the agreement.
@@ -91,15 +84,24 @@ enum class Carry : std::uint8_t {
   alike,
 };
 
+/// What no rank's plan exceeds, so that all ranks derive the same chunk size.
+struct Bounds {
+  std::size_t raw_slots = 0;
+  std::size_t encoded_slots = 0;
+  /// The peers that a rank sends to in one round.
+  std::size_t peers = 0;
+  /// The slots of a bundle.
+  std::size_t bundled = 1;
+
+  friend bool operator==(const Bounds&, const Bounds&) = default;
+};
+
 /// One rank's share of a collective. The executor runs it once for each chunk, several at a time.
 /// The last round has no transfers, and the sends of the first are ranges of the input.
 struct Plan {
   std::vector<Slot> slots;
   std::vector<Round> rounds;
-  /// The most slots that any rank has, so that all ranks derive the same chunk size.
-  std::size_t max_slots = 0;
-  /// The most peers that any rank sends to in one round.
-  std::size_t max_peers = 0;
+  Bounds most;
   Carry carry = Carry::never;
 };
 
@@ -109,6 +111,8 @@ inline constexpr std::size_t granule = 256;
 struct Ranks {
   int rank;
   int size;
+
+  std::size_t peers() const { return static_cast<std::size_t>(size - 1); }
 };
 
 /// How a plan moves and combines one tensor.
@@ -149,10 +153,6 @@ Plan all_gather(Ranks ranks, std::span<const Range> parts, bool encoded);
 /// `encodes(peer, count)` says which parts are encoded. Without it, none is.
 Plan all_to_all(Ranks ranks, std::span<const Range> sent, std::span<const Range> received,
                 const std::function<bool(int, std::size_t)>& encodes, bool in_place);
-
-/// Leaves the reduction of each part of the input to the transport. The first goes to `root`, or to
-/// all ranks if that is -1, and each further part to the next rank.
-Plan native(Ranks ranks, std::span<const Range> parts, int root);
 
 /// The root's input becomes the output of the other of two ranks.
 Plan send(Ranks ranks, std::size_t count, int root, bool encoded);

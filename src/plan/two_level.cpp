@@ -1,195 +1,347 @@
+// Plans for several ranks on each of several hosts.
+//
+// The data is cut into parts, each with an owner and a rail (see Hosts::rails). On every host, the
+// rank on a part's rail is its relay: the part enters or leaves that host through it. So a part
+// crosses to a host once, not once a rank, and a rank talks only inside its host and along its
+// rail. The relay on the owner's host is the part's agent. That is the owner itself, unless its
+// host has more ranks than there are rails.
+
 #include <algorithm>
 #include <vector>
 
 #include "plan/builder.hpp"
 #include "support/memory.hpp"
 
-// Plans for several ranks on each of several hosts. Each part of the data has an owner, and on
-// every other host a relay through which it enters or leaves, so it crosses to a host once, not
-// once a rank.
 namespace qccl::detail {
 namespace {
 
+struct Part {
+  Range range;
+  int owner;
+  int rail;
+  int agent;
+};
+
+/// Calls `visit(rank, rail, agent)` for each rank, rail by rail and then host by host. Parts are
+/// always in this order, so those that go to one peer are together.
+template <class Visit>
+void each_by_rail(const Hosts& hosts, Visit visit) {
+  for (int rail = 0; rail < hosts.rails(); ++rail) {
+    for (int host = 0; host < hosts.size(); ++host) {
+      const std::span<const int> ranks = hosts.ranks(host);
+      for (int place = rail; place < std::ssize(ranks); place += hosts.rails()) {
+        visit(ranks[place], rail, ranks[rail]);
+      }
+    }
+  }
+}
+
+/// `ranges` has each rank's.
+std::vector<Part> parts_of(const Hosts& hosts, std::span<const Range> ranges) {
+  std::vector<Part> parts;
+  parts.reserve(ranges.size());
+  each_by_rail(hosts, [&](int rank, int rail, int agent) {
+    if (ranges[rank].count > 0) parts.push_back({ranges[rank], rank, rail, agent});
+  });
+  return parts;
+}
+
+/// Shards of `count` elements for the agents of the hosts that `own` any. A rail's shards are
+/// adjacent, so a bundle of them can be sent straight from the tensor.
+template <class Own>
+std::vector<Part> shards_of(const Hosts& hosts, std::size_t count, Own own) {
+  std::vector<Part> parts;
+  each_by_rail(hosts, [&](int rank, int rail, int agent) {
+    if (rank == agent && own(hosts.of(rank))) parts.push_back({{}, rank, rail, agent});
+  });
+  const auto owners = static_cast<int>(parts.size());
+  for (int i = 0; i < owners; ++i) parts[i].range = shard_of(count, i, owners);
+  std::erase_if(parts, [](const Part& part) { return part.range.count == 0; });
+  return parts;
+}
+
+constexpr auto all = [](int /*host_or_rank*/) { return true; };
+
+/// 1 if some owners are not their own agents, and must trade their parts with them.
+std::size_t extra_round(const Hosts& hosts) { return hosts.rails() < hosts.largest() ? 1 : 0; }
+
 class TwoLevel {
  public:
-  /// `absent` is a rank that takes no part in `spread`.
-  TwoLevel(int rank, const Hosts& hosts, std::span<const Range> parts, std::size_t rounds,
-           int absent = -1)
-      : b({rank, static_cast<int>(parts.size())}, rounds, 0, Carry::never),
-        rank_(rank),
+  /// The sum of a part that this rank is the agent of, as a step that lacks only its outputs.
+  struct Sum {
+    int owner;
+    Step step;
+  };
+
+  TwoLevel(Ranks ranks, const Hosts& hosts, std::vector<Part> parts, std::size_t rounds)
+      : b(ranks, rounds, Carry::never),
+        rank_(ranks.rank),
         hosts_(hosts),
-        home_(hosts.of(rank)),
-        parts_(parts) {
-    std::size_t most = 0, fewest = parts.size();
-    for (int host = 0; host < hosts.size(); ++host) {
-      std::vector<int>& present =
-          ranks_.emplace_back(hosts.ranks(host).begin(), hosts.ranks(host).end());
-      std::erase(present, absent);
-      most = std::max(most, hosts.ranks(host).size());
-      fewest = std::min(fewest, std::max<std::size_t>(present.size(), 1));
-    }
-    // The absent rank is a root that sends to all.
-    const std::size_t peers =
-        absent >= 0 ? parts.size() : most + ranks_.size() + ceil_div(parts.size(), fewest);
-    // A rank offers or relays each part, gets each relayed part from each neighbour, gets its own
-    // from each host, and gets each result.
-    b.bound(3 * parts.size() + 2 * most + ranks_.size(), std::min(parts.size() - 1, peers));
+        home_(hosts.of(rank_)),
+        neighbours_(hosts.ranks(home_)),
+        place_(hosts.place(rank_)),
+        last_round_(rounds - 1),
+        parts_(parts.size()),
+        relayed_(neighbours_.size()) {
+    for (const Part& part : parts) relayed_[part.rail % relayed_.size()].push_back(part);
+    bound(parts);
   }
 
-  /// Sums each part inside each host, and sends the sums to its owner. Returns the step of round 2
-  /// that sums this rank's part, without its outputs.
-  Step reduce(bool encoded) {
-    Step mine;
-    for (int owner = 0; owner < size(); ++owner) {
-      const Range part = parts_[owner];
-      if (relay(home_, owner) != rank_) {
-        b.send(0, relay(home_, owner), b.offer(part, false));
+  /// Rounds 0 and 1: sums each part inside each host, and sends the sums to its agent.
+  std::vector<Sum> reduce(bool encoded) {
+    b.allow(most_raw_, false);
+    b.allow(b.most().bundled + most_served_ * (hosts_.size() - 1), encoded);
+    const std::vector<Part>& mine = relayed_[place_];
+    each_neighbour([&](int neighbour, const std::vector<Part>& theirs) {
+      for (const Part& part : theirs)
+        b.send(0, neighbour, b.offer({part.range, Home::input, false, part.owner}));
+    });
+    Terms terms{b.next_slot(), count(neighbours_) - 1, place_, count(mine)};
+    each_neighbour([&](int neighbour, const auto& /*theirs*/) {
+      for (const Part& part : mine) b.receive(0, neighbour, {part.range, Home::none, false});
+    });
+
+    std::vector<Sum> sums;
+    for (const Part& part : mine) {
+      Step sum{.count = part.range.count, .input = part.range.offset, .neighbours = terms};
+      ++terms.first;
+      if (part.agent == rank_) {
+        sums.push_back({part.owner, sum});
         continue;
       }
-      Step sum{.count = part.count, .input = part.offset, .neighbours = Neighbours{b.next_slot()}};
-      for (const int neighbour : ranks_[home_]) {
-        if (neighbour == rank_) continue;
-        b.receive(0, neighbour, {part, Home::none, false, neighbour});
-        ++sum.neighbours->count;
-        sum.neighbours->own += neighbour < rank_ ? 1 : 0;
-      }
-      if (owner == rank_) {
-        mine = sum;
-      } else {
-        sum.fills = b.add({part, Home::none, encoded, rank_});
-        b.step(1, sum);
-        b.send(1, owner, *sum.fills);
-      }
+      sum.fills = b.add({part.range, Home::none, encoded, part.owner});
+      b.step(1, sum);
+      b.send(1, part.agent, *sum.fills);
     }
-    mine.first = b.next_slot();
-    mine.sources = hosts_.size() - 1;
-    mine.own = home_;
-    for (int host = 0; host < hosts_.size(); ++host) {
-      if (host == home_) continue;
-      b.receive(1, relay(host, rank_), {parts_[rank_], Home::none, encoded, relay(host, rank_)});
+    terms = {b.next_slot(), hosts_.size() - 1, home_, count(sums)};
+    each_other_host([&](int /*host*/, int relay) {
+      for (const Sum& sum : sums) b.receive(1, relay, {{0, sum.step.count}, Home::none, encoded});
+    });
+    for (Sum& sum : sums) {
+      sum.step.sources = terms;
+      ++terms.first;
     }
-    return mine;
+    return sums;
   }
 
-  /// Takes each part, unchanged, from its owner's slot to every output, starting in `round`.
-  void spread(std::size_t round, int mine, bool encoded) {
-    for (int owner = 0; owner < size(); ++owner) {
-      const Slot slot{parts_[owner], Home::output, encoded, owner};
-      if (slot.range.count == 0) continue;
-      if (owner == rank_) {
-        for (int host = 0; host < hosts_.size(); ++host) {
-          if (host != home_ && !ranks_[host].empty()) b.send(round, relay(host, owner), mine);
-        }
-        send_to_neighbours(round, mine);
-      } else if (hosts_.of(owner) == home_) {
-        b.deliver(round, owner, slot);
-      } else if (relay(home_, owner) == rank_) {
-        send_to_neighbours(round + 1, b.deliver(round, owner, slot));
-      } else {
-        b.deliver(round + 1, relay(home_, owner), slot);
+  /// Takes each part, unchanged, from its agent along the rail in `round`, to the hosts that it
+  /// `goes_to`, and in the next round to their ranks that `want` it. `make(part)` must add the
+  /// slot of a part that this rank is the agent of, and return it.
+  template <class Make, class GoesTo, class Want>
+  void spread(std::size_t round, bool encoded, Make make, GoesTo goes_to, Want want) {
+    allow_every_part(encoded);
+    std::vector<int> own, held;
+    for (const Part& part : relayed_[place_]) {
+      if (part.agent == rank_) {
+        held.push_back(own.emplace_back(make(part)));
+      } else if (goes_to(home_)) {
+        held.push_back(receive(round, part.agent, part, encoded, want(rank_)));
       }
     }
+    each_other_host([&](int host, int relay) {
+      if (!goes_to(host)) return;
+      for (const int slot : own) b.send(round, relay, slot);
+    });
+    if (goes_to(home_)) share(round + 1, encoded, held, want);
+  }
+
+  /// Gives the ranks of this host that `want` them the parts that each relays, of which this rank
+  /// holds `mine`.
+  template <class Want>
+  void share(std::size_t round, bool encoded, std::span<const int> mine, Want want) {
+    each_neighbour([&](int neighbour, const std::vector<Part>& theirs) {
+      if (want(neighbour)) {
+        for (const int slot : mine) b.send(round, neighbour, slot);
+      }
+      if (want(rank_)) {
+        for (const Part& part : theirs) receive(round, neighbour, part, encoded, true);
+      }
+    });
+  }
+
+  /// All that is received is stored in the last round, so that a GPU needs one launch for it.
+  int receive(std::size_t round, int peer, const Part& part, bool encoded, bool stores) {
+    const Home home = stores ? Home::output : Home::none;
+    const int slot = b.receive(round, peer, {part.range, home, encoded, part.owner});
+    return stores ? b.store(last_round_, slot) : slot;
+  }
+
+  void allow_every_part(bool encoded) { b.allow(parts_, encoded); }
+
+  /// The parts that this rank relays.
+  const std::vector<Part>& relayed() const { return relayed_[place_]; }
+
+  /// Calls `visit` with each other rank of this host, and the parts that it relays.
+  template <class Visit>
+  void each_neighbour(Visit visit) const {
+    for (int place = 0; place < count(neighbours_); ++place) {
+      if (place != place_) visit(neighbours_[place], relayed_[place]);
+    }
+  }
+
+  /// The rank of this host that is this one's agent.
+  int agent() const { return neighbours_[place_ % hosts_.rails()]; }
+
+  /// A GPU runs steps whose operands are evenly spaced as one. Parts that are owned from the same
+  /// place on each host are so, but where agents serve other owners too, a rail interleaves places.
+  Plan finish() {
+    Plan plan = b.finish();
+    const auto place = [&](const Step& step) {
+      return hosts_.place(plan.slots[step.fills.value_or(step.sources.first)].origin);
+    };
+    for (Round& round : plan.rounds) {
+      if (extra_round(hosts_) != 0) std::ranges::stable_sort(round.steps, {}, place);
+    }
+    return plan;
   }
 
   Builder b;
 
  private:
-  int size() const { return static_cast<int>(parts_.size()); }
+  static int count(const auto& list) { return static_cast<int>(list.size()); }
 
-  int relay(int host, int owner) const {
-    const std::vector<int>& ranks = ranks_[host];
-    return hosts_.of(owner) == host ? owner : ranks[static_cast<std::size_t>(owner) % ranks.size()];
+  /// Calls `visit` with each other host, and its relay for the parts that this rank is the agent
+  /// of.
+  template <class Visit>
+  void each_other_host(Visit visit) const {
+    for (int host = 0; host < hosts_.size(); ++host) {
+      if (host != home_) visit(host, hosts_.on_rail(host, place_));
+    }
   }
 
-  void send_to_neighbours(std::size_t round, int slot) {
-    for (const int neighbour : ranks_[home_]) {
-      if (neighbour != rank_) b.send(round, neighbour, slot);
+  void bound(std::span<const Part> parts) {
+    std::vector<std::size_t> on_rail(static_cast<std::size_t>(hosts_.rails()));
+    for (std::size_t i = 0, served = 0; i < parts.size(); ++i) {
+      ++on_rail[parts[i].rail];
+      served = i > 0 && parts[i].agent == parts[i - 1].agent ? served + 1 : 1;
+      most_served_ = std::max(most_served_, served);
     }
+    for (const int size : hosts_.sizes()) {
+      for (int place = 0; place < size; ++place) {
+        std::size_t relayed = 0;
+        for (int rail = place; rail < hosts_.rails(); rail += size) relayed += on_rail[rail];
+        b.most().bundled = std::max(b.most().bundled, relayed);
+        // It offers the parts that it does not relay, and gets the others from each neighbour.
+        most_raw_ = std::max(most_raw_, parts.size() - relayed + relayed * (size - 1));
+      }
+    }
+    b.most().peers = static_cast<std::size_t>(std::max(
+        hosts_.largest() - 1, hosts_.rails_of_a_rank(hosts_.smallest()) * (hosts_.size() - 1)));
   }
 
   int rank_;
   const Hosts& hosts_;
   int home_;
-  std::span<const Range> parts_;
-  /// By host.
-  std::vector<std::vector<int>> ranks_;
+  /// The ranks of this host, and this rank's place among them.
+  std::span<const int> neighbours_;
+  int place_;
+  std::size_t last_round_;
+  std::size_t parts_;
+  /// The parts that each of the neighbours relays.
+  std::vector<std::vector<Part>> relayed_;
+  /// Over all ranks: the raw slots of a reduction, and the parts that one is the agent of.
+  std::size_t most_raw_ = 0, most_served_ = 0;
 };
-
-/// Shards of `count` elements for the ranks that `owns`, and empty parts for the others.
-template <class Owns>
-std::vector<Range> shards_of(std::size_t count, int ranks, Owns owns) {
-  std::vector<int> owners;
-  for (int rank = 0; rank < ranks; ++rank) {
-    if (owns(rank)) owners.push_back(rank);
-  }
-  std::vector<Range> parts(static_cast<std::size_t>(ranks));
-  const auto size = static_cast<int>(owners.size());
-  for (int i = 0; i < size; ++i) parts[owners[i]] = shard_of(count, i, size);
-  return parts;
-}
 
 }  // namespace
 
 Plan two_level::all_reduce(Ranks ranks, const Hosts& hosts, std::size_t count, Encoded encoded) {
-  const auto parts = shards_of(count, ranks.size, [](int) { return true; });
-  TwoLevel plan(ranks.rank, hosts, parts, 5);
-  Step sum = plan.reduce(encoded.inputs);
-  sum.output = sum.input;
-  sum.fills = plan.b.add({parts[ranks.rank], Home::output, encoded.results, ranks.rank});
-  plan.b.step(2, sum);
-  plan.spread(2, *sum.fills, encoded.results);
-  return plan.b.finish();
+  TwoLevel plan(ranks, hosts, shards_of(hosts, count, all), 5);
+  const auto sums = plan.reduce(encoded.inputs);
+  const auto finish = [&](const Part& part) {
+    Step sum = sums.front().step;
+    sum.output = sum.input;
+    sum.fills = plan.b.add({part.range, Home::output, encoded.results});
+    plan.b.step(2, sum);
+    return *sum.fills;
+  };
+  plan.spread(2, encoded.results, finish, all, all);
+  return plan.finish();
 }
 
 Plan two_level::reduce(Ranks ranks, const Hosts& hosts, std::size_t count, int root, Route route,
                        bool encoded) {
   // Direct, the owners are on the root's host, so that no result crosses the network.
-  const auto parts = shards_of(count, ranks.size, [&](int rank) {
-    return route == Route::sharded || hosts.of(rank) == hosts.of(root);
-  });
-  TwoLevel plan(ranks.rank, hosts, parts, 4);
-  Builder& b = plan.b;
-  Step sum = plan.reduce(encoded);
-  if (ranks.rank == root) {
-    sum.output = sum.input;
-    b.each_peer([&](int peer) { b.deliver(2, peer, {parts[peer], Home::output, false, peer}); });
-  } else {
-    sum.fills = b.add({parts[ranks.rank], Home::none, false, ranks.rank});
-    b.send(2, root, *sum.fills);
-  }
-  b.step(2, sum);
-  return b.finish();
+  const auto has_root = [&](int host) { return host == hosts.of(root); };
+  const auto owns = [&](int host) { return route == Route::sharded || has_root(host); };
+  TwoLevel plan(ranks, hosts, shards_of(hosts, count, owns), 5);
+  const auto sums = plan.reduce(encoded);
+  const auto finish = [&](const Part& part) {
+    Step sum = sums.front().step;
+    if (ranks.rank == root) sum.output = sum.input;
+    sum.fills = plan.b.add({part.range, sum.output ? Home::output : Home::none, false});
+    plan.b.step(2, sum);
+    return *sum.fills;
+  };
+  plan.spread(2, false, finish, has_root, [&](int rank) { return rank == root; });
+  return plan.finish();
 }
 
 Plan two_level::reduce_scatter(Ranks ranks, const Hosts& hosts, std::span<const Range> parts,
                                bool encoded) {
-  TwoLevel plan(ranks.rank, hosts, parts, 3);
-  Step sum = plan.reduce(encoded);
-  sum.output = 0;
-  plan.b.step(2, sum);
-  return plan.b.finish();
+  TwoLevel plan(ranks, hosts, parts_of(hosts, parts), 3 + extra_round(hosts));
+  Builder& b = plan.b;
+  b.allow(extra_round(hosts) * ceil_div(hosts.largest(), hosts.rails()), false);
+  for (auto [owner, sum] : plan.reduce(encoded)) {
+    if (owner == ranks.rank) {
+      sum.output = 0;
+    } else {
+      sum.fills = b.add({{0, sum.count}, Home::none, false});
+      b.send(2, owner, *sum.fills);
+    }
+    b.step(2, sum);
+  }
+  if (const std::size_t count = parts[ranks.rank].count; count > 0 && plan.agent() != ranks.rank) {
+    b.deliver(2, plan.agent(), {0, count}, false);
+  }
+  return plan.finish();
 }
 
 Plan two_level::all_gather(Ranks ranks, const Hosts& hosts, std::span<const Range> parts,
                            bool encoded) {
-  TwoLevel plan(ranks.rank, hosts, parts, 3);
-  const Range mine = parts[ranks.rank];
-  plan.spread(0, plan.b.offer({0, mine.count}, encoded, mine.offset), encoded);
-  return plan.b.finish();
+  TwoLevel plan(ranks, hosts, parts_of(hosts, parts), 3 + extra_round(hosts));
+  Builder& b = plan.b;
+  b.allow(extra_round(hosts), encoded);
+  const Range mine{0, parts[ranks.rank].count};
+  if (mine.count > 0 && plan.agent() != ranks.rank) b.send(0, plan.agent(), b.offer(mine, encoded));
+  const auto obtain = [&](const Part& part) {
+    return part.owner == ranks.rank ? b.offer(mine, encoded, part.range.offset)
+                                    : plan.receive(0, part.owner, part, encoded, true);
+  };
+  plan.spread(extra_round(hosts), encoded, obtain, all, all);
+  return plan.finish();
 }
 
 Plan two_level::broadcast(Ranks ranks, const Hosts& hosts, std::size_t count, int root,
                           bool encoded) {
-  const auto parts = shards_of(count, ranks.size, [&](int rank) { return rank != root; });
-  TwoLevel plan(ranks.rank, hosts, parts, 4, root);
+  // The root's host deals the parts out to the other hosts, which pass them among themselves.
+  const auto lacks_root = [&](int host) { return host != hosts.of(root); };
+  TwoLevel plan(ranks, hosts, shards_of(hosts, count, lacks_root), 5);
   Builder& b = plan.b;
-  if (ranks.rank == root) {
-    b.each_peer(
-        [&](int peer) { b.send(0, peer, b.offer(parts[peer], encoded, parts[peer].offset)); });
-  } else {
-    plan.spread(1, b.deliver(0, root, {parts[ranks.rank], Home::output, encoded, root}), encoded);
+  if (lacks_root(hosts.of(ranks.rank))) {
+    const auto obtain = [&](const Part& part) {
+      return plan.receive(1, hosts.on_rail(hosts.of(root), part.rail), part, encoded, true);
+    };
+    plan.spread(2, encoded, obtain, lacks_root, all);
+    return plan.finish();
   }
-  return b.finish();
+
+  plan.allow_every_part(encoded);
+  const auto offer = [&](const Part& part) {
+    return b.offer(part.range, encoded, part.range.offset);
+  };
+  std::vector<int> held;
+  for (const Part& part : plan.relayed()) {
+    held.push_back(ranks.rank == root ? offer(part) : plan.receive(0, root, part, encoded, true));
+    b.send(1, part.agent, held.back());
+  }
+  if (ranks.rank == root) {
+    plan.each_neighbour([&](int neighbour, const std::vector<Part>& theirs) {
+      for (const Part& part : theirs) b.send(0, neighbour, offer(part));
+    });
+  }
+  plan.share(3, encoded, held, [&](int rank) { return rank != root; });
+  return plan.finish();
 }
 
 }  // namespace qccl::detail

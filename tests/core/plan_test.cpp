@@ -4,6 +4,7 @@
 #include <array>
 #include <functional>
 #include <optional>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -36,11 +37,11 @@ void require(bool holds, const char* what) {
   if (!holds) FAIL(what);
 }
 
-/// Adds `count` slots from `first` on, and `own` before number `position`.
-Value add_up(const Step& step, Neighbours slots, const std::optional<Value>& own,
+/// Adds the slots' values, and this rank's `own`.
+Value add_up(const Step& step, Terms slots, const std::optional<Value>& own,
              const std::vector<Value>& values) {
-  std::vector<Value> terms(values.begin() + slots.first,
-                           values.begin() + slots.first + slots.count);
+  std::vector<Value> terms(static_cast<std::size_t>(slots.count));
+  for (int term = 0; term < slots.count; ++term) terms[term] = values.at(slots[term]);
   if (own) terms.insert(terms.begin() + slots.own, *own);
   Value sum{.range = terms[0].range, .lowest = terms[0].lowest};
   int previous = -1;
@@ -60,7 +61,18 @@ Value evaluate(const Step& step, int rank, const std::vector<Value>& slots) {
   std::optional<Value> own;
   if (step.input) own = Value{{*step.input, step.count}, 1, rank, rank};
   if (step.neighbours) own = add_up(step, *step.neighbours, own, slots);
-  return add_up(step, {step.first, step.sources, step.own}, own, slots);
+  return add_up(step, step.sources, own, slots);
+}
+
+void check_bundles(std::span<const Transfer> transfers, const Bounds& most) {
+  std::set<int> peers;
+  for (std::size_t i = 0, bundled = 0; i < transfers.size(); ++i) {
+    if (peers.insert(transfers[i].peer).second) bundled = 0;
+    require(bundled == 0 || (transfers[i].peer == transfers[i - 1].peer &&
+                             transfers[i].slot == transfers[i - 1].slot + 1),
+            "a peer's transfers are consecutive, and so are their slots");
+    require(++bundled <= most.bundled, "bundles are bounded");
+  }
 }
 
 /// Calls `sent(from, to, slot)`, if given, for each message.
@@ -72,8 +84,17 @@ Outputs simulate(int size, const std::function<Plan(Ranks)>& make,
   for (int rank = 0; rank < size; ++rank) {
     const Plan& plan = plans.emplace_back(make({rank, size}));
     slots.emplace_back(plan.slots.size());
-    require(plan.slots.size() <= plan.max_slots && plan.max_slots == plans[0].max_slots,
+    const auto encoded =
+        static_cast<std::size_t>(std::ranges::count(plan.slots, true, &Slot::encoded));
+    // An encoded slot may take the room of a raw one.
+    require(plan.slots.size() - encoded <= plan.most.raw_slots &&
+                plan.slots.size() <= plan.most.raw_slots + plan.most.encoded_slots,
             "slots are bounded");
+    require(plan.most == plans[0].most, "all ranks have the same bounds");
+    for (const Round& round : plan.rounds) {
+      check_bundles(round.sends, plan.most);
+      check_bundles(round.receives, plan.most);
+    }
     require(plan.rounds.size() == plans[0].rounds.size(), "all ranks have the same rounds");
     require(plan.rounds.back().sends.empty() && plan.rounds.back().receives.empty(),
             "nothing is left in flight");
@@ -107,8 +128,7 @@ Outputs simulate(int size, const std::function<Plan(Ranks)>& make,
         require(plan.carry != Carry::alike || slot == plan.rounds[0].sends[0].slot,
                 "all get one envelope");
       }
-      require(peers <= plans[rank].max_peers && plans[rank].max_peers == plans[0].max_peers,
-              "peers are bounded");
+      require(peers <= plans[rank].most.peers, "peers are bounded");
     }
     // A send that is matched in its own round cannot be part of a deadlock.
     for (std::size_t rank = 0; rank < n; ++rank) {
@@ -177,6 +197,13 @@ Hosts hosts_of(int size, const std::vector<int>& sizes) {
   for (std::uint64_t host = 0; std::ssize(ids) < size; ++host)
     ids.insert(ids.end(), sizes[host % sizes.size()], host);
   ids.resize(static_cast<std::size_t>(size));
+  return Hosts(ids);
+}
+
+/// Ranks dealt out to the hosts in turn.
+Hosts alternating(int size, int hosts) {
+  std::vector<std::uint64_t> ids(static_cast<std::size_t>(size));
+  for (int rank = 0; rank < size; ++rank) ids[rank] = rank % std::min(hosts, size - 1);
   return Hosts(ids);
 }
 
@@ -253,16 +280,27 @@ TEST_CASE("a broadcast tree reaches every rank in a logarithmic number of rounds
 }
 
 TEST_CASE("two-level plans give each rank the right values") {
-  const int size = GENERATE(3, 4, 7, 64, 1024);
-  const Hosts hosts = size == 1024 ? hosts_of(size, {8, 8, 5})
-                                   : GENERATE_COPY(hosts_of(size, {2}), hosts_of(size, {1, 5, 2}));
+  const int size = GENERATE(4, 7, 9, 64, 1024);
+  const Hosts hosts = size == 1024
+                          ? hosts_of(size, {8, 8, 5})
+                          : GENERATE_COPY(hosts_of(size, {2}), hosts_of(size, {1, 5, 2}),
+                                          hosts_of(size, {3, 1, 1, 1, 1}), alternating(size, 3));
   const std::size_t count = 1'000'003;
   const int root = size == 1024 ? 9 : GENERATE_COPY(0, size - 1);
   const Route route = root == 0 ? Route::direct : Route::sharded;
   const std::vector<Range> parts = uneven_parts(size, 1);
   CAPTURE(size, hosts.size(), root);
 
+  const auto on_a_rail = [&](int from, int to, const Slot& /*slot*/) {
+    bool found = hosts.of(from) == hosts.of(to);
+    for (int rail = 0; rail < hosts.rails(); ++rail) {
+      found |=
+          hosts.on_rail(hosts.of(from), rail) == from && hosts.on_rail(hosts.of(to), rail) == to;
+    }
+    require(found, "a rank talks only inside its host and along its rail");
+  };
   const auto raw_stays_inside = [&](int from, int to, const Slot& slot) {
+    on_a_rail(from, to, slot);
     require(slot.encoded || hosts.of(from) == hosts.of(to),
             "only encoded values cross the network");
   };
@@ -270,14 +308,15 @@ TEST_CASE("two-level plans give each rank the right values") {
       size, [&](Ranks r) { return two_level::all_reduce(r, hosts, count, {true, true}); },
       raw_stays_inside);
   const Outputs one = simulate(
-      size, [&](Ranks r) { return two_level::reduce(r, hosts, count, root, route, true); });
-  const Outputs copies =
-      simulate(size, [&](Ranks r) { return two_level::broadcast(r, hosts, count, root, true); });
+      size, [&](Ranks r) { return two_level::reduce(r, hosts, count, root, route, true); },
+      on_a_rail);
+  const Outputs copies = simulate(
+      size, [&](Ranks r) { return two_level::broadcast(r, hosts, count, root, true); }, on_a_rail);
   const Outputs scattered = simulate(
       size, [&](Ranks r) { return two_level::reduce_scatter(r, hosts, parts, true); },
       raw_stays_inside);
-  const Outputs gathered =
-      simulate(size, [&](Ranks r) { return two_level::all_gather(r, hosts, parts, true); });
+  const Outputs gathered = simulate(
+      size, [&](Ranks r) { return two_level::all_gather(r, hosts, parts, true); }, on_a_rail);
   for (int rank = 0; rank < size; ++rank) {
     REQUIRE(tiles(all[rank], count, is_sum(size, 2)));
     REQUIRE(tiles(one[rank], rank == root ? count : 0, is_sum(size, 1)));

@@ -84,7 +84,6 @@ TEST_CASE("1,024 ranks stay within the staging limit, and have few peers in flig
     PlainPayload payload(workspace, nullptr, DType::float32, zeros, zeros);
     payload.format = format;
     payload.ranks = size;
-    payload.encoded_slots = lossy;
     const std::size_t sent = lane.bytes_sent;
     execute(lane, plan, payload).await_resume();
     CHECK(lane.bytes_sent > sent);

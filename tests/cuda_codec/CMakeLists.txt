@@ -1,6 +1,7 @@
 # The CUDA codec's kernels and launch logic, built by the host's compiler: it needs no toolkit.
 add_library(qccl_emulated_cuda_codec STATIC
-  emulated_codec.cpp ${PROJECT_SOURCE_DIR}/cuda/codec/kernel_codec.cpp)
+  emulated_codec.cpp ${PROJECT_SOURCE_DIR}/cuda/codec/kernel_codec.cpp
+  ${PROJECT_SOURCE_DIR}/cuda/codec/runs.cpp)
 target_include_directories(qccl_emulated_cuda_codec PUBLIC
   .. ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(qccl_emulated_cuda_codec PUBLIC qccl::qccl)

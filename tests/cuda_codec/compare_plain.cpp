@@ -1,6 +1,7 @@
 // The comparisons on plain tensors.
 
 #include <algorithm>
+#include <deque>
 #include <optional>
 
 #include "cuda_codec/twins.hpp"
@@ -20,6 +21,8 @@ struct Recipe {
   bool has_residual = false;
   float divisor = 1;
   float weight = 1;
+  /// How many other ranks' values the step sums with its input.
+  std::optional<std::size_t> neighbours;
 };
 
 Recipe any_recipe(Dice& dice, std::size_t terms) {
@@ -31,6 +34,8 @@ Recipe any_recipe(Dice& dice, std::size_t terms) {
   if (dice.one_in(4)) {
     recipe.weight = 0.125F;
     recipe.divisor = dice.pick(std::array{recipe.weight, 3 * recipe.weight, 1.0F});
+    if (recipe.terms.find('i') != std::string::npos && !dice.one_in(3))
+      recipe.neighbours = dice.below(4);
   }
   return recipe;
 }
@@ -43,7 +48,7 @@ class Operands {
     const bool wild = dice.one_in(2);
     for (const char kind : recipe_.terms) {
       // A term may come from a wider dtype, and then must saturate.
-      const bool wide = kind == 'e' ? dice.one_in(4) : recipe_.weight != 1;
+      const bool wide = kind == 'e' ? dice.one_in(4) : recipe_.weight != 1 && !recipe_.neighbours;
       const DType source = wide ? DType::float32 : dtype;
       const Bytes values = dice.values(source, count, wild && dice.below(recipe_.terms.size()) < 3);
       Bytes encoded(encoded_bytes(format, count));
@@ -53,6 +58,9 @@ class Operands {
       terms_.push_back(twins.add(kind == 'e' ? encoded : values));
       if (kind == 'i' && !wide && recipe_.stores && dice.one_in(2)) stored_ = terms_.back();
     }
+    while (neighbours_.size() < recipe_.neighbours)
+      neighbours_.push_back(twins.add(dice.values(dtype, count, wild)));
+    own_ = dice.below(neighbours_.size() + 1);
     if (recipe_.encodes) encoded_ = twins.add(encoded_bytes(format, count));
     if (recipe_.stores && !stored_) stored_ = twins.add(bytes_of(dtype, count));
     if (recipe_.has_residual) residual_ = twins.add(dice.values(DType::float32, count, wild), 4);
@@ -64,10 +72,17 @@ class Operands {
     for (std::size_t t = 0; t < terms_.size(); ++t) {
       bound_.push_back({side[terms_[t]], recipe_.terms[t] == 'e'});
     }
+    others_.clear();
+    for (const std::size_t buffer : neighbours_) others_.push_back(side[buffer]);
     const auto at = [&](Buffer buffer) { return buffer ? side[*buffer] : nullptr; };
-    return {count_,        bound_,      recipe_.divisor,
-            at(encoded_),  at(stored_), reinterpret_cast<float*>(at(residual_)),
-            recipe_.weight};
+    return {count_,
+            bound_,
+            recipe_.divisor,
+            at(encoded_),
+            at(stored_),
+            reinterpret_cast<float*>(at(residual_)),
+            recipe_.weight,
+            recipe_.neighbours ? std::optional(HostTerms{others_, own_}) : std::nullopt};
   }
 
  private:
@@ -75,11 +90,13 @@ class Operands {
 
   Recipe recipe_;
   std::size_t count_;
-  std::vector<std::size_t> terms_;
+  std::vector<std::size_t> terms_, neighbours_;
+  std::size_t own_;
   Buffer encoded_;
   Buffer stored_;
   Buffer residual_;
   std::vector<Term> bound_;
+  std::vector<const std::byte*> others_;
 };
 
 void compare_steps(const Subject& subject, Dice& dice, Format format, DType dtype,
@@ -99,6 +116,62 @@ void compare_steps(const Subject& subject, Dice& dice, Format format, DType dtyp
     for (Operands& step : operands) steps.push_back(step.on(side));
     side.codec.fuse(format, dtype, steps, side.launch);
   });
+}
+
+/// Steps that are alike, whose operands are rows of matrices. Some rows are skipped, which ends a
+/// run, and each matrix has a stride of its own.
+void compare_rows(const Subject& subject, Dice& dice, const Recipe& recipe) {
+  const Format format{dice.pick(lossy_encodings), 32};
+  const DType dtype = dice.pick(value_dtypes);
+  constexpr std::size_t rows = 150, count = 45;
+  Twins twins(subject, dice);
+  struct Matrix {
+    std::size_t buffer, stride;
+  };
+  const auto matrix = [&](std::optional<DType> of) {
+    const std::size_t stride = 16 * (12 + dice.below(4));
+    Bytes all(rows * stride);
+    for (std::size_t row = 0; row < rows; ++row) {
+      const Bytes values = dice.values(of.value_or(dtype), count, false);
+      const Term term{values.data()};
+      const FusedStep step{.count = count, .terms = {&term, 1}, .encoded = &all[row * stride]};
+      of ? void(std::ranges::copy(values, &all[row * stride]))
+         : cpu_codec()->fuse(format, dtype, {&step, 1}, {});
+    }
+    return Matrix{twins.add(all, 16), stride};
+  };
+  const Matrix input = matrix(dtype), host = matrix(dtype), sources = matrix({});
+  const Matrix encoded = matrix({}), stored = matrix(dtype), residual = matrix(DType::float32);
+  std::vector<std::size_t> chosen;
+  for (std::size_t row = 0; row + 3 < rows; row += dice.one_in(4) ? 2 + dice.below(2) : 1)
+    chosen.push_back(row);
+
+  twins.compare(
+      concat("rows of ", recipe.terms, " in ", to_string(format)), [&](const Twins::Side& side) {
+        const auto at = [&](Matrix of, std::size_t row) {
+          return side[of.buffer] + row * of.stride;
+        };
+        std::deque<std::vector<Term>> terms;
+        std::deque<std::array<const std::byte*, 2>> others;
+        std::vector<FusedStep> steps;
+        for (const std::size_t row : chosen) {
+          std::vector<Term>& own = terms.emplace_back();
+          for (const char kind : recipe.terms) {
+            own.push_back(
+                {kind == 'e' ? at(sources, row + own.size()) : at(input, row), kind == 'e'});
+          }
+          FusedStep& step = steps.emplace_back(FusedStep{count, own, recipe.divisor});
+          if (recipe.encodes) step.encoded = at(encoded, row);
+          if (recipe.stores) step.stored = at(stored, row);
+          if (recipe.has_residual) step.residual = reinterpret_cast<float*>(at(residual, row));
+          step.weight = recipe.weight;
+          if (recipe.neighbours)
+            step.host = {others.emplace_back(
+                             std::array<const std::byte*, 2>{at(host, row), at(host, row + 2)}),
+                         1};
+        }
+        side.codec.fuse(format, dtype, steps, side.launch);
+      });
 }
 
 void compare_reduction(const Subject& subject, Dice& dice, DType dtype, Op op, std::size_t terms,
@@ -149,11 +222,15 @@ void compare_fuse(const Subject& subject, Dice& dice) {
 void compare_long_lists(const Subject& subject, Dice& dice) {
   const Format format{dice.pick(lossy_encodings), 32};
   const DType dtype = dice.pick(value_dtypes);
-  compare_steps(subject, dice, format, dtype, std::vector(70, plain_encode), 40);
-  compare_steps(subject, dice, format, dtype, std::vector(33, plain_decode), 40);
-  std::vector<Recipe> recipes(17, plain_decode);
+  compare_steps(subject, dice, format, dtype, std::vector(200, plain_encode), 40);
+  compare_steps(subject, dice, format, dtype, std::vector(97, plain_decode), 40);
+  std::vector<Recipe> recipes(39, plain_decode);
   for (const int terms : {1, 200, 57, 257, 2, 520, 1}) recipes.push_back(any_recipe(dice, terms));
   compare_steps(subject, dice, format, dtype, recipes, 40);
+  for (const Recipe& recipe :
+       {plain_encode, plain_decode, Recipe{"eie", true, true, true, 0.25F, 0.25F, 2}}) {
+    compare_rows(subject, dice, recipe);
+  }
   compare_reduction(subject, dice, DType::float32, Op::avg, 257, 21);
   compare_reduction(subject, dice, DType::int16, Op::sum, 520, 21);
 }

@@ -101,10 +101,6 @@ class EmulatedCodec final : public gpu::KernelCodec {
     }
   }
 
-  std::shared_ptr<std::byte> borrow(std::size_t bytes, Stream /*stream*/) override {
-    return allocate_host(bytes);
-  }
-
   unsigned last_tiles_;
 };
 

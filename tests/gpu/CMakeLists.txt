@@ -1,4 +1,9 @@
 if(NOT TARGET qccl::nccl)
+  # They need no GPU, but they do need the headers of CUDA and NCCL.
+  foreach(test simulated gpu_cost_test)
+    add_test(NAME ${test} COMMAND ${CMAKE_COMMAND} -E echo "Skipped: built without CUDA or NCCL")
+    set_tests_properties(${test} PROPERTIES SKIP_REGULAR_EXPRESSION Skipped)
+  endforeach()
   return()
 endif()
 include_directories(. ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
@@ -27,6 +32,14 @@ if(TARGET qccl_test_support)
   set_tests_properties(no_gpu_test PROPERTIES ENVIRONMENT CUDA_VISIBLE_DEVICES=-1)
 endif()
 
+if(TARGET qccl_gpu_cost)
+  qccl_test(gpu_cost_test cost_test.cpp)
+  target_link_libraries(gpu_cost_test PRIVATE qccl_gpu_cost)
+  add_test(NAME gpu_cost_program COMMAND qccl-gpu-cost all_reduce --hosts 8 --gpus 8 --bytes 25M --format int8)
+  set_tests_properties(gpu_cost_program PROPERTIES PASS_REGULAR_EXPRESSION
+    [[^{"groups":5,"sends":28,"receives":28,"collectives":1,"kernels":3,"peers":14,]])
+endif()
+
 # The transports on the simulator. Unoptimized, each wait in their source is one call.
 file(GLOB_RECURSE transports CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/cuda/transport/*.cpp)
 set_source_files_properties(${transports} PROPERTIES COMPILE_OPTIONS -O0)
@@ -36,13 +49,19 @@ add_library(qccl_simulated STATIC ${transports} ${PROJECT_SOURCE_DIR}/cuda/codec
 target_link_libraries(qccl_simulated PUBLIC qccl::qccl ${CMAKE_DL_LIBS})
 
 qccl_gpu_program(qccl_conformance_simulated qccl_simulated simulated_main.cpp)
-foreach(run nccl.2 nccl.3 nccl.4 local.3)
-  string(REPLACE . ";" arguments ${run})
-  add_test(NAME simulated.${run} COMMAND qccl_conformance_simulated ${arguments})
-  set_tests_properties(simulated.${run} PROPERTIES LABELS conformance TIMEOUT 600)
-endforeach()
-add_test(NAME simulated.shm.3 COMMAND qccl_conformance_simulated local --shm 3 GPU: C2:)
-set_tests_properties(simulated.shm.3 PROPERTIES LABELS conformance TIMEOUT 600)
+
+# qccl_simulated_test(NAME ARGUMENTS...)
+function(qccl_simulated_test name)
+  add_test(NAME simulated.${name} COMMAND qccl_conformance_simulated ${ARGN})
+  set_tests_properties(simulated.${name} PROPERTIES LABELS conformance TIMEOUT 600)
+endfunction()
+qccl_simulated_test(nccl.2 nccl 2)
+qccl_simulated_test(nccl.3 nccl 3)
+qccl_simulated_test(nvlink.2 nccl --nvlink 2)
+qccl_simulated_test(nvlink.4 nccl --nvlink 4)
+qccl_simulated_test(nccl.7 nccl 7 hosts:)
+qccl_simulated_test(local.3 local 3)
+qccl_simulated_test(shm.3 local --shm 3 GPU: C2:)
 
 qccl_gpu_program(simulated_waits_test qccl_simulated waits_main.cpp)
 target_compile_definitions(simulated_waits_test PRIVATE

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "qccl/cuda.hpp"
-#include "qccl/nccl.hpp"
 
 namespace qccl::conformance {
 namespace {
@@ -109,13 +108,15 @@ void equip_with_cuda(World& world) {
   world.connect = [host = world.connect] { return with_cuda(host()); };
 }
 
+std::unique_ptr<Transport> connect_nccl(World& world, const NcclConfig& config) {
+  Communicator host(std::make_unique<Lockstep>(world));
+  return nccl_transport(host, config);
+}
+
 void equip_with_nccl(World& world) {
   take_gpu(world);
   world.survives_refusal = world.own_exact_sums = false;
-  world.connect = [&world] {
-    Communicator host(std::make_unique<Lockstep>(world));
-    return nccl_transport(host);
-  };
+  world.connect = [&world] { return connect_nccl(world); };
 }
 
 }  // namespace qccl::conformance

@@ -1,5 +1,5 @@
-// The suite with GPU tensors on the simulator. The first argument is nccl or local, and --shm
-// after local lets the ranks talk through shared memory.
+// The suite with GPU tensors on the simulator. The first argument is nccl or local. After nccl,
+// --nvlink makes NCCL report no peer's abort. After local, --shm lets the ranks share memory.
 
 #include <cstdio>
 
@@ -13,9 +13,8 @@ int main(int argc, char** argv) {
     return 2;
   }
   std::span<char* const> arguments(argv + 2, argv + argc);
-  const bool shm = take_flag(arguments, "--shm");
-  const auto run = [&](const Case& each, int ranks) {
-    return simulate(each, ranks, *nccl, {}, shm);
-  };
+  Simulation how{.nccl = *nccl, .shared_memory = take_flag(arguments, "--shm")};
+  if (take_flag(arguments, "--nvlink")) how.interconnect = qccl::simulator::Interconnect::nvlink;
+  const auto run = [&](const Case& each, int ranks) { return simulate(each, ranks, how); };
   return run_program(arguments, {.run = run, .on_nccl = *nccl});
 }

@@ -45,7 +45,7 @@ bool fails_without(const WaitSite& site, const Run& run) {
   const pid_t child = fork();
   if (child == 0) {
     alarm(60);
-    _exit(simulate(*run.what, ranks, run.nccl, site).empty() ? 0 : 1);
+    _exit(simulate(*run.what, ranks, {.nccl = run.nccl, .dropped = site}).empty() ? 0 : 1);
   }
   int status = 0;
   return child > 0 && waitpid(child, &status, 0) == child && status != 0;
@@ -58,7 +58,7 @@ int check_waits() {
     for (const bool nccl : {false, true}) {
       if ((nccl ? each.not_on_nccl : each.only_on_nccl) != nullptr) continue;
       const auto start = Clock::now();
-      if (const Verdict verdict = simulate(each, ranks, nccl); !verdict.empty()) {
+      if (const Verdict verdict = simulate(each, ranks, {nccl}); !verdict.empty()) {
         std::printf("FAILED with every wait in place: %s\n%s", each.name.c_str(), verdict.c_str());
         return 1;
       }

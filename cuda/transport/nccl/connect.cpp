@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cuda/transport/nccl/transport.hpp"
+#include "cuda/transport/nccl/wires.hpp"
 #include "qccl/nccl.hpp"
 #include "support/text.hpp"
 
@@ -19,15 +20,15 @@ std::unique_ptr<Transport> meet(int rank, int size, const NcclConfig& config,
                                 const AllGather& all_gather) {
   // A rank that cannot start says so, or its peers would wait for it inside NCCL.
   struct Greeting {
-    Wires::Ids ids;
+    NcclIds ids;
+    NcclConfig config;
     std::array<char, 256> problem;
   };
-  Greeting mine{};
-  const std::size_t wires = config.sends ? mine.ids.size() : 1;
+  Greeting mine{.config = config};
   int device = 0;
   try {
     device = current_device();
-    for (ncclUniqueId& id : std::span(mine.ids).first(wires)) {
+    for (ncclUniqueId& id : std::span(mine.ids).first(ids_used(config))) {
       if (rank == 0) check_nccl(ncclGetUniqueId(&id), "opening its rendezvous");
     }
   } catch (const std::exception& error) {
@@ -38,8 +39,11 @@ std::unique_ptr<Transport> meet(int rank, int size, const NcclConfig& config,
   for (int peer = 0; peer < size; ++peer) {
     const char* problem = all[peer].problem.data();
     if (*problem != '\0') reject("nccl_transport: on rank ", peer, ", ", problem);
+    if (all[peer].config.sends != all[0].config.sends) {
+      reject("nccl_transport: ranks 0 and ", peer, " disagree on NcclConfig::sends");
+    }
   }
-  return make_nccl_transport(device, rank, size, std::span(all[0].ids).first(wires));
+  return make_nccl_transport(device, rank, size, all[0].ids, config);
 }
 
 /// Waits until the application's communicator, which may be non-blocking, is idle and `also()`.

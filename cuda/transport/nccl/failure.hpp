@@ -13,7 +13,7 @@
 
 namespace qccl::detail {
 
-/// Why a transport has failed. The first reason stays. Any thread may use it, a CUDA callback too.
+/// Why a transport has failed. The first reason stays. Any thread may use it.
 class Failure {
  public:
   enum class Kind : std::uint8_t {

@@ -5,58 +5,70 @@
 #include <deque>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "cuda/transport/nccl/wires.hpp"
+#include "engine/tally.hpp"
 
 namespace qccl::detail {
 
-/// Exchanges of envelopes. Each has pinned memory of its own, which NCCL reads and writes, until it
-/// has been read or its graph has been destroyed. So the host may run any distance ahead of the
-/// GPU: at worst it waits for the oldest.
+/// The pinned memory in which the GPU merges tallies, and the reading of their verdicts.
 ///
-/// The application's thread starts exchanges, and any thread collects them.
+/// Each vote has a Ballot of its own until it has been read or its graph has been destroyed. So the
+/// host may run any distance ahead of the GPU: at worst it waits for the oldest. The application's
+/// thread casts votes, and any thread collects them.
 class Mailbox {
  public:
-  Mailbox(int rank, int size, Wires& wires, std::shared_ptr<Failure> failure);
-  ~Mailbox();
+  /// What the GPU reads and writes.
+  struct Papers {
+    Tally tally;
+    /// What a kernel is to merge into it.
+    Tally incoming;
+    /// This rank's term of the imbalance.
+    std::uint64_t balance;
+  };
 
-  /// An exchange that the host waits for.
-  std::unique_ptr<Flight> post(const Batch& batch);
+  struct Ballot {
+    std::shared_ptr<std::byte> memory;
+    Papers* papers;
+    OwnedEvent counted = make_event();
+    /// The call that a verdict is about. Null if the host waits for the tally and judges it itself.
+    std::optional<Collective> collective;
+    std::atomic<bool> arrived = false;
+    std::atomic<bool> in_graph = false;
+  };
 
-  /// An exchange that is judged when it arrives. Between these two steps, its wire must be made to
-  /// follow its stream.
-  struct Slot;
-  Slot& prepare(const Announcement& announcement);
-  void announce(Slot& slot);
+  explicit Mailbox(Failure& failure);
 
-  /// Reads the exchanges that have arrived, and publishes a verdict against any. Returns whether
-  /// none is left.
+  /// A ballot with this vote. Outside a capture, it may wait for the GPU to be done with one.
+  Ballot& take(const Tally& vote, std::optional<Collective> collective, bool capturing);
+  /// Expects the ballot to have been counted once the wire's stream has got this far.
+  void expect(Ballot& ballot, int wire, cudaStream_t stream);
+  /// For one that the host has waited for.
+  void release(Ballot& ballot);
+
+  /// Reads the ballots that have arrived, and those of graphs, and publishes a verdict against any.
+  /// Returns whether none is expected.
   bool collect();
+  /// Never blocks.
+  bool expecting() const { return expected_count_ > 0; }
 
   /// Whether a graph may still use the memory.
   bool captured() const;
 
  private:
-  class Exchange;
-
-  Slot& take(bool may_wait);
   void grow();
-  void release(Slot& slot);
-  void send(Slot& slot);
-  void expect(Slot& slot);
+  void judge(const Ballot& ballot);
 
-  int rank_;
-  std::size_t size_;
-  Wires& wires_;
-  std::shared_ptr<Failure> failure_;
-  std::vector<std::unique_ptr<Slot>> slots_;
-  std::vector<Slot*> in_graphs_;
+  Failure& failure_;
+  std::vector<std::unique_ptr<Ballot>> ballots_;
+  std::atomic<int> expected_count_ = 0;
 
   /// Guards these.
   std::mutex mutex_;
-  std::vector<Slot*> idle_;
-  std::array<std::deque<Slot*>, channels_per_communicator> expected_;
+  std::vector<Ballot*> idle_, in_graphs_;
+  std::array<std::deque<Ballot*>, wire_count> expected_;
 };
 
 }  // namespace qccl::detail

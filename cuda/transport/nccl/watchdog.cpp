@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "engine/fabric.hpp"
 #include "support/text.hpp"
 
 namespace qccl::detail {
@@ -11,9 +12,10 @@ using namespace std::chrono_literals;
 
 constexpr auto period = 2ms;
 // All ranks reach the same verdict, and the first to abort should not hide it from the rest. So it
-// lets its envelopes leave first, and they take a peer's abort for the cause only after a while.
+// lets its vote leave first, and they take a peer's abort for the cause only after a while.
 constexpr auto linger = 20ms;
-constexpr auto benefit_of_the_doubt = 1s;
+constexpr auto benefit_of_the_doubt = 500ms;
+constexpr auto between_looks = 50ms;
 
 }  // namespace
 
@@ -44,6 +46,11 @@ void Watchdog::forget(const Pulse& pulse) {
   watched_.remove_if([&](const Watched& watched) { return watched.pulse == &pulse; });
 }
 
+void Watchdog::watch(std::unique_ptr<Neighbours> neighbours) {
+  const std::lock_guard lock(mutex_);
+  neighbours_ = std::move(neighbours);
+}
+
 void Watchdog::report(const std::string& trouble) {
   const IgnoreCaptures relaxed;
   poll_until(Clock::now() + benefit_of_the_doubt,
@@ -51,10 +58,12 @@ void Watchdog::report(const std::string& trouble) {
   failure_.publish(Failure::Kind::error, trouble);
 }
 
-void Watchdog::check_deadlines() {
+bool Watchdog::check_deadlines() {
+  bool any_busy = false;
   const Clock::duration timeout = wires_.timeout;
   for (auto& [pulse, since] : watched_) {
     const bool busy = std::atomic_ref(pulse->busy).load() != 0;
+    any_busy |= busy;
     if (std::atomic_ref(pulse->started).exchange(0) != 0 || !busy) {
       since = Clock::now();
     } else if (Clock::now() - since > timeout) {
@@ -64,6 +73,18 @@ void Watchdog::check_deadlines() {
                               "waiting for its peers"));
     }
   }
+  return any_busy;
+}
+
+/// A neighbour may have done its part before it went, so the calls get a while to finish.
+void Watchdog::check_neighbours(bool waiting) {
+  if (!waiting && !lost_.empty()) next_look_ = Clock::now() + benefit_of_the_doubt;
+  if (!waiting || !neighbours_ || Clock::now() < next_look_) return;
+  if (!lost_.empty()) {
+    return failure_.publish(Failure::Kind::error, name_ranks(lost_) + " died or aborted");
+  }
+  lost_ = neighbours_->lost();
+  next_look_ = Clock::now() + (lost_.empty() ? between_looks : benefit_of_the_doubt);
 }
 
 void Watchdog::listen(int device) {
@@ -88,7 +109,7 @@ void Watchdog::keep_time() {
   std::unique_lock lock(mutex_);
   while (!failure_.happened()) {
     if (wake_.wait_for(lock, period, [&] { return stopping_; })) return;
-    check_deadlines();
+    check_neighbours(check_deadlines() || mailbox_.expecting() || wires_.busy());
   }
   lock.unlock();
   close_wires();
@@ -96,7 +117,11 @@ void Watchdog::keep_time() {
 
 void Watchdog::close_wires() {
   std::call_once(closing_, [&] {
-    if (failure_.happened()) std::this_thread::sleep_for(linger);
+    if (failure_.happened()) {
+      std::this_thread::sleep_for(linger);
+      const std::lock_guard lock(mutex_);
+      if (neighbours_) neighbours_->abort();
+    }
     wires_.close();
   });
 }

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "cuda/transport/nccl/mailbox.hpp"
+#include "engine/stream_ordered.hpp"
 
 namespace qccl::detail {
 
@@ -19,8 +20,9 @@ struct Pulse {
   std::uint32_t started;
 };
 
-/// Finds what calls which only enqueue cannot: a verdict against one, an error of NCCL's, and a
-/// call that outlasts the timeout. After any failure it aborts the wires.
+/// Finds what calls which only enqueue cannot: a verdict against one, an error of NCCL's, a
+/// neighbour that has gone, and a call that outlasts the timeout. After any failure it aborts the
+/// wires.
 ///
 /// Deadlines and the abort have a thread that never calls CUDA. Any such call can block on a lock
 /// that the application holds while it waits for the stuck GPU, as in cudaFree.
@@ -34,6 +36,7 @@ class Watchdog {
 
   void watch(Pulse& pulse);
   void forget(const Pulse& pulse);
+  void watch(std::unique_ptr<Neighbours> neighbours);
 
   /// Publishes an error of NCCL's, unless a verdict that explains it arrives soon.
   void report(const std::string& trouble);
@@ -46,7 +49,9 @@ class Watchdog {
 
   void listen(int device);
   void keep_time();
-  void check_deadlines();
+  /// Returns whether any stream is in a call.
+  bool check_deadlines();
+  void check_neighbours(bool waiting);
   void close_wires();
 
   Wires& wires_;
@@ -55,6 +60,10 @@ class Watchdog {
   std::mutex mutex_;
   std::condition_variable wake_;
   std::list<Watched> watched_;
+  std::unique_ptr<Neighbours> neighbours_;
+  /// The first to be lost, who are the likeliest cause, and when to look again or to give up.
+  std::vector<int> lost_;
+  Clock::time_point next_look_;
   bool stopping_ = false;
   std::once_flag closing_;
   std::thread listener_, timekeeper_;

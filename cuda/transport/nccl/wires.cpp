@@ -38,48 +38,74 @@ ncclResult_t state_of(ncclComm_t comm) {
   return status == ncclSuccess ? state : status;
 }
 
-void Wires::await(ncclComm_t comm, std::string_view doing) const {
+Wires::Wires(int device, const Failure& failure) : device_(device), failure_(failure) {
+  std::ranges::generate(streams_, make_stream);
+}
+
+bool Wires::finished(ncclComm_t comm, std::string_view doing) {
+  const ncclResult_t state = state_of(comm);
+  check_nccl(state, doing);
+  if (state == ncclInProgress) return false;
+  --unfinished_;
+  return true;
+}
+
+void Wires::await(ncclComm_t comm, std::string_view doing) {
   // After a failure, a launch that is under way must land first, or nothing could be ordered after
   // its kernel. One that takes longer is waiting for a peer, and only the abort ends that.
   auto give_up = Clock::time_point::max();
   const bool done = poll_until(Clock::now() + timeout.load(), [&] {
-    const ncclResult_t state = state_of(comm);
-    check_nccl(state, doing);
+    if (finished(comm, doing)) return true;
     if (failure_.happened()) give_up = std::min(give_up, Clock::now() + 1s);
-    if (state == ncclInProgress && Clock::now() >= give_up) failure_.check();
-    return state == ncclSuccess;
+    if (Clock::now() >= give_up) failure_.check();
+    return false;
   });
   if (done) return;
   failure_.check();
   throw TimeoutError(concat("NCCL timed out waiting for a peer while ", doing));
 }
 
-void Wires::connect(int rank, int size, std::span<const ncclUniqueId> ids) {
-  const std::lock_guard lock(mutex_);
-  for (int wire = 0; wire < channels_per_communicator; ++wire) {
-    streams_[wire] = make_stream();
-    if (wire >= std::ssize(ids)) continue;
-    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-    config.blocking = 0;
-    check_nccl(ncclCommInitRankConfig(&comms_[wire], size, ids[wire], rank, &config),
-               "making a communicator");
-    await(comms_[wire], "making a communicator");
-  }
-}
-
-void Wires::run(int wire, const std::function<void(ncclComm_t, cudaStream_t)>& calls) {
+Circuit Wires::open(int wire, const ncclUniqueId& id, int rank, int size, int most_channels) {
   const std::lock_guard lock(mutex_);
   failure_.check();
-  if (comms_[wire] == nullptr) fail_transport("this transport was made without NcclConfig::sends");
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = 0;
+  config.maxCTAs = most_channels;
+  ++unfinished_;
+  check_nccl(ncclCommInitRankConfig(&comms_.emplace_back(), size, id, rank, &config),
+             "making a communicator");
+  await(comms_.back(), "making a communicator");
+  return {comms_.size() - 1, wire};
+}
+
+void Wires::start_group(Circuit circuit, const Calls& calls) {
+  failure_.check();
   check_nccl(ncclGroupStart(), "starting a group");
   try {
-    calls(comms_[wire], stream(wire));
+    calls(comms_[circuit.comm], stream(circuit.wire));
   } catch (...) {
     ncclGroupEnd();  // The group is the thread's, and would swallow the application's next calls.
     throw;
   }
+  ++unfinished_;
   check_nccl(ncclGroupEnd(), "launching a group");
-  await(comms_[wire], "launching a group");
+}
+
+void Wires::run(Circuit circuit, const Calls& calls) {
+  const std::lock_guard lock(mutex_);
+  start_group(circuit, calls);
+  await(comms_[circuit.comm], "launching a group");
+}
+
+void Wires::start(Circuit circuit, const Calls& calls) {
+  const std::lock_guard lock(mutex_);
+  start_group(circuit, calls);
+}
+
+bool Wires::launched(Circuit circuit) {
+  const std::lock_guard lock(mutex_);
+  failure_.check();
+  return finished(comms_[circuit.comm], "launching a group");
 }
 
 std::string Wires::trouble() {

@@ -200,14 +200,12 @@ CASE("quantized: the wire carries the payload and a small header, within C10", .
       const std::size_t before = probe.sent_bytes;
       call();
       const std::size_t sent = probe.sent_bytes - before;
-      // An agreement that NCCL only enqueues does not pass the probe.
-      const std::size_t unseen = counter_of(comm, all_gather, exact).wire_bytes - sent;
-      EXPECT(
-          unseen == 0 || (!ctx.world().survives_refusal && unseen == 512 * std::size_t(ctx.last())),
-          into);
-      // A kilobyte, and a little for each chunk.
-      const std::size_t header = 1024 + spec.bytes() / 500;
-      const std::size_t each = sent / ctx.last();
+      const std::size_t counted = counter_of(comm, all_gather, exact).wire_bytes;
+      // NCCL's own collectives, and the votes, do not pass the probe.
+      EXPECT(counted == sent || !ctx.world().survives_refusal, into);
+      // A kilobyte, or two with a vote, and a little for each chunk.
+      const std::size_t header = (ctx.world().survives_refusal ? 1024 : 2048) + spec.bytes() / 500;
+      const std::size_t each = counted / ctx.last();
       EXPECT(each >= spec.bytes() && each <= spec.bytes() + header, each, " for ", spec.bytes(),
              into);
     };

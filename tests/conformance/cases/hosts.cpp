@@ -9,12 +9,8 @@ namespace {
 
 using enum Collective;
 
-/// Hosts of two, with a lone rank last if the size is odd; or two hosts whose ranks alternate.
-std::vector<int> hosts_of(int size, bool alternating = false) {
-  std::vector<int> hosts(static_cast<std::size_t>(size));
-  for (int rank = 0; rank < size; ++rank) hosts[rank] = alternating ? rank % 2 : rank / 2;
-  return hosts;
-}
+/// Hosts of two, with a lone rank last if the size is odd.
+std::vector<int> hosts_of(int size) { return two_level_layouts(size)[0]; }
 
 Communicator& on_hosts(Context& ctx, const std::vector<int>& hosts) {
   const std::string name = concat("host ", hosts[ctx.rank]);
@@ -34,8 +30,7 @@ Values reduce_constants(Context& ctx, Communicator& comm, DType dtype, double mi
 
 CASE("hosts: every collective is right on two levels", .min_ranks = 3) {
   std::size_t turn = 0;
-  for (const bool alternating : {false, true}) {
-    const std::vector<int> hosts = hosts_of(ctx.size, alternating);
+  for (const std::vector<int>& hosts : two_level_layouts(ctx.size)) {
     Communicator& comm = on_hosts(ctx, hosts);
     for (const Collective collective : collectives) {
       for (const Format format : {exact, exact, lossy_formats[turn % 7], int8}) {
@@ -73,9 +68,11 @@ CASE("hosts: every collective is right on two levels", .min_ranks = 3) {
   }
 }
 
-CASE("hosts: sums are in fp32, inside each host first", .min_ranks = 4, .max_ranks = 4) {
+constexpr const char* nccl_sums = "exact sums are NCCL's";
+
+CASE("hosts: sums are in fp32, inside each host first", .min_ranks = 4, .max_ranks = 4,
+     .not_on_nccl = nccl_sums) {
   Communicator& comm = on_hosts(ctx, hosts_of(4));
-  // A call that names a format has our arithmetic on every transport, also where it travels exact.
   const Options exactly{.format = automatic};
   // In rank order alone, the first sum would lose both ones.
   expect_values(reduce_constants(ctx, comm, DType::float32,
@@ -88,7 +85,7 @@ CASE("hosts: sums are in fp32, inside each host first", .min_ranks = 4, .max_ran
 }
 
 CASE("hosts: sums are in order at both levels, whoever owns the shard", .min_ranks = 7,
-     .max_ranks = 7) {
+     .max_ranks = 7, .not_on_nccl = nccl_sums) {
   Communicator& comm = on_hosts(ctx, {0, 0, 0, 1, 1, 2, 2});
   // The one survives only if it is added last: among a host's ranks, and then among the hosts.
   for (const auto& terms : {std::array{0x1p24, -0x1p24, 1., 0., 0., 0., 0.},

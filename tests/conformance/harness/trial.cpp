@@ -122,8 +122,7 @@ Expected Trial::expected() const {
 
   if (reduces(collective)) {
     if (std::ranges::none_of(terms, &Term::quantized)) {
-      // A call that names a format keeps qccl's arithmetic everywhere.
-      const bool own = ctx_.world().own_exact_sums || call_.format.encoding != Encoding::exact;
+      const bool own = ctx_.world().own_exact_sums || !nccl_reduces(call_.dtype, call_.op);
       return exact_reduction(call_.dtype, call_.op, terms, own && call_.hosts.empty());
     }
     return lossy_reduction(call_.dtype, call_.op, terms, call_.format, collective == all_reduce);
@@ -252,6 +251,17 @@ Bytes check(Context& ctx, Communicator& comm, const Call& call) {
   Trial trial(ctx, comm, call);
   trial.run();
   return trial.verify();
+}
+
+std::vector<std::vector<int>> two_level_layouts(int size) {
+  std::vector<std::vector<int>> layouts(3);
+  for (int rank = 0; rank < size; ++rank) {
+    layouts[0].push_back(rank / 2);
+    layouts[1].push_back(rank % 2);
+    layouts[2].push_back(rank < 6 && rank % 2 == 1 ? 1 : rank);
+  }
+  if (size < 7) layouts.pop_back();
+  return layouts;
 }
 
 void check_usable(Context& ctx) {

@@ -104,4 +104,8 @@ inline Bytes check(Context& ctx, const Call& call) { return check(ctx, ctx.comm(
 /// Checks that the usual communicator still works.
 void check_usable(Context& ctx);
 
+/// Each rank's host: in hosts of two, on two hosts in turn and, from 7 ranks, with three on one
+/// host and the rest alone, which leaves fewer rails than ranks there.
+std::vector<std::vector<int>> two_level_layouts(int size);
+
 }  // namespace qccl::conformance

@@ -1,5 +1,8 @@
 // Errors that the GPU finds after a call has returned, and memory on the wrong side.
 
+#include <atomic>
+#include <thread>
+
 #include "harness/probe.hpp"
 #include "harness/sample.hpp"
 #include "harness/trial.hpp"
@@ -51,6 +54,68 @@ CASE("GPU: a bad scale in one replay among good ones fails all ranks", .min_rank
   expect_abort(ctx, ctx.comm(), "on rank 1, a scale");
 }
 
+CASE("GPU: one replay of the wrong graph, among right ones, fails all ranks", .min_ranks = 2,
+     .only_on_nccl = thrown_at_once) {
+  const Stream stream = ctx.memory().stream();
+  const Tensor data(ctx, DType::float32, Values(large / 4, 1));
+  for (const bool sends : {false, true}) {
+    // Both graphs move the same bytes, so nothing but the vote can tell them apart.
+    Communicator& comm = ctx.connect(test_config);
+    const auto call = [&](bool odd) {
+      const TensorView view(data.view().data(), odd ? DType::int32 : DType::float32, {100}, {},
+                            Device::cuda);
+      if (!sends)
+        return comm.all_reduce(data, ctx.with({.op = odd ? Op::avg : Op::sum, .format = int8}));
+      if (ctx.rank < 2)
+        ctx.rank == 0 ? comm.send(view, 1, ctx.with()) : comm.recv(view, 0, ctx.with());
+    };
+    call(false);
+    const Graph right(stream, [&] { call(false); }), wrong(stream, [&] { call(true); });
+    for (const Graph* graph : {&right, ctx.rank == 1 ? &wrong : &right, &right})
+      graph->launch(stream);
+    if (!sends || ctx.rank < 2)
+      expect_abort(ctx, comm, sends ? "rank 1 has int32" : "rank 1 has AVG");
+    ctx.sync();
+  }
+}
+
+CASE("GPU: a peer's abort ends a warm call, and the application hears before its stream does",
+     .min_ranks = 2, .only_on_nccl = thrown_at_once) {
+  static std::atomic<int> heard = 0;
+  const int before = heard;
+  Config config = test_config;
+  config.on_gpu_failure = [](const char* /*message*/) {
+    std::this_thread::sleep_for(100ms);
+    ++heard;
+  };
+  Communicator& comm = ctx.connect(config);
+  const Tensor data(ctx, DType::float32, Values(100, 0));
+  comm.all_reduce(data, ctx.with());
+  comm.synchronize();
+  ctx.sync();
+  const auto start = Clock::now();
+  if (ctx.rank == 0) comm.all_reduce(data, ctx.with());
+  ctx.sync();
+  if (ctx.rank == 1) comm.abort();
+  if (ctx.rank == 0) {
+    ctx.memory().synchronize();
+    EXPECT(heard > before);
+    EXPECT(attempt([&] { comm.check(); }).kind == Thrown::transport);
+  }
+  EXPECT(Clock::now() - start < config.timeout / 2);
+  ctx.sync();
+}
+
+CASE("GPU: a transport without sends refuses them, and stays usable", .min_ranks = 2,
+     .only_on_nccl = "only NCCL needs communicators for them") {
+  Communicator comm(connect_nccl(ctx.world(), {.sends = false}), test_config);
+  const Tensor data(ctx, DType::float32, Values(8, 1));
+  const Outcome outcome = attempt([&] { comm.send(data, ctx.next(), ctx.with()); });
+  EXPECT(outcome.kind == Thrown::argument && outcome.says("NcclConfig::sends"), outcome.message);
+  check(ctx, comm, {.bytes = large, .format = int8});
+  EXPECT(attempt([&] { connect_nccl(ctx.world(), {.sends = ctx.rank == 0}); }).says("disagree"));
+}
+
 CASE("GPU: a peer that skips a replay is a timeout", .min_ranks = 2, .max_ranks = 2,
      .only_on_nccl = thrown_at_once) {
   constexpr Config impatient{.timeout = 1s};
@@ -74,11 +139,13 @@ CASE("GPU: a peer that skips a replay is a timeout", .min_ranks = 2, .max_ranks 
 CASE("GPU: a timeout ends a call while the application is stuck inside CUDA", .min_ranks = 2,
      .max_ranks = 2, .only_on_nccl = thrown_at_once) {
   const Tensor data(ctx, DType::float32, Values(100, 0));
-  Communicator& comm = ctx.connect({.timeout = 500ms});
+  Communicator& comm = ctx.connect({.timeout = 1s});
+  ctx.sync();
+  comm.all_reduce(data, ctx.with());  // A call that connects ranks would wait for them.
   if (ctx.rank == 0) {
     void* memory = nullptr;
     must(cudaMalloc(&memory, 1));
-    comm.all_reduce(data, ctx.with({.format = int8}));
+    comm.all_reduce(data, ctx.with());
     must(cudaFree(memory));  // It waits for the call, which waits for rank 1.
     expect_abort(ctx, comm, "timed out");
   }
@@ -88,9 +155,10 @@ CASE("GPU: a timeout ends a call while the application is stuck inside CUDA", .m
 CASE("GPU: a destructor ends, with a peer stuck or a graph alive", .min_ranks = 2, .max_ranks = 2,
      .only_on_nccl = "nothing is left on the GPU that waits for a peer") {
   const Tensor data(ctx, DType::float32, Values(100, 0));
-  std::optional<Communicator> comm(std::in_place, ctx.transport(), Config{.timeout = 300ms});
+  std::optional<Communicator> comm(std::in_place, ctx.transport(), Config{.timeout = 1s});
   const auto start = Clock::now();
-  if (ctx.rank == 0) comm->all_reduce(data, ctx.with({.format = int8}));
+  comm->all_reduce(data, ctx.with());
+  if (ctx.rank == 0) comm->all_reduce(data, ctx.with());
   if (ctx.rank == 0) comm.reset();
   ctx.sync();
 

@@ -11,6 +11,12 @@ namespace {
 
 constexpr const char* needs_capture = "only NCCL calls can be captured";
 
+/// Makes the first calls of each kind, which a capture would refuse.
+void warm_up(Context& ctx) {
+  check_usable(ctx);
+  check(ctx, {.bytes = large, .format = int8});
+}
+
 CASE("GPU: every collective replays, blocking or not", .only_on_nccl = needs_capture) {
   const Stream stream = ctx.memory().stream();
   std::vector<Trial> trials;
@@ -80,7 +86,7 @@ CASE("GPU: error feedback in the caller's memory can be captured", .only_on_nccl
   const Tensor data(ctx, DType::float32, Values(100, 1));
   const Tensor residual(ctx, DType::float32, Values(100, 2));
   ErrorFeedback feedback({static_cast<float*>(residual.view().data()), residual.count()});
-  check_usable(ctx);
+  warm_up(ctx);
   const Graph graph(stream,
                     [&] { ctx.comm().all_reduce(data, ctx.with({.feedback = &feedback})); });
   graph.launch(stream);
@@ -100,6 +106,7 @@ CASE("GPU: replays of two sizes and eager calls on three streams leave nothing s
   const auto call = [&](std::size_t i) {
     comm.all_reduce(tensors[i], {.format = bf16, .stream = lanes[i].stream()});
   };
+  call(0);
   call(2);
   const std::array graphs{Graph(lanes[0].stream(), [&] { call(0); }),
                           Graph(lanes[1].stream(), [&] { call(1); })};
@@ -123,7 +130,7 @@ CASE("GPU: replays of two sizes and eager calls on three streams leave nothing s
   comm.synchronize();
 }
 
-CASE("GPU: a graph's envelopes are freed with it, and others' stay", .min_ranks = 2, .max_ranks = 2,
+CASE("GPU: a graph's ballots are freed with it, and others' stay", .min_ranks = 2, .max_ranks = 2,
      .only_on_nccl = needs_capture) {
   const Stream stream = ctx.memory().stream();
   const Tensor data(ctx, DType::int32, Values(400, ctx.rank));
@@ -133,7 +140,7 @@ CASE("GPU: a graph's envelopes are freed with it, and others' stay", .min_ranks 
     });
   };
   check_usable(ctx);
-  // More calls than there are envelopes at first.
+  // More calls than there are ballots at first.
   const Graph kept = capture(300);
   for (int i = 0; i < 3; ++i) capture(100);
   kept.launch(stream);
@@ -152,10 +159,13 @@ CASE("GPU: a call that would wait or allocate is refused under capture", .min_ra
   };
   refuse([&] { ctx.comm().all_reduce(data, ctx.with()); }, "the first call");
   check_usable(ctx);
+  const Tensor longer(ctx, DType::float32, Values(large / 4, 1));
+  refuse([&] { ctx.comm().all_reduce(longer, ctx.with({.format = int8})); }, "the first call");
+  warm_up(ctx);
   refuse([&] { ctx.comm().all_gather(mine.view(), ctx.with()); }, "learns sizes");
-  check_usable(ctx);
+  warm_up(ctx);
   refuse([&] { ctx.comm().all_reduce(data, ctx.with({.feedback = &fresh})); }, "error feedback");
-  check_usable(ctx);
+  warm_up(ctx);
   refuse(
       [&] {
         ctx.comm().all_reduce(data, ctx.with());

@@ -102,7 +102,7 @@ CASE("GPU: warm calls wait for nothing", .min_ranks = 2, .only_on_nccl = host_ta
 
 CASE("GPU: the host may run hundreds of calls ahead", .min_ranks = 2, .max_ranks = 2,
      .only_on_nccl = host_takes_part) {
-  // Each has a count of its own, so an envelope that is overwritten too soon is a mismatch.
+  // Each has a count of its own, so a vote that is overwritten too soon is a mismatch.
   constexpr std::size_t calls = 600;
   const Tensor data(ctx, DType::int32, Values(calls, ctx.rank == 0 ? 0 : 1));
   const Tensor ones(ctx, DType::int32, Values(calls, 1));

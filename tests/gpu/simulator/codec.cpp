@@ -69,6 +69,13 @@ class SimulatedCodec final : public Codec {
     return {static_cast<std::byte*>(memory), cudaFree};
   }
 
+  std::shared_ptr<std::byte> borrow(std::size_t bytes, Stream stream) override {
+    void* memory = nullptr;
+    check_cuda(cudaMallocAsync(&memory, bytes, on({stream})), "allocating");
+    return {static_cast<std::byte*>(memory),
+            [stream](void* owned) { cudaFreeAsync(owned, on({stream})); }};
+  }
+
   void synchronize(Stream stream) override {
     check_cuda(cudaStreamSynchronize(on({stream})), "waiting");
   }
@@ -102,14 +109,16 @@ class SimulatedCodec final : public Codec {
       Kernel k;
       const std::size_t raw = bytes_of(dtype, step.count);
       const std::size_t encoded = encoded_bytes(format, step.count);
-      const std::size_t own = step.weight == 1 ? raw : step.count * sizeof(float);
+      const std::size_t own = step.weight == 1 || step.host ? raw : step.count * sizeof(float);
       std::vector<Term> terms(step.terms.begin(), step.terms.end());
       for (Term& term : terms) term.data = k.use(term.data, term.encoded ? encoded : own, false);
+      const auto others = k.read(step.host.value_or(HostTerms{}).others, raw);
       step.encoded = k.use(step.encoded, encoded, true);
       step.stored = k.use(step.stored, raw, true);
       step.residual = k.use(step.residual, step.count * sizeof(float), true);
       k.launch("fuse", how, [=](Codec& c) mutable {
         step.terms = terms;
+        if (step.host) step.host->others = others;
         c.fuse(format, dtype, {&step, 1}, {});
       });
     }

@@ -148,10 +148,11 @@ std::vector<Point> Machine::drain(Gpu& gpu, std::unique_lock<std::mutex>& lock) 
   return site == dropped_site;
 }
 
-void reset(std::uint32_t seed) {
+void reset(std::uint32_t seed, Interconnect interconnect) {
   Machine& m = machine();
   const std::lock_guard lock(m.mutex);
   m.random.seed(seed);
+  m.interconnect = interconnect;
   m.faults.clear();
   m.sites.clear();
   m.dropped_site.reset();

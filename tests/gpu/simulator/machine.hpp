@@ -128,6 +128,7 @@ struct Machine {
   std::mutex mutex;
   std::condition_variable changed;
   std::mt19937 random;
+  Interconnect interconnect = Interconnect::network;
   std::map<int, Gpu> gpus;
   std::map<const std::byte*, Allocation> allocations;
   std::set<std::string> faults;

@@ -151,11 +151,16 @@ cudaError_t cudaFreeAsync(void* memory, cudaStream_t stream) {
   Machine& m = machine();
   const std::lock_guard lock(m.mutex);
   auto* address = static_cast<std::byte*>(memory);
-  enqueue(stream, kernel("cudaFreeAsync", {{memory, m.allocations.at(address).bytes, true}}, [=] {
-            // After a race, work that uses the memory may still be queued.
-            if (machine().faults.empty()) deallocate(memory);
-          }));
-  m.allocations.erase(address);
+  // After a race, work that uses the memory may still be queued.
+  const std::shared_ptr<void> last_use(memory, [](void* owned) {
+    if (machine().faults.empty()) deallocate(owned);
+  });
+  enqueue(stream, kernel("cudaFreeAsync", {{memory, m.allocations.at(address).bytes, true}},
+                         [last_use] {}));
+  // A graph's memory is there again for each replay.
+  const std::shared_ptr<void> entry(
+      address, [last_use](std::byte* gone) { machine().allocations.erase(gone); });
+  tie_to_capture(stream, entry);
   return cudaSuccess;
 }
 

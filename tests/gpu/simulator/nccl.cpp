@@ -22,19 +22,26 @@ constexpr std::array dtypes{DType::int8,    DType::uint8,   DType::int32,   DTyp
                             DType::float64, DType::bfloat16};
 constexpr std::array ops{Op::sum, Op::product, Op::max, Op::min, Op::avg};
 
+enum class Kind : std::uint8_t { send, receive, reduce, reduce_scatter, all_gather, broadcast };
+
 struct Transfer {
-  enum class Kind : std::uint8_t { send, receive, reduction } kind;
+  Kind kind;
   const std::byte* from;
   std::byte* to;
+  /// Of one rank's part.
   std::size_t count;
   DType dtype;
-  /// Of a reduction, its root or -1.
+  /// Of a collective, its root or -1.
   int peer;
   Op op = Op::sum;
 
   std::size_t bytes() const { return bytes_of(dtype, count); }
+  bool collective() const { return kind > Kind::receive; }
+  /// What it needs connected: a direction and a peer, or the ring.
+  std::pair<Kind, int> connection() const {
+    return collective() ? std::pair(Kind::reduce, -1) : std::pair(kind, peer);
+  }
 };
-using Kind = Transfer::Kind;
 
 /// A rank's side of a communicator, which outlives the handle.
 struct Member {
@@ -43,10 +50,12 @@ struct Member {
   std::list<Transfer> open;
   bool joined = false, aborted = false;
   ncclResult_t error = ncclSuccess;
+  /// The connections that it has asked for.
+  std::set<std::pair<Kind, int>> connections;
 
   std::list<Transfer>::iterator first(Kind kind, int peer) {
     return std::ranges::find_if(open, [&](const Transfer& transfer) {
-      return transfer.kind == kind && (kind == Kind::reduction || transfer.peer == peer);
+      return transfer.connection() == std::pair(kind, peer);
     });
   }
 };
@@ -62,7 +71,6 @@ struct ncclComm {
   /// What a non-blocking call has left to do, and how many polls that takes.
   std::function<bool()> job;
   std::shared_ptr<void> graphs = std::make_shared<int>();
-  std::set<int> connected;
 
   Member& self() const { return (*clique)[rank]; }
 };
@@ -89,27 +97,67 @@ void deliver(Clique& clique, int from, int to) {
   }
 }
 
-bool reduce(Clique& clique) {
+/// Runs a collective that all ranks have posted alike.
+void collect(std::span<const Transfer> parts) {
+  const Transfer& call = parts[0];
+  const std::size_t bytes = call.bytes();
+  const bool scatters = call.kind == Kind::reduce_scatter;
+  const auto results = [&](std::size_t rank) {
+    std::vector<const std::byte*> terms;
+    for (const Transfer& part : parts)
+      terms.push_back(backing(part.from) + (scatters ? rank * bytes : 0));
+    if (call.kind == Kind::broadcast) terms = {terms[call.peer]};
+    std::vector<std::byte> result;
+    if (call.kind == Kind::broadcast || call.kind == Kind::all_gather) {
+      for (const std::byte* term : terms) result.insert(result.end(), term, term + bytes);
+      return result;
+    }
+    std::ranges::reverse(terms);  // NCCL's order is not the ranks'.
+    result.resize(bytes);
+    qccl::detail::cpu_codec()->reduce(call.dtype, call.op, terms, result.data(), call.count, {});
+    return result;
+  };
+  // An output may be another result's input.
+  std::vector<std::vector<std::byte>> all(scatters ? parts.size() : 1);
+  for (std::size_t rank = 0; rank < all.size(); ++rank) all[rank] = results(rank);
+  for (std::size_t rank = 0; rank < parts.size(); ++rank) {
+    if (parts[rank].to != nullptr)
+      std::ranges::copy(all[scatters ? rank : 0], backing(parts[rank].to));
+  }
+}
+
+bool try_collective(Clique& clique) {
   std::vector<Transfer> parts;
   for (Member& member : clique) {
-    const auto part = member.first(Kind::reduction, 0);
+    const auto part = member.first(Kind::reduce, -1);
     if (part == member.open.end()) return false;
     parts.push_back(*part);
-    const auto key = [](const Transfer& t) { return std::tuple(t.count, t.dtype, t.op, t.peer); };
+    const auto key = [](const Transfer& t) {
+      return std::tuple(t.kind, t.count, t.dtype, t.op, t.peer);
+    };
     if (key(*part) != key(parts[0])) return false;
   }
-  std::vector<const std::byte*> terms(parts.size());
-  // NCCL's order is not the ranks'.
-  std::ranges::transform(parts, terms.rbegin(), [](const Transfer& t) { return backing(t.from); });
-  const Transfer& call = parts[0];
-  const auto result = [&](int rank) { return backing(parts[rank].to); };
-  const int first = std::max(call.peer, 0);
-  qccl::detail::cpu_codec()->reduce(call.dtype, call.op, terms, result(first), call.count, {});
-  for (int rank = 1; call.peer < 0 && rank < std::ssize(parts); ++rank) {
-    std::memcpy(result(rank), result(0), call.bytes());
-  }
-  for (Member& member : clique) member.open.erase(member.first(Kind::reduction, 0));
+  collect(parts);
+  for (Member& member : clique) member.open.erase(member.first(Kind::reduce, -1));
   return true;
+}
+
+/// Notes an error if a peer that the transfer needs has gone, and the interconnect tells of that.
+void miss_peers(Clique& clique, int rank, const Transfer& transfer) {
+  const bool deserted = transfer.collective() ? std::ranges::any_of(clique, &Member::aborted)
+                                              : clique[transfer.peer].aborted;
+  if (deserted && machine().interconnect == Interconnect::network)
+    clique[rank].error = ncclRemoteError;
+}
+
+bool is_connected(Clique& clique, int rank, const Transfer& transfer) {
+  if (transfer.collective()) {
+    return std::ranges::all_of(clique, [&](const Member& member) {
+      return member.connections.contains(transfer.connection());
+    });
+  }
+  return clique[transfer.peer].connections.contains(
+      {transfer.kind == Kind::send ? Kind::receive : Kind::send, rank});
 }
 
 /// Returns whether the rank's running kernel has ended.
@@ -119,22 +167,20 @@ bool advance(Clique& clique, int rank) {
     deliver(clique, rank, peer);
     deliver(clique, peer, rank);
   }
-  while (reduce(clique)) {
+  while (try_collective(clique)) {
   }
-  for (const Transfer& transfer : self.open) {
-    const bool deserted = transfer.kind == Kind::reduction
-                              ? std::ranges::any_of(clique, &Member::aborted)
-                              : clique[transfer.peer].aborted;
-    if (deserted) self.error = ncclRemoteError;
-  }
+  for (const Transfer& transfer : self.open) miss_peers(clique, rank, transfer);
   return self.open.empty();
 }
 
 void launch(const Group& ended) {
   std::vector<Span> spans;
   for (const Transfer& t : ended.transfers) {
-    if (t.from != nullptr) spans.push_back({t.from, t.bytes(), false});
-    if (t.to != nullptr) spans.push_back({t.to, t.bytes(), true});
+    const auto bytes = [&](Kind whole) {
+      return t.bytes() * (t.kind == whole ? ended.comm->clique->size() : 1);
+    };
+    if (t.from != nullptr) spans.push_back({t.from, bytes(Kind::reduce_scatter), false});
+    if (t.to != nullptr) spans.push_back({t.to, bytes(Kind::all_gather), true});
   }
   const auto start = [clique = ended.comm->clique, rank = ended.comm->rank,
                       transfers = ended.transfers] {
@@ -179,10 +225,9 @@ ncclResult_t add(ncclComm_t comm, cudaStream_t stream, const Transfer& transfer)
     if (comm->job) misuse("an NCCL call while the last is in progress");
     if (&gpu_of(stream) != comm->gpu) misuse("an NCCL call on a stream of another GPU");
     if (group.comm != nullptr && group.comm != comm) misuse("a group of two communicators");
-    // The first message between two ranks connects them, and waits for both.
-    if (transfer.kind != Kind::reduction &&
-        comm->connected.insert(2 * transfer.peer + (transfer.kind == Kind::send ? 1 : 0)).second) {
+    if (comm->self().connections.insert(transfer.connection()).second) {
       ++Machine::stalls;
+      machine().changed.notify_all();
     }
     group.comm = comm;
     group.stream = stream;
@@ -191,12 +236,11 @@ ncclResult_t add(ncclComm_t comm, cudaStream_t stream, const Transfer& transfer)
   return ncclGroupEnd();
 }
 
-ncclResult_t add_reduction(const void* from, void* to, size_t count, ncclDataType_t type,
-                           ncclRedOp_t op, int root, ncclComm_t comm, cudaStream_t stream) {
-  if (root >= 0 && root != comm->rank) to = nullptr;
+ncclResult_t add(Kind kind, const void* from, void* to, size_t count, ncclDataType_t type, int peer,
+                 ncclComm_t comm, cudaStream_t stream, ncclRedOp_t op = ncclSum) {
   return add(comm, stream,
-             {Kind::reduction, static_cast<const std::byte*>(from), static_cast<std::byte*>(to),
-              count, dtypes.at(type), root, ops.at(op)});
+             {kind, static_cast<const std::byte*>(from), static_cast<std::byte*>(to), count,
+              dtypes.at(type), peer, ops.at(op)});
 }
 
 ncclComm_t join(const std::string& id, int size, int rank, const ncclConfig_t* config) {
@@ -304,6 +348,13 @@ ncclResult_t ncclGroupEnd() {
   const Group ended = std::exchange(group, {});
   if (ended.comm->self().error != ncclSuccess) return ended.comm->self().error;
   const auto job = [ended] {
+    for (const Transfer& transfer : ended.transfers) {
+      if (is_connected(*ended.comm->clique, ended.comm->rank, transfer)) continue;
+      // The host is waiting, so the GPUs get on with their work.
+      machine().run_until([] { return false; }, nullptr);
+      miss_peers(*ended.comm->clique, ended.comm->rank, transfer);
+      return ended.comm->self().error != ncclSuccess;
+    }
     launch(ended);
     return true;
   };
@@ -312,58 +363,40 @@ ncclResult_t ncclGroupEnd() {
 
 ncclResult_t ncclSend(const void* from, size_t count, ncclDataType_t type, int peer,
                       ncclComm_t comm, cudaStream_t stream) {
-  return add(
-      comm, stream,
-      {Kind::send, static_cast<const std::byte*>(from), nullptr, count, dtypes.at(type), peer});
+  return add(Kind::send, from, nullptr, count, type, peer, comm, stream);
 }
 
 ncclResult_t ncclRecv(void* to, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
                       cudaStream_t stream) {
-  return add(comm, stream,
-             {Kind::receive, nullptr, static_cast<std::byte*>(to), count, dtypes.at(type), peer});
+  return add(Kind::receive, nullptr, to, count, type, peer, comm, stream);
 }
 
 ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataType_t type,
                            ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
-  return add_reduction(from, to, count, type, op, -1, comm, stream);
+  return add(Kind::reduce, from, to, count, type, -1, comm, stream, op);
 }
 
 ncclResult_t ncclReduce(const void* from, void* to, size_t count, ncclDataType_t type,
                         ncclRedOp_t op, int root, ncclComm_t comm, cudaStream_t stream) {
-  return add_reduction(from, to, count, type, op, root, comm, stream);
+  return add(Kind::reduce, from, root == comm->rank ? to : nullptr, count, type, root, comm, stream,
+             op);
 }
-
-// The other collectives, for qccl-perf's baseline, as groups of the calls above.
 
 ncclResult_t ncclReduceScatter(const void* from, void* to, size_t count, ncclDataType_t type,
                                ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
-  ncclGroupStart();
-  for (int root = 0; root < std::ssize(*comm->clique); ++root) {
-    const auto* part =
-        static_cast<const std::byte*>(from) + bytes_of(dtypes.at(type), count * root);
-    ncclReduce(part, to, count, type, op, root, comm, stream);
-  }
-  return ncclGroupEnd();
+  return add(Kind::reduce_scatter, from, to, count, type, -1, comm, stream, op);
 }
 
 ncclResult_t ncclBroadcast(const void* from, void* to, size_t count, ncclDataType_t type, int root,
                            ncclComm_t comm, cudaStream_t stream) {
-  ncclGroupStart();
-  for (int peer = 0; comm->rank == root && peer < std::ssize(*comm->clique); ++peer) {
-    ncclSend(from, count, type, peer, comm, stream);
-  }
-  ncclRecv(to, count, type, root, comm, stream);
-  return ncclGroupEnd();
+  const bool is_root = root == comm->rank;
+  return add(Kind::broadcast, is_root ? from : nullptr, is_root && to == from ? nullptr : to, count,
+             type, root, comm, stream);
 }
 
 ncclResult_t ncclAllGather(const void* from, void* to, size_t count, ncclDataType_t type,
                            ncclComm_t comm, cudaStream_t stream) {
-  ncclGroupStart();
-  for (int root = 0; root < std::ssize(*comm->clique); ++root) {
-    auto* part = static_cast<std::byte*>(to) + bytes_of(dtypes.at(type), count * root);
-    ncclBroadcast(from, part, count, type, root, comm, stream);
-  }
-  return ncclGroupEnd();
+  return add(Kind::all_gather, from, to, count, type, -1, comm, stream);
 }
 
 // NOLINTEND(readability-inconsistent-declaration-parameter-name, readability-identifier-naming)

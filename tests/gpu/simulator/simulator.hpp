@@ -7,7 +7,10 @@
 // - Two accesses to the same memory, one a write, that no stream, event or wait orders are a fault,
 //   whichever order they happen to run in.
 // - GPU pointers are not mapped on the host.
-// - The rules of stream capture are enforced, and graphs replay.
+// - The rules of stream capture are enforced, and graphs replay. They cannot have host nodes: a
+//   program that adds one does not link.
+// - NCCL connects ranks at their first use of each other, and launches nothing until both are
+// there.
 
 #include <compare>
 #include <cstddef>
@@ -18,8 +21,11 @@
 
 namespace qccl::simulator {
 
+/// What NCCL runs over. Only on a network does it report that a peer has aborted or gone.
+enum class Interconnect : std::uint8_t { network, nvlink };
+
 /// Starts afresh, with this seed for the order of work.
-void reset(std::uint32_t seed);
+void reset(std::uint32_t seed, Interconnect interconnect);
 
 /// The rules that have been broken since then, a line each.
 std::string faults();

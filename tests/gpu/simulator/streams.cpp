@@ -254,13 +254,6 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
   return cudaSuccess;
 }
 
-cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void* data) {
-  const std::lock_guard lock(machine().mutex);
-  // It runs under the lock, so one that calls CUDA deadlocks, as it may on a GPU.
-  enqueue(stream, kernel("a host function", {}, [=] { function(data); }));
-  return cudaSuccess;
-}
-
 cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
   std::swap(*mode, Machine::capture_mode);
   return cudaSuccess;

@@ -1,0 +1,75 @@
+#include "gpu_cost/counted_rank.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "communicator/bodies.hpp"
+#include "cuda/transport/nccl/transport.hpp"
+
+namespace qccl::gpu_cost {
+
+using namespace detail;
+
+CountedRank::CountedRank(std::span<const std::uint64_t> hosts, int rank, const Config& config) {
+  ledger = Ledger();
+  const auto size = static_cast<int>(hosts.size());
+  auto fabric = std::make_shared<Fabric>(make_nccl_transport(0, rank, size, {}, {}));
+  std::vector<Member> members;
+  for (const std::uint64_t host : hosts) {
+    const auto address = static_cast<int>(members.size());
+    members.push_back({address, 0, address, host});
+  }
+  engine_ = std::make_unique<Engine>(std::move(fabric), std::move(members), rank, config);
+}
+
+Counts CountedRank::count(const Job& job) {
+  const auto ranks = static_cast<std::size_t>(engine_->size());
+  const bool gathers = job.collective == Collective::all_gather;
+  const bool scatters = job.collective == Collective::reduce_scatter;
+  std::size_t whole = job.bytes / bytes_of(job.dtype);
+  if (gathers || scatters || job.collective == Collective::all_to_all) whole -= whole % ranks;
+
+  Codec& codec = *engine_->fabric()->gpu()->codec();
+  const auto tensor = [&](std::size_t count) {
+    void* const data = codec.borrow(bytes_of(job.dtype, count), nullptr).get();
+    return TensorView(data, job.dtype, {static_cast<std::int64_t>(count)}, {}, Device::cuda);
+  };
+  const TensorView input = tensor(gathers ? whole / ranks : whole);
+  const TensorView output = tensor(scatters ? whole / ranks : whole);
+  ErrorFeedback feedback(
+      {reinterpret_cast<float*>(codec.borrow(whole * sizeof(float), nullptr).get()), whole});
+  const Call call{.body = run_plain,
+                  .collective = job.collective,
+                  .options = {job.op, job.format, job.feedback ? &feedback : nullptr},
+                  .inputs = {&input, 1},
+                  .outputs = {&output, 1}};
+  engine_->run(call);
+  engine_->counters().reset();
+  ledger.counts = Counts();
+  engine_->run(call);
+  return ledger.counts;
+}
+
+bool CountedRank::compressed() const {
+  const Counter counter = engine_->counters().read().at(0);
+  return counter.format != exact && counter.exact.total() == 0;
+}
+
+std::size_t CountedRank::nccl_bytes() {
+  constexpr std::size_t mebibyte = std::size_t{1} << 20;
+  // A connection's buffers for NCCL's three protocols are at its receiver, in pages of 2 MiB.
+  constexpr std::size_t sending = 2 * mebibyte, receiving = 10 * mebibyte;
+  // Collectives there go by a ring or by NVLS, which has two buffers of 1 MiB for each GPU.
+  constexpr std::size_t nvls = 8 * 2 * mebibyte;
+  std::size_t bytes = 0;
+  for (const Connections& comm : ledger.communicators) {
+    const auto channels = [&](int wanted) {
+      return static_cast<std::size_t>(std::min(wanted, comm.most_channels));
+    };
+    bytes += channels(32) * (comm.to.size() * sending + comm.from.size() * receiving);
+    if (comm.collectives) bytes += channels(24) * (sending + receiving) + channels(16) * nvls;
+  }
+  return bytes;
+}
+
+}  // namespace qccl::gpu_cost

@@ -1,0 +1,62 @@
+#include "engine/native.hpp"
+
+#include "support/text.hpp"
+
+namespace qccl::detail {
+namespace {
+
+/// What a rank sends in a ring, on average over the ranks.
+std::size_t ring_bytes(const NativeCall& call, Ranks ranks) {
+  const std::size_t bytes = bytes_of(call.dtype, call.count);
+  const std::size_t once = bytes * ranks.peers() / static_cast<std::size_t>(ranks.size);
+  switch (call.collective) {
+    case Collective::all_reduce:
+      return 2 * once;
+    case Collective::all_gather:
+      return bytes * ranks.peers();
+    case Collective::send:
+      return bytes;
+    case Collective::recv:
+      return 0;
+    default:
+      return once;
+  }
+}
+
+}  // namespace
+
+void check_native(const Lane& lane) {
+  if (lane.capturing && !lane.clique()->prepared()) reject(first_call_in_a_graph);
+}
+
+Task run_native(Lane& lane, Agreement& agreement, NativeCall call, const Buffer& input,
+                const Buffer& output) {
+  if (call.count == 0) co_return;
+  Clique& clique = *lane.clique();
+  if (!clique.prepared()) {
+    std::string invitation;
+    if (lane.ranks().rank == 0) invitation = lane.fabric().stream_ordered()->invite();
+    co_await agreement.share(std::move(invitation));
+    clique.prepare(agreement.note(0));
+  }
+
+  Codec& codec = *lane.fabric().gpu()->codec();
+  std::shared_ptr<std::byte> input_copy, output_copy;
+  const auto contiguous = [&](const Buffer& buffer,
+                              std::shared_ptr<std::byte>& copy) -> std::byte* {
+    if (buffer.size() == 0) return nullptr;
+    if (std::byte* whole = buffer.find(0, buffer.size())) return whole;
+    return (copy = codec.borrow(buffer.size(), call.stream)).get();
+  };
+  call.from = contiguous(input, input_copy);
+  call.to = contiguous(output, output_copy);
+  if (input_copy) input.read(codec, 0, input.size(), input_copy.get(), {call.stream});
+
+  Flights flights(lane);
+  flights.add(clique.run(call));
+  lane.bytes_sent += ring_bytes(call, lane.ranks());
+  co_await flights.finish();
+  if (output_copy) output.write(codec, output_copy.get(), 0, output.size(), {call.stream});
+}
+
+}  // namespace qccl::detail

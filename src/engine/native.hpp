@@ -1,0 +1,17 @@
+#pragma once
+
+#include "engine/agreement.hpp"
+#include "engine/buffer.hpp"
+
+// Calls that go whole to the transport's own collectives, with no plan and no staging.
+namespace qccl::detail {
+
+/// Throws ArgumentError if the lane would have to prepare for such a call during a capture.
+void check_native(const Lane& lane);
+
+/// Runs an agreed call, whose pointers it fills in. A buffer that is not contiguous takes a
+/// temporary of its size, which lasts as long as the call's work on the stream.
+Task run_native(Lane& lane, Agreement& agreement, NativeCall call, const Buffer& input,
+                const Buffer& output);
+
+}  // namespace qccl::detail
