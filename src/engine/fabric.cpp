@@ -29,9 +29,9 @@ Fabric::~Fabric() {
 
 int Fabric::claim_channels() {
   const int first = next_channel_.fetch_add(channels_per_communicator);
-  if (first + channels_per_communicator > max_channels) {
-    next_channel_ = max_channels;
-    reject("a transport serves at most ", max_channels / channels_per_communicator,
+  if (first + channels_per_communicator > traits_.channels) {
+    next_channel_ = traits_.channels;
+    reject("a transport serves at most ", traits_.channels / channels_per_communicator,
            " communicators in its lifetime");
   }
   return first;

@@ -24,7 +24,7 @@ class Queue;
 std::string name_ranks(std::span<const int> ranks);
 
 /// A transport, and the state that all the communicators on it share.
-class Fabric {
+class Fabric : public std::enable_shared_from_this<Fabric> {
  public:
   explicit Fabric(std::unique_ptr<Transport> transport)
       : transport_(std::move(transport)),

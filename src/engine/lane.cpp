@@ -125,7 +125,7 @@ Task Lane::land(Flight& flight) {
       const bool late = now >= std::min(start + config.timeout, abandon_at);
       const auto until = polling && !late ? Clock::time_point{} : now + slice;
       const bool background = !polling && awaited != nullptr && !*awaited && fabric_.blocked == 0;
-      if (flight.wait({until, background})) co_return;
+      if (flight.wait({until, background, !polling && awaited != nullptr})) co_return;
       if (late) {
         const std::string why =
             (now >= abandon_at ? "a destructor gave up "

@@ -4,13 +4,14 @@
 
 #include "engine/agreement.hpp"
 #include "support/text.hpp"
+#include "transport/common.hpp"
 
 namespace qccl::detail {
 
 void Job::finish(std::exception_ptr error) {
   error_ = std::move(error);
   done_ = true;
-  done_.notify_all();
+  finished_.ring();
 }
 
 void Job::start_clock() {
@@ -20,11 +21,17 @@ void Job::start_clock() {
   }
 }
 
+bool Job::progress() const {
+  const std::shared_ptr<Fabric> fabric = progressed.lock();
+  return fabric && fabric->transport().progress();
+}
+
 bool Job::test() {
   // Peers owe a collective, whereas a program may look now and then for a message that is not due.
   if (!call().point_to_point()) start_clock();
   // A queue finishes its jobs before it goes, so the fabric of an unfinished job is alive.
   if (!done_ && polled_ != nullptr) Queue::poll(*polled_);
+  if (!done_) progress();
   if (!done_) return false;
   if (join) std::exchange(join, {})->hold(callers_stream_);
   return true;
@@ -33,7 +40,10 @@ bool Job::test() {
 void Job::await() {
   awaited = true;
   start_clock();
-  if (polled_ == nullptr) done_.wait(false);
+  for (auto pause = progress_period; polled_ == nullptr && !done_;) {
+    finished_.sleep_unless([&] { return done_.load(); }, pause);
+    if (!done_ && !progress()) pause = std::chrono::hours(1);
+  }
   while (!done_) {
     Queue::poll(*polled_);
     if (!done_) std::this_thread::yield();
@@ -172,6 +182,7 @@ std::shared_ptr<Job> Queue::submit(const Call& call) {
     if (fabric.stream_ordered() != nullptr) fabric.turns[lane_.wire()].push_back(job.get());
     poll(fabric);
   } else {
+    job->progressed = fabric.weak_from_this();
     if (!worker_.joinable()) worker_ = std::thread(&Queue::work, this);
     jobs_.push_back(job);
     lock.unlock();

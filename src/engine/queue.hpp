@@ -13,6 +13,7 @@
 #include "engine/call.hpp"
 #include "engine/counters.hpp"
 #include "engine/lane.hpp"
+#include "transport/shm/system.hpp"
 
 namespace qccl::detail {
 
@@ -51,9 +52,14 @@ class Job {
   /// joins it back to the caller's stream.
   std::unique_ptr<Fence> fork, join;
 
+  /// Set if a worker runs the job. Whoever waits for it keeps the application's messages moving.
+  std::weak_ptr<Fabric> progressed;
+
  private:
   /// Starts the timeout of this job and of those ahead of it.
   void start_clock();
+  /// Returns whether it is worth doing again.
+  bool progress() const;
 
   SavedCall call_;
   Fabric* polled_;
@@ -63,6 +69,7 @@ class Job {
   Stream callers_stream_;
   std::exception_ptr error_;
   std::atomic<bool> done_ = false;
+  shm::Bell finished_;
 };
 
 /// Runs a lane's calls in order: on the caller's thread if it would only wait, otherwise on a
