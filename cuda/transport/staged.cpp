@@ -161,6 +161,7 @@ class StagedTransport final : public Transport, CudaGpu {
   std::unique_ptr<Flight> post(const Batch& batch) override { return host_->post(batch); }
   void abort() noexcept override { host_->abort(); }
   std::vector<int> lost() override { return host_->lost(); }
+  bool progress() override { return host_->progress(); }
   Gpu* gpu() override { return this; }
 
  private:

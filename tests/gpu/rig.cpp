@@ -13,7 +13,7 @@ using detail::cuda_stream;
 /// Enough of a transport to set NCCL up: every rank posts a message for every other at once.
 class Lockstep final : public Transport {
  public:
-  explicit Lockstep(World& world) : world_(world) {}
+  explicit Lockstep(const World& world) : world_(world) {}
 
   int rank() const override { return world_.rank; }
   int size() const override { return world_.size; }
@@ -39,7 +39,7 @@ class Lockstep final : public Transport {
     std::vector<int> pending() const override { return {}; }
   };
 
-  World& world_;
+  const World& world_;
 };
 
 void take_gpu(World& world) {
@@ -108,7 +108,7 @@ void equip_with_cuda(World& world) {
   world.connect = [host = world.connect] { return with_cuda(host()); };
 }
 
-std::unique_ptr<Transport> connect_nccl(World& world, const NcclConfig& config) {
+std::unique_ptr<Transport> connect_nccl(const World& world, const NcclConfig& config) {
   Communicator host(std::make_unique<Lockstep>(world));
   return nccl_transport(host, config);
 }

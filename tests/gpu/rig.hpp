@@ -50,7 +50,7 @@ std::optional<bool> names_nccl(std::string_view transport);
 
 /// Gives the rank a GPU, and lets its transports carry GPU tensors.
 void equip_with_cuda(World& world);
-std::unique_ptr<Transport> connect_nccl(World& world, const NcclConfig& config = {});
+std::unique_ptr<Transport> connect_nccl(const World& world, const NcclConfig& config = {});
 /// Gives the rank a GPU, and NCCL transports.
 void equip_with_nccl(World& world);
 

@@ -20,6 +20,7 @@ class Watched final : public Transport {
   TransportTraits traits() const override { return inner_->traits(); }
   void abort() noexcept override { inner_->abort(); }
   std::vector<int> lost() override { return inner_->lost(); }
+  bool progress() override { return inner_->progress(); }
   detail::Gpu* gpu() override { return inner_->gpu(); }
 
   std::shared_ptr<std::byte> allocate(std::size_t bytes) override {
