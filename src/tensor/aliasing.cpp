@@ -85,6 +85,19 @@ Footprint footprint(const Entry& entry, std::intptr_t origin, std::int64_t perio
   return high <= period ? Footprint{low, high, &entry} : Footprint{0, period, &entry};
 }
 
+/// Inputs and then outputs are often two runs that are in order already, which is a slow case for
+/// quicksort and a quick one for a merge.
+void sort_by_low(std::vector<Footprint>& footprints) {
+  const auto before = [](const Footprint& a, const Footprint& b) { return a.low < b.low; };
+  const auto second = std::ranges::is_sorted_until(footprints, before);
+  if (second == footprints.end()) return;
+  if (!std::is_sorted(second, footprints.end(), before))
+    std::sort(second, footprints.end(), before);
+  std::vector<Footprint> merged(footprints.size());
+  std::merge(footprints.begin(), second, second, footprints.end(), merged.begin(), before);
+  footprints = std::move(merged);
+}
+
 /// The periods with which the entries may interleave: the strides of a typical one, and the step
 /// that the outer loops of all have in common.
 std::vector<std::int64_t> periods_of(std::span<const Entry> entries) {
@@ -134,10 +147,7 @@ class Search {
     std::vector<Footprint> footprints;
     footprints.reserve(entries.size());
     for (const Entry& entry : entries) footprints.push_back(footprint(entry, origin, period));
-    // A list is mostly a few runs that are in order already, on which merging beats quicksort.
-    if (!std::ranges::is_sorted(footprints, {}, &Footprint::low)) {
-      std::ranges::stable_sort(footprints, {}, &Footprint::low);
-    }
+    sort_by_low(footprints);
 
     std::vector<Footprint> part;
     std::priority_queue<std::int64_t, std::vector<std::int64_t>, std::greater<>> open_ends;
