@@ -86,6 +86,6 @@ def test_compress_on_one_rank_only_is_named(rank, size):
     model = DistributedDataParallel(perceptron())
     if rank == 0:
         qccl.compress(model, "int8")
-    message = ["does every rank call qccl.compress", "ranks disagree"][rank]
+    message = ["does every rank call qccl.compress", "rank 0 has int8, rank 1 has exact"][rank]
     with pytest.raises(RuntimeError, match=message):
         backward(model, sample(rank, (8, 64)))
