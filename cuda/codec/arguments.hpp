@@ -77,22 +77,22 @@ struct Divisor {
 /// step, and the `strides` in bytes from each step's operands to the next's.
 template <class Run, std::size_t size>
 struct Runs {
-  /// A step of a launch: its run, and its number in that.
+  /// A step of a launch: its run, and its number in the launch.
   struct Step {
     /// Where the operand is that the run's first step has at `first`.
     template <class Byte>
     QCCL_INLINE Byte* at(Byte* first, std::int32_t stride) const {
-      return first + std::int64_t{number} * stride;
+      return first + std::int64_t{static_cast<std::int32_t>(number - run.begin)} * stride;
     }
 
     const Run& run;
-    std::int32_t number;
+    unsigned number;
   };
 
   QCCL_INLINE Step operator[](unsigned step) const {
     unsigned run = 0;
-    for (; step >= runs[run].steps; ++run) step -= runs[run].steps;
-    return {runs[run], static_cast<std::int32_t>(step)};
+    while (step - runs[run].begin >= runs[run].steps) ++run;
+    return {runs[run], step};
   }
 
   std::array<Run, size> runs;
@@ -104,6 +104,7 @@ struct ConvertArguments {
     const std::byte* from;
     std::byte* to;
     std::size_t count;
+    unsigned begin;
     unsigned steps;
     std::int32_t from_stride;
     std::int32_t to_stride;
@@ -136,16 +137,17 @@ struct FuseArguments {
     unsigned own_at;    ///< Likewise among the host's terms. UINT_MAX if it is not summed here.
     float divisor;
     float weight;
+    unsigned begin;
     unsigned steps;
     Strides strides;
     bool averages;
     bool aligned;  ///< Every encoded term is aligned to vector_bytes.
   };
-  using Step = Runs<Run, 19>::Step;
+  using Step = Runs<Run, 18>::Step;
 
   unsigned shift;
   DType dtype;
-  Runs<Run, 19> steps;
+  Runs<Run, 18> steps;
   List<const std::byte*, 256> terms;
 };
 

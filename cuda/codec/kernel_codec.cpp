@@ -163,11 +163,14 @@ std::size_t KernelCodec::convert(KernelKey key, unsigned shift, std::span<const 
     if (taken == std::min(steps.size(), most_steps)) break;
     const FusedStep& step = steps[taken];
     const auto [length, strides] = run_of(steps.subspan(taken), most_steps - taken);
-    const std::byte* const from = step.terms.front().data;
-    next = key.job == Job::encode ? ConvertArguments::Run{from,   step.encoded,  step.count,
-                                                          length, strides.input, strides.encoded}
-                                  : ConvertArguments::Run{from,   step.stored,   step.count,
-                                                          length, strides.terms, strides.stored};
+    const bool encodes = key.job == Job::encode;
+    next = {.from = step.terms.front().data,
+            .to = encodes ? step.encoded : step.stored,
+            .count = step.count,
+            .begin = static_cast<unsigned>(taken),
+            .steps = length,
+            .from_stride = encodes ? strides.input : strides.terms,
+            .to_stride = encodes ? strides.encoded : strides.stored};
     taken += length;
     longest = std::max(longest, step.count);
   }
@@ -188,6 +191,7 @@ std::size_t KernelCodec::fuse_any(KernelKey key, unsigned shift, std::span<const
       terms.resize(next.first);
       break;
     }
+    next.begin = static_cast<unsigned>(taken);
     longest = std::max(longest, next.count);
     taken += next.steps;
   }
