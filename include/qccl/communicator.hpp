@@ -85,6 +85,9 @@ class Communicator {
   int size() const;
   /// Whether this rank and another talk through shared memory. Both get the same answer.
   bool shares_memory(int rank) const;
+  /// What the communicator runs on, shared memory included. Communicators take its channels from
+  /// the lowest up, so messages of your own should use the highest.
+  Transport& transport() const;
 
   /// Every rank gets the reduction of all inputs.
   void all_reduce(const Tensors& data, const Options& = {});

@@ -92,6 +92,7 @@ bool Communicator::shares_memory(int rank) const {
   return engine().fabric()->traits().lends && hosts.of(rank) == hosts.of(this->rank());
 }
 
+Transport& Communicator::transport() const { return engine().fabric()->transport(); }
 int Communicator::rank() const { return engine().rank(); }
 int Communicator::size() const { return engine().size(); }
 std::vector<Counter> Communicator::stats() const { return engine().counters().read(); }
