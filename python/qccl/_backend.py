@@ -6,8 +6,8 @@ import functools
 import multiprocessing.util
 import os
 import weakref
-from collections.abc import Iterator
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import KW_ONLY, dataclass, replace
 from datetime import timedelta
 from typing import Any, Literal
 
@@ -15,7 +15,8 @@ import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
-from . import _native
+from . import _futures, _native, _workarounds  # noqa: F401  (_futures extends works)
+from ._rendezvous import fresh_store
 
 
 @dataclass(frozen=True)
@@ -23,8 +24,8 @@ class Options:
     """For `pg_options` of `init_process_group` and `new_group`. New groups do not inherit them.
 
     Attributes:
-        format: For every float collective of the group, whatever it carries. Leave the default
-            group exact: losses, metrics and parameters pass through it.
+        format: For every float collective of the group but broadcast, whatever it carries. Leave
+            the default group exact: losses and metrics pass through it.
         gpu: Whether GPU tensors travel over NCCL, or compressed through host memory.
     """
 
@@ -38,21 +39,78 @@ class Options:
             raise ValueError(f"gpu is {self.gpu!r}: expected 'nccl' or 'host'")
 
 
+@dataclass(frozen=True)
+class Membership:
+    """A rank's place in a new group."""
+
+    store: dist.Store
+    name: str
+    rank: int
+    global_ranks: list[int]
+    timeout: timedelta
+
+
 def create(group: Any, options: object) -> _native.Backend:
     """Called by PyTorch, with its description of the group and the user's `pg_options`."""
     if options is None:
         options = Options()
     if not isinstance(options, Options):
         raise TypeError(f"a qccl group takes qccl.Options, not {type(options).__name__}")
+    stock = _stock_nccl if options.gpu == "nccl" else None
+    return connect(membership_of(group), options.format, stock, torch.device("cuda"))
+
+
+def membership_of(group: Any) -> Membership:
+    ranks = list(group.global_ranks_in_group or range(group.group_size))
+    return Membership(group.store, group.group_id, group.group_rank, ranks, group.timeout)
+
+
+def connect(
+    group: Membership,
+    format: str,
+    make_stock: Callable[[Membership], Any] | None,
+    stock_device: torch.device,
+) -> _native.Backend:
+    """`make_stock` makes the backend of PyTorch's that takes exact calls on `stock_device`, at the
+    first of them. Without one, GPU tensors travel through host memory."""
     _install_hooks(os.getpid())
+    _workarounds.install()
+    _workarounds.record_format(group.name, format)
+    store = fresh_store(group.store, group.rank, len(group.global_ranks), group.timeout)
 
-    inner = _connect_gloo(group.store, group.group_rank, group.group_size, group.timeout)
-    route = getattr(_native.GpuRoute, options.gpu)
-    format = "" if options.format == "exact" else options.format
-    return _native.Backend(inner, _connect_gloo, route, group.timeout, format)
+    def split(
+        store: dist.Store, ranks: list[int], name: str, timeout: timedelta
+    ) -> _native.Backend:
+        members = [group.global_ranks[rank] for rank in ranks]
+        part = Membership(store, name, ranks.index(group.rank), members, timeout)
+        return connect(part, format, make_stock, stock_device)
+
+    for_stock = replace(group, store=dist.PrefixStore("stock", store))
+    return _native.Backend(
+        _link_gloo(replace(group, store=store)),
+        split,
+        functools.partial(make_stock, for_stock) if make_stock else None,
+        stock_device,
+        group.timeout,
+        "" if format == "exact" else format,
+    )
 
 
-def _connect_gloo(store: dist.Store, rank: int, size: int, timeout: timedelta) -> Any:
+def _stock_nccl(group: Membership) -> Any:
+    nccl: Any = dist.ProcessGroupNCCL
+    options = nccl.Options()
+    options._timeout = group.timeout
+    options.group_name = group.name
+    options.global_ranks_in_group = group.global_ranks
+    # PyTorch 2.16 has only the second implementation, whose sends need every rank to connect. In
+    # this form of it a pair connects alone, as in the first.
+    if nccl is getattr(dist, "ProcessGroupNCCL2", None):
+        nccl = dist.ProcessGroupNCCLLazy
+        options.lazy_init = True
+    return nccl(group.store, group.rank, len(group.global_ranks), options)
+
+
+def _link_gloo(group: Membership) -> Any:
     gloo: Any = dist.ProcessGroupGloo
     # One interface, and no lazy connections: a lost connection is how ranks learn of a failure.
     interface = os.environ.get("GLOO_SOCKET_IFNAME", "").split(",")[0]
@@ -63,8 +121,8 @@ def _connect_gloo(store: dist.Store, rank: int, size: int, timeout: timedelta) -
         else:
             options._devices = [gloo.create_default_device(lazy_init=False)]
     options._threads = 0  # They serve only Gloo's own collectives.
-    options._timeout = timeout
-    return gloo(store, rank, size, options)
+    options._timeout = group.timeout
+    return gloo(group.store, group.rank, len(group.global_ranks), options)
 
 
 @contextlib.contextmanager

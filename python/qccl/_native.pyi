@@ -1,6 +1,5 @@
 from collections.abc import Callable, Sequence
 from datetime import timedelta
-from enum import Enum
 from typing import NoReturn
 
 import torch
@@ -18,10 +17,6 @@ class TransportError(dist.DistBackendError):
 class TimeoutError(dist.DistBackendError):
     """A peer stayed silent for the group's timeout. The group refuses further calls."""
 
-class GpuRoute(Enum):
-    nccl = ...
-    host = ...
-
 class Codes:
     def __init__(
         self,
@@ -30,16 +25,24 @@ class Codes:
         zero_point: torch.Tensor | None,
         axis: int | None,
         block: int,
-        description: str = "",
+        description: str,
         /,
     ) -> None: ...
+
+class Work(dist.Work):
+    def in_turn(self, future: torch.futures.Future, /) -> torch.futures.Future:
+        """A future with the same result, whose callbacks follow the collectives called so far."""
+
+def share_state(future: torch.futures.Future, source: torch.futures.Future, /) -> None:
+    """Makes a new `future` a second handle on `source`."""
 
 class Backend(c10d.Backend):
     def __init__(
         self,
         inner: c10d.Backend,
-        connect: Callable[[dist.Store, int, int, timedelta], c10d.Backend] | None,
-        route: GpuRoute,
+        split: Callable[[dist.Store, list[int], str, timedelta], Backend],
+        make_stock: Callable[[], c10d.Backend] | None,
+        stock_device: torch.device,
         timeout: timedelta,
         format: str,
         /,

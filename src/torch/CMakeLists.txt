@@ -1,10 +1,18 @@
 Python_add_library(qccl_python MODULE WITH_SOABI
+  agreement.cpp
+  arguments.cpp
   backend.cpp
   call.cpp
   communicators.cpp
   compressor.cpp
   dispatch.cpp
+  gpu_call.cpp
+  gpu_checker.cpp
+  gpu_transfer.cpp
+  gpu_transfers.cpp
+  gpu_watchdog.cpp
   group.cpp
+  interruptible.cpp
   letter.cpp
   link.cpp
   mail.cpp
@@ -16,6 +24,7 @@ Python_add_library(qccl_python MODULE WITH_SOABI
   reductions.cpp
   round_trip.cpp
   step_queue.cpp
+  stock.cpp
   work.cpp
   worker.cpp)
 
@@ -34,7 +43,8 @@ target_link_libraries(qccl_python PRIVATE qccl::qccl c10 torch_cpu torch_python)
 target_link_options(qccl_python PRIVATE LINKER:--exclude-libs,ALL)
 
 # PyTorch has loaded its libnccl.so.2 by the time this module asks for one, so there is one copy.
-if(QCCL_HAS_NCCL AND EXISTS ${torch_root}/lib/libtorch_cuda.so)
+qccl_check_gpu_support()
+if(QCCL_HAS_NCCL AND torch_cuda)
   target_sources(qccl_python PRIVATE gpu.cpp)
   target_link_libraries(qccl_python PRIVATE qccl::cuda qccl::nccl)
 else()

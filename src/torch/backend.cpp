@@ -1,14 +1,12 @@
 #include "torch/backend.hpp"
 
-#include <c10/core/impl/VirtualGuardImpl.h>
-
 #include "torch/collectives.hpp"
+#include "torch/interpreter.hpp"
 
 namespace qccl::pytorch {
 namespace {
 
 using c10d::OpType;
-using WorkPtr = Backend::WorkPtr;
 
 TensorList flatten(const Backend::Nested& lists) {
   TensorList all;
@@ -32,44 +30,36 @@ std::vector<std::size_t> unless_equal(std::vector<std::size_t> counts) {
   return counts;
 }
 
-/// A body that calls `each` with every output and its input.
-template <class Each>
-Group::Body pairwise(Each each) {
-  return [each](const Call& call, const Task& task) {
-    call.require(task.inputs.size() == task.outputs.size(), "there are ", task.inputs.size(),
-                 " inputs and ", task.outputs.size(), " outputs");
-    for (std::size_t i = 0; i < task.inputs.size(); ++i)
-      each(call, task.outputs[i], task.inputs[i]);
-  };
-}
-
 }  // namespace
 
-Backend::Backend(std::shared_ptr<Group> group, Connect connect, std::string format)
-    : c10d::Backend(group->communicators().link().rank(), group->communicators().link().size()),
+Backend::Backend(std::shared_ptr<Group> group, Split split, std::string format)
+    : TorchBackend(group->communicators().link().rank(), group->communicators().link().size()),
       group_(std::move(group)),
-      connect_(std::move(connect)),
+      split_(std::move(split)),
       format_(std::move(format)) {}
 
 c10::intrusive_ptr<Backend> Backend::with_format(std::string format) const {
-  return c10::make_intrusive<Backend>(group_, nullptr, std::move(format));
+  auto twin = c10::make_intrusive<Backend>(group_, nullptr, format);
+  twin->broadcast_format_ = std::move(format);
+  return twin;
 }
 
 template <class CallOptions>
-WorkPtr Backend::submit(Task task, const CallOptions& options, Collective opening,
-                        Group::Body body) {
-  Terms terms{opening};
+WorkPtr Backend::submit(Task task, const CallOptions& options, Collective opening, Group::Body body,
+                        bool standard) {
+  Terms terms{.opening = opening, .standard = standard};
   if constexpr (requires { options.rootRank; }) terms.root = static_cast<int>(options.rootRank);
   if constexpr (requires { options.reduceOp; }) terms.op = options.reduceOp;
   task.async = options.asyncOp;
   task.timeout = options.timeout;
-  return group_->submit(std::move(task), std::move(terms), format_, std::move(body));
+  const std::string& format = task.type == OpType::BROADCAST ? broadcast_format_ : format_;
+  return group_->submit(std::move(task), std::move(terms), format, std::move(body));
 }
 
 WorkPtr Backend::allreduce(TensorList& tensors, const c10d::AllreduceOptions& options) {
   return submit({"qccl:all_reduce", OpType::ALLREDUCE, tensors, tensors}, options,
                 Collective::all_reduce, [](const Call& call, const Task& task) {
-                  const at::Tensor& tensor = call.only(task.inputs);
+                  const at::Tensor& tensor = task.inputs[0];
                   tensor.is_quantized() ? all_reduce_quantized(call, tensor)
                                         : all_reduce(call, task.inputs);
                 });
@@ -89,39 +79,36 @@ WorkPtr Backend::allreduce_coalesced(TensorList& tensors,
 WorkPtr Backend::reduce(TensorList& tensors, const c10d::ReduceOptions& options) {
   return submit(
       {"qccl:reduce", OpType::REDUCE, tensors, tensors}, options, Collective::reduce,
-      [](const Call& call, const Task& task) { pytorch::reduce(call, call.only(task.inputs)); });
+      [](const Call& call, const Task& task) { pytorch::reduce(call, task.inputs[0]); });
 }
 
 WorkPtr Backend::reduce_scatter(TensorList& outputs, Nested& inputs,
                                 const c10d::ReduceScatterOptions& options) {
   return submit({"qccl:reduce_scatter", OpType::REDUCE_SCATTER, flatten(inputs), outputs}, options,
                 Collective::reduce_scatter, [](const Call& call, const Task& task) {
-                  pytorch::reduce_scatter(call, call.only(task.outputs), task.inputs,
+                  pytorch::reduce_scatter(call, task.outputs[0], task.inputs,
                                           call.counts(task.inputs, "input"));
                 });
 }
 
-WorkPtr Backend::_reduce_scatter_base(at::Tensor& output, at::Tensor& input,
+WorkPtr Backend::reduce_scatter_single(at::Tensor& output, at::Tensor& input,
                                       const c10d::ReduceScatterOptions& options) {
   TensorList outputs{output}, inputs{input};
-  return reduce_scatter_tensor_coalesced(outputs, inputs, options);
+  return reduce_scatter_single_coalesced(outputs, inputs, options);
 }
 
-WorkPtr Backend::reduce_scatter_tensor_coalesced(TensorList& outputs, TensorList& inputs,
+WorkPtr Backend::reduce_scatter_single_coalesced(TensorList& outputs, TensorList& inputs,
                                                  const c10d::ReduceScatterOptions& options) {
   return submit({"qccl:reduce_scatter", OpType::_REDUCE_SCATTER_BASE, inputs, outputs}, options,
                 Collective::reduce_scatter,
-                pairwise([](const Call& call, const at::Tensor& output, const at::Tensor& input) {
-                  pytorch::reduce_scatter(call, output, {input});
-                }));
+                [](const Call& call, const Task& task) { reduce_scatter_pairs(call, task.outputs, task.inputs); });
 }
 
 WorkPtr Backend::broadcast(TensorList& tensors, const c10d::BroadcastOptions& options) {
   return submit({"qccl:broadcast", OpType::BROADCAST, tensors, tensors}, options,
                 Collective::broadcast, [](const Call& call, const Task& task) {
-                  const at::Tensor& tensor = call.only(task.inputs);
-                  if (tensor.is_quantized()) return broadcast_quantized(call, tensor);
-                  call.comm.broadcast(Tensors(view_of(tensor)), call.terms.root, call.options);
+const at::Tensor& tensor = task.inputs[0];
+tensor.is_quantized() ? broadcast_quantized(call, tensor) : broadcast_dense(call, tensor);
                 });
 }
 
@@ -130,7 +117,7 @@ WorkPtr Backend::allgather(Nested& outputs, TensorList& inputs,
   return submit(
       {"qccl:all_gather", OpType::ALLGATHER, inputs, flatten(outputs)}, options,
       Collective::all_gather, [](const Call& call, const Task& task) {
-        const at::Tensor& input = call.only(task.inputs);
+        const at::Tensor& input = task.inputs[0];
         if (input.is_quantized() || std::ranges::any_of(task.outputs, &at::Tensor::is_quantized)) {
           return all_gather_quantized(call, task.outputs, input);
         }
@@ -139,32 +126,23 @@ WorkPtr Backend::allgather(Nested& outputs, TensorList& inputs,
       });
 }
 
-WorkPtr Backend::_allgather_base(at::Tensor& output, at::Tensor& input,
+WorkPtr Backend::all_gather_single(at::Tensor& output, at::Tensor& input,
                                  const c10d::AllgatherOptions& options) {
   TensorList outputs{output}, inputs{input};
-  return allgather_into_tensor_coalesced(outputs, inputs, options);
+  return all_gather_single_coalesced(outputs, inputs, options);
 }
 
-WorkPtr Backend::allgather_into_tensor_coalesced(TensorList& outputs, TensorList& inputs,
+WorkPtr Backend::all_gather_single_coalesced(TensorList& outputs, TensorList& inputs,
                                                  const c10d::AllgatherOptions& options) {
   return submit({"qccl:all_gather", OpType::_ALLGATHER_BASE, inputs, outputs}, options,
                 Collective::all_gather,
-                pairwise([](const Call& call, const at::Tensor& output, const at::Tensor& input) {
-                  all_gather(call, TensorList{output}, TensorList{input});
-                }));
+                [](const Call& call, const Task& task) { all_gather_pairs(call, task.outputs, task.inputs); });
 }
 
 WorkPtr Backend::allgather_coalesced(Nested& outputs, TensorList& inputs,
                                      const c10d::AllgatherOptions& options) {
   return submit({"qccl:all_gather", OpType::ALLGATHER_COALESCED, inputs, flatten(outputs)}, options,
                 Collective::all_gather, [](const Call& call, const Task& task) {
-                  call.require(task.outputs.size() == task.inputs.size() * call.size(),
-                               "each rank's list of outputs must be as long as the inputs");
-                  for (std::size_t i = 0; i < task.outputs.size(); ++i) {
-                    call.require(
-                        task.outputs[i].numel() == task.inputs[i % task.inputs.size()].numel(),
-                        "each output must have the count of its input");
-                  }
                   all_gather(call, task.outputs, task.inputs);
                 });
 }
@@ -176,19 +154,21 @@ WorkPtr Backend::gather(Nested& outputs, TensorList& inputs, const c10d::GatherO
                 });
 }
 
-#if TORCH_VERSION_MINOR >= 14
 WorkPtr Backend::gather_single(at::Tensor& output, at::Tensor& input,
                                const c10d::GatherOptions& options) {
-  return submit({"qccl:gather", OpType::GATHER, {input}, {output}}, options, Collective::broadcast,
-                [=](const Call& call, const Task&) {
-                  if (!call.is_root()) return pytorch::gather(call, {}, input);
+  TensorList outputs;
+  if (getRank() == options.rootRank) outputs = {output};
+  return submit({"qccl:gather", OpType::GATHER, {input}, outputs}, options, Collective::broadcast,
+                [](const Call& call, const Task& task) {
+                  const at::Tensor& part = task.inputs[0];
+                  if (!call.is_root()) return pytorch::gather(call, {}, part);
+                  const at::Tensor& whole = task.outputs[0];
                   call.require(
-                      output.is_contiguous() && output.numel() == call.size() * input.numel(),
+                      whole.is_contiguous() && whole.numel() == call.size() * part.numel(),
                       "the output must be contiguous, with the count of ", call.size(), " inputs");
-                  pytorch::gather(call, output.view({call.size(), input.numel()}).unbind(), input);
+                  pytorch::gather(call, whole.view({call.size(), part.numel()}).unbind(), part);
                 });
 }
-#endif
 
 WorkPtr Backend::scatter(TensorList& outputs, Nested& inputs, const c10d::ScatterOptions& options) {
   return submit({"qccl:scatter", OpType::SCATTER, flatten(inputs), outputs}, options,
@@ -207,15 +187,15 @@ WorkPtr Backend::alltoall(TensorList& outputs, TensorList& inputs,
                 });
 }
 
-WorkPtr Backend::alltoall_base(at::Tensor& output, at::Tensor& input,
+WorkPtr Backend::all_to_all_single(at::Tensor& output, at::Tensor& input,
                                std::vector<std::int64_t>& output_splits,
                                std::vector<std::int64_t>& input_splits,
                                const c10d::AllToAllOptions& options) {
   return submit({"qccl:all_to_all", OpType::ALLTOALL_BASE, {input}, {output}}, options,
                 Collective::all_to_all, [=](const Call& call, const Task& task) {
-                  const auto received = split_counts(call, output, output_splits);
+                  const auto received = split_counts(call, task.outputs[0], output_splits);
                   all_to_all(call, task.outputs, task.inputs, received,
-                             split_counts(call, input, input_splits));
+                             split_counts(call, task.inputs[0], input_splits));
                 });
 }
 
@@ -226,19 +206,18 @@ WorkPtr Backend::all_gather_codes(std::vector<Codes> outputs, std::vector<Codes>
                 [=](const Call& call, const Task& task) {
                   dequantize ? all_gather_dequantized(call, task.outputs, inputs.at(0))
                              : all_gather(call, outputs, inputs);
-                });
+                }, false);
 }
 
 WorkPtr Backend::broadcast_codes(std::vector<Codes> tensors, int root, bool async) {
   return submit({"qccl:broadcast", OpType::BROADCAST, {}, tensors_in(tensors)},
                 c10d::BroadcastOptions{.rootRank = root, .asyncOp = async}, Collective::broadcast,
-                [=](const Call& call, const Task&) { pytorch::broadcast(call, tensors); });
+                [=](const Call& call, const Task&) { pytorch::broadcast(call, tensors); }, false);
 }
 
 void Backend::refuse(const std::string& reason, c10::Device device) {
-  submit({"qccl:broadcast", OpType::BROADCAST, {at::empty({0}, device)}},
-         c10d::BroadcastOptions{.asyncOp = false}, Collective::broadcast,
-         [=](const Call& call, const Task&) { call.refuse(reason); });
+  const Task task{"qccl:collective", OpType::UNKNOWN, {at::empty({0}, device)}, {}, false};
+  group_->submit(task, {.opening = Collective::broadcast, .refusal = "the input is refused: " + reason}, {}, {});
 }
 
 WorkPtr Backend::recv(TensorList& tensors, int peer, int tag) {
@@ -247,12 +226,24 @@ WorkPtr Backend::recv(TensorList& tensors, int peer, int tag) {
 }
 
 WorkPtr Backend::barrier(const c10d::BarrierOptions& options) {
-  // As on NCCL, ranks that have passed a barrier have finished the GPU work before it.
-  if (const auto gpu = group_->communicators().gpu()) {
-    c10::impl::VirtualGuardImpl(gpu->type()).getStream(*gpu).synchronize();
+  // A batch of transfers among some ranks cannot be a group's first call on the stock backend, so
+  // programs make a barrier on their GPU first.
+  const auto gpu = options.device_ids.empty()
+                       ? getBoundDeviceId()
+                       : c10::Device(c10::kCUDA, static_cast<c10::DeviceIndex>(options.device_ids[0]));
+  if (gpu && group_->communicators().on_nccl(*gpu) && !group_->stock_is_connected()) {
+    TensorList token{at::zeros({1}, *gpu)};
+    allreduce(token, {.timeout = options.timeout, .asyncOp = false});
   }
   return submit({"qccl:barrier", OpType::BARRIER}, options, Collective::barrier,
                 [](const Call& call, const Task&) { call.comm.barrier(); });
+}
+
+/// PyTorch does not say for which device it asks. Host transfers gain nothing from a batch, and
+/// Gloo returns a work for each.
+bool Backend::supportsCoalescing() const {
+  const Communicators& communicators = group_->communicators();
+  return communicators.on_nccl(at::kCPU) || (communicators.on_nccl(at::kCUDA) && cuda_is_in_use());
 }
 
 c10::intrusive_ptr<Backend::Options> Backend::getBackendOptions() {
@@ -262,19 +253,13 @@ c10::intrusive_ptr<Backend::Options> Backend::getBackendOptions() {
 c10::intrusive_ptr<c10d::Backend> Backend::split(const c10::intrusive_ptr<c10d::Store>& store,
                                                  const std::vector<int>& ranks,
                                                  const c10::intrusive_ptr<Options>& options) {
-  if (!connect_) detail::reject("this qccl group cannot be split; use new_group");
-  const auto mine = std::ranges::find(ranks, getRank());
-  if (mine == ranks.end()) return nullptr;
-  auto group = last_split_name_ == options->group_name ? last_split_.lock() : nullptr;
-  if (!group) {
-    auto inner = connect_(store, static_cast<int>(mine - ranks.begin()),
-                          static_cast<int>(ranks.size()), options->timeout);
-    group = std::make_shared<Group>(std::move(inner), group_->communicators().route(),
-                                    options->timeout);
-  }
-  last_split_ = group;
+  if (!split_) detail::reject("this qccl group cannot be split; use new_group");
+  if (std::ranges::find(ranks, getRank()) == ranks.end()) return nullptr;
+  auto backend = last_split_name_ == options->group_name ? last_split_.lock() : nullptr;
+  if (!backend) backend = split_(store, ranks, options->group_name, options->timeout);
+  last_split_ = c10::weak_intrusive_ptr(backend);
   last_split_name_ = options->group_name;
-  return c10::make_intrusive<Backend>(std::move(group), connect_, format_);
+  return backend;
 }
 
 }  // namespace qccl::pytorch

@@ -1,29 +1,27 @@
 #pragma once
 
-#include <torch/version.h>
-
-#include <torch/csrc/distributed/c10d/Backend.hpp>
-
 #include "torch/group.hpp"
 #include "torch/quantized.hpp"
+#include "torch/torch_backend.hpp"
 
 namespace qccl::pytorch {
 
 /// The backend that PyTorch calls "qccl". It translates PyTorch's arguments, and no more.
-class Backend final : public c10d::Backend {
+class Backend final : public TorchBackend {
  public:
-  using WorkPtr = c10::intrusive_ptr<c10d::Work>;
   using Nested = std::vector<TensorList>;
   using Milliseconds = std::chrono::milliseconds;
-  /// Makes the PyTorch backend that carries a group's bytes, from a store, rank, size and timeout.
-  using Connect = std::function<c10::intrusive_ptr<c10d::Backend>(c10::intrusive_ptr<c10d::Store>,
-                                                                  int, int, Milliseconds)>;
+  /// Makes the backend of a new group from its store, its ranks in this one, its name and timeout.
+  using Split = std::function<c10::intrusive_ptr<Backend>(
+      c10::intrusive_ptr<c10d::Store>, std::vector<int>, std::string, Milliseconds)>;
 
-  /// Every collective that can be compressed uses `format`; empty means exact.
-  Backend(std::shared_ptr<Group> group, Connect connect, std::string format);
+  /// Every collective that can be compressed uses `format`, but for broadcast, by which frameworks
+  /// copy a model's weights. Empty means exact.
+  Backend(std::shared_ptr<Group> group, Split split, std::string format);
 
   Group& group() const { return *group_; }
-  /// A backend on the same connections, whose calls are in order with this one's.
+  /// A backend on the same connections, whose calls are in order with this one's. Its broadcasts use
+  /// `format` too.
   c10::intrusive_ptr<Backend> with_format(std::string format) const;
 
   WorkPtr allreduce(TensorList& tensors, const c10d::AllreduceOptions&) override;
@@ -32,26 +30,24 @@ class Backend final : public c10d::Backend {
   WorkPtr reduce(TensorList& tensors, const c10d::ReduceOptions&) override;
   WorkPtr reduce_scatter(TensorList& outputs, Nested& inputs,
                          const c10d::ReduceScatterOptions&) override;
-  WorkPtr _reduce_scatter_base(at::Tensor& output, at::Tensor& input,
+  WorkPtr reduce_scatter_single(at::Tensor& output, at::Tensor& input,
                                const c10d::ReduceScatterOptions&) override;
-  WorkPtr reduce_scatter_tensor_coalesced(TensorList& outputs, TensorList& inputs,
+  WorkPtr reduce_scatter_single_coalesced(TensorList& outputs, TensorList& inputs,
                                           const c10d::ReduceScatterOptions&) override;
 
   WorkPtr broadcast(TensorList& tensors, const c10d::BroadcastOptions&) override;
   WorkPtr allgather(Nested& outputs, TensorList& inputs, const c10d::AllgatherOptions&) override;
-  WorkPtr _allgather_base(at::Tensor& output, at::Tensor& input,
+  WorkPtr all_gather_single(at::Tensor& output, at::Tensor& input,
                           const c10d::AllgatherOptions&) override;
   WorkPtr allgather_coalesced(Nested& outputs, TensorList& inputs,
                               const c10d::AllgatherOptions&) override;
-  WorkPtr allgather_into_tensor_coalesced(TensorList& outputs, TensorList& inputs,
+  WorkPtr all_gather_single_coalesced(TensorList& outputs, TensorList& inputs,
                                           const c10d::AllgatherOptions&) override;
   WorkPtr gather(Nested& outputs, TensorList& inputs, const c10d::GatherOptions&) override;
-#if TORCH_VERSION_MINOR >= 14
   WorkPtr gather_single(at::Tensor& output, at::Tensor& input, const c10d::GatherOptions&) override;
-#endif
   WorkPtr scatter(TensorList& outputs, Nested& inputs, const c10d::ScatterOptions&) override;
   WorkPtr alltoall(TensorList& outputs, TensorList& inputs, const c10d::AllToAllOptions&) override;
-  WorkPtr alltoall_base(at::Tensor& output, at::Tensor& input,
+  WorkPtr all_to_all_single(at::Tensor& output, at::Tensor& input,
                         std::vector<std::int64_t>& output_splits,
                         std::vector<std::int64_t>& input_splits,
                         const c10d::AllToAllOptions&) override;
@@ -76,10 +72,11 @@ class Backend final : public c10d::Backend {
     barrier(options)->wait();
   }
 
+  bool supportsCoalescing() const override;
   void startCoalescing() override { group_->start_batch(); }
   WorkPtr endCoalescing() override { return group_->end_batch(); }
 
-  bool supportsSplitting() const override { return static_cast<bool>(connect_); }
+  bool supportsSplitting() const override { return static_cast<bool>(split_); }
   c10::intrusive_ptr<c10d::Backend> split(const c10::intrusive_ptr<c10d::Store>& store,
                                           const std::vector<int>& ranks,
                                           const c10::intrusive_ptr<Options>& options) override;
@@ -89,18 +86,18 @@ class Backend final : public c10d::Backend {
   void setTimeout(Milliseconds timeout) override { group_->communicators().set_timeout(timeout); }
   void setSequenceNumberForGroup() override {}
   std::uint64_t getSequenceNumberForGroup() override { return group_->sequence(); }
-  void abort() override { group_->communicators().abort("the application called abort"); }
+  void abort() override { group_->communicators().cancel("the application called abort"); }
   void shutdown() override { group_->close(Milliseconds::max()); }
 
  private:
   template <class CallOptions>
-  WorkPtr submit(Task task, const CallOptions& options, Collective opening, Group::Body body);
+  WorkPtr submit(Task task, const CallOptions& options, Collective opening, Group::Body body, bool standard = true);
 
   std::shared_ptr<Group> group_;
-  Connect connect_;
-  std::string format_;
+  Split split_;
+  std::string format_, broadcast_format_;
   /// PyTorch asks for a split once for each device type, and must get the same group.
-  std::weak_ptr<Group> last_split_;
+  c10::weak_intrusive_ptr<c10d::Backend> last_split_{c10::intrusive_ptr<c10d::Backend>()};
   std::string last_split_name_;
 };
 

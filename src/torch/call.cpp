@@ -27,21 +27,6 @@ constexpr std::array<std::pair<at::ScalarType, DType>, 18> dtypes{{
     {at::kQInt32, DType::int32},
 }};
 
-Op op_of(const c10d::ReduceOp& op) {
-  switch (op.op_) {
-    case c10d::ReduceOp::AVG:
-      return Op::avg;
-    case c10d::ReduceOp::MIN:
-      return Op::min;
-    case c10d::ReduceOp::MAX:
-      return Op::max;
-    case c10d::ReduceOp::PRODUCT:
-      return Op::product;
-    default:
-      return Op::sum;
-  }
-}
-
 const char* defect_of(const at::Tensor& tensor) {
   if (!tensor.defined()) return "is missing";
   if (tensor.layout() != at::kStrided || tensor.is_nested()) {
@@ -59,9 +44,7 @@ const char* defect_of(const at::Tensor& tensor) {
 
 TensorView view_of(const at::Tensor& tensor) {
   if (const char* defect = defect_of(tensor)) return TensorView::rejected(defect);
-  const auto* known = std::ranges::find(dtypes, c10::toRealValueType(tensor.scalar_type()),
-                                        [](const auto& pair) { return pair.first; });
-  const DType dtype = known != dtypes.end() ? known->second : DType::byte;
+  const DType dtype = core_dtype(tensor.scalar_type());
 
   c10::DimVector shape(tensor.sizes()), strides(tensor.strides());
   if (const auto parts = tensor.element_size() / std::int64_t(bytes_of(dtype)); parts > 1) {
@@ -79,12 +62,41 @@ std::vector<TensorView> views_of(std::span<const at::Tensor> tensors) {
   return views;
 }
 
-Call::Call(Communicator& comm, Terms terms, const std::string& format, Stream stream)
-    : comm(comm), terms(std::move(terms)), options{.op = op_of(this->terms.op), .stream = stream} {
-  try {
-    if (!format.empty()) options.format = parse_format(format);
-  } catch (const ArgumentError& error) {
-    refuse(error.what());
+DType core_dtype(at::ScalarType dtype) {
+  const auto* known = std::ranges::find(dtypes, c10::toRealValueType(dtype),
+                                        [](const auto& pair) { return pair.first; });
+  return known != dtypes.end() ? known->second : DType::byte;
+}
+
+std::string name_of(at::ScalarType dtype) {
+  return dtype == at::ScalarType::Undefined ? "none" : std::string(c10::getDtypeNames(dtype).first);
+}
+
+Op op_of(const c10d::ReduceOp& op) {
+  switch (op.op_) {
+    case c10d::ReduceOp::AVG:
+      return Op::avg;
+    case c10d::ReduceOp::MIN:
+      return Op::min;
+    case c10d::ReduceOp::MAX:
+      return Op::max;
+    case c10d::ReduceOp::PRODUCT:
+      return Op::product;
+    default:
+      return Op::sum;
+  }
+}
+
+std::string_view name_of(const c10d::ReduceOp& op) {
+  switch (op.op_) {
+    case c10d::ReduceOp::BAND:
+      return "BAND";
+    case c10d::ReduceOp::BOR:
+      return "BOR";
+    case c10d::ReduceOp::BXOR:
+      return "BXOR";
+    default:
+      return to_string(op_of(op));
   }
 }
 

@@ -1,36 +1,34 @@
 #pragma once
 
-#include <ATen/ATen.h>
-
 #include <span>
 #include <string>
-#include <torch/csrc/distributed/c10d/Types.hpp>
+#include <torch/csrc/distributed/c10d/Backend.hpp>
 #include <vector>
 
 #include "qccl/communicator.hpp"
 #include "support/text.hpp"
+#include "torch/task.hpp"
 
 namespace qccl::pytorch {
-
-using TensorList = std::vector<at::Tensor>;
 
 /// A tensor as the core sees it: the codes of a quantized one, the real and imaginary parts of a
 /// complex one, and the bytes of a dtype that the core has no name for.
 TensorView view_of(const at::Tensor& tensor);
 std::vector<TensorView> views_of(std::span<const at::Tensor> tensors);
 
-/// The arguments of a collective other than its tensors.
-struct Terms {
-  /// The first collective of the core that it makes.
-  Collective opening;
-  int root = 0;
-  c10d::ReduceOp op = c10d::ReduceOp::SUM;
-};
+/// DType::byte if the core has no name for it.
+DType core_dtype(at::ScalarType dtype);
+std::string name_of(at::ScalarType dtype);
+
+/// SUM for the ops that the core lacks.
+Op op_of(const c10d::ReduceOp& op);
+std::string_view name_of(const c10d::ReduceOp& op);
 
 /// A collective whose turn has come.
 class Call {
  public:
-  Call(Communicator& comm, Terms terms, const std::string& format, Stream stream);
+  Call(Communicator& comm, const Terms& terms, Format format, Stream stream)
+      : comm(comm), terms(terms), options{.op = op_of(terms.op), .format = format, .stream = stream} {}
 
   int rank() const { return comm.rank(); }
   int size() const { return comm.size(); }
@@ -43,6 +41,17 @@ class Call {
   }
   [[noreturn]] void refuse(const std::string& reason) const;
 
+  /// Returns `step()`, and refuses the call if PyTorch cannot do that, as for a dtype that it has no
+  /// kernel for. The call must have more to exchange after it.
+  template <class Step>
+  auto attempt(Step step) const {
+    try {
+      return step();
+    } catch (const c10::Error& error) {
+      refuse(error.what_without_backtrace());
+    }
+  }
+
   /// The tensor of a list that should have one.
   const at::Tensor& only(const TensorList& tensors) const;
   /// The counts of a list that should have a tensor for each rank.
@@ -52,8 +61,10 @@ class Call {
   Options exactly() const { return {.stream = options.stream}; }
 
   Communicator& comm;
-  const Terms terms;
+  const Terms& terms;
   Options options;
+  /// If set, this backend of PyTorch's takes the call, and `comm` only tells the ranks.
+  c10::intrusive_ptr<c10d::Backend> stock;
 };
 
 }  // namespace qccl::pytorch

@@ -1,15 +1,17 @@
 #include "torch/communicators.hpp"
 
+#include <cstdio>
+#include <cstdlib>
 #include <numeric>
 
 #include "support/text.hpp"
-#include "torch/patience.hpp"
+#include "torch/gpu.hpp"
 
 namespace qccl::pytorch {
 namespace {
 
-/// The bands of the link. Sends have two, for those to higher and to lower ranks.
-constexpr int host_band = 0, gpu_band = 1, gpu_sends_band = 2;
+/// The bands of the link.
+constexpr int host_band = 0, gpu_band = 1;
 
 std::vector<int> all_ranks(const Link& link) {
   std::vector<int> ranks(static_cast<std::size_t>(link.size()));
@@ -17,11 +19,38 @@ std::vector<int> all_ranks(const Link& link) {
   return ranks;
 }
 
+bool wants_blocking_wait() {
+  return c10d::getCvarBool({"TORCH_NCCL_BLOCKING_WAIT", "NCCL_BLOCKING_WAIT"}, false);
+}
+
+bool wants_process_ended() {
+  enum Handling : std::uint8_t { none, tear_down, clean_up_only, skip_clean_up };
+  const int handling = c10d::getCvarInt(
+      {"TORCH_NCCL_ASYNC_ERROR_HANDLING", "NCCL_ASYNC_ERROR_HANDLING"}, skip_clean_up);
+  return handling != none && handling != clean_up_only;
+}
+
+std::exception_ptr aborted_by(std::string_view cause) {
+  return std::make_exception_ptr(TransportError(detail::concat("the group has failed: ", cause)));
+}
+
+[[noreturn]] void end_process(const char* /*printed_cause*/) {
+  std::fputs(
+      "qccl: ending the process, as later GPU work would use the results of a failed call. "
+      "TORCH_NCCL_ASYNC_ERROR_HANDLING=2 raises the error from later calls instead.\n",
+      stderr);
+  std::abort();
+}
+
 }  // namespace
 
 Communicators::Communicators(c10::intrusive_ptr<c10d::Backend> inner, GpuRoute route,
                              std::chrono::milliseconds timeout)
-    : link_(std::move(inner)), route_(route) {
+    : link_(std::move(inner)),
+      nccl_device_(route.make_stock ? std::optional(route.device) : std::nullopt),
+      blocking_wait_(nccl_device_ && wants_blocking_wait()),
+      ends_process_(nccl_device_ && !blocking_wait_ && wants_process_ended()),
+      make_stock_(std::move(route.make_stock)) {
   set_timeout(timeout);
   const Patience patience(timeout);
   host_.emplace(link_transport(link_, all_ranks(link_), host_band), Patience::config());
@@ -31,7 +60,16 @@ void Communicators::set_timeout(std::chrono::milliseconds timeout) {
   if (timeout.count() <= 0) {
     detail::reject("the timeout must be positive, not ", timeout.count(), " ms");
   }
+  const std::lock_guard lock(mutex_);
   timeout_ = timeout;
+  if (stock_) stock_->setTimeout(timeout);
+}
+
+void Communicators::use_gpu(c10::Device device) {
+  const std::lock_guard lock(mutex_);
+  TORCH_CHECK(gpu_.value_or(device) == device, "a qccl group serves one GPU a rank; this one has ",
+              *gpu_, ", but a tensor is on ", device);
+  gpu_ = device;
 }
 
 std::optional<c10::Device> Communicators::gpu() const {
@@ -39,82 +77,149 @@ std::optional<c10::Device> Communicators::gpu() const {
   return gpu_;
 }
 
-Communicator& Communicators::for_collectives(c10::Device device) {
-  return device.is_cuda() ? on_gpu(device, everyone) : host_.value();
-}
-
-Communicators::Channel Communicators::for_sends(c10::Device device, int from, int to) {
-  const bool sends = from == link_.rank();
-  if (!device.is_cuda()) return {host_.value(), sends ? to : from};
-  return {on_gpu(device, {from, to}), sends ? 1 : 0};
-}
-
-/// Each `ends` has a worker of its own, so only one thread can be making its communicator.
-Communicator& Communicators::on_gpu(c10::Device device, Ends ends) {
-  std::unique_lock lock(mutex_);
-  TORCH_CHECK(gpu_.value_or(device) == device, "a qccl group serves one GPU a rank; this one has ",
-              *gpu_, ", but a tensor is on ", device);
-  gpu_ = device;
-  if (const auto found = on_gpu_.find(ends); found != on_gpu_.end()) return found->second;
-  lock.unlock();
-
-  const auto [from, to] = ends;
-  auto host = ends == everyone
-                  ? link_transport(link_, all_ranks(link_), gpu_band)
-                  : link_transport(link_, {from, to}, gpu_sends_band + (from < to ? 0 : 1));
+Communicator& Communicators::for_gpu() {
+  if (on_gpu_) return *on_gpu_;
+  auto transport = link_transport(link_, all_ranks(link_), gpu_band);
   Config config = Patience::config();
   config.shared_memory = false;  // It carries only host tensors.
+  if (nccl_device_ != c10::kCPU) {
+    transport = gpu_transport(std::move(transport), nccl_device_.has_value());
+  }
   // NCCL's calls are not waited for, so its watchdog needs a timeout of its own.
-  if (route_ == GpuRoute::nccl) config.timeout = timeout();
-  Communicator comm(gpu_transport(std::move(host), route_), config);
-  lock.lock();
-  return on_gpu_.emplace(ends, std::move(comm)).first->second;
+  if (nccl_device_) config.timeout = timeout();
+  if (ends_process_) config.on_gpu_failure = end_process;
+  Communicator comm(std::move(transport), config);
+
+  const std::lock_guard lock(mutex_);
+  if (failure_) std::rethrow_exception(failure_);
+  return on_gpu_.emplace(std::move(comm));
 }
 
-template <class Self, class Visit>
-void Communicators::visit(Self& self, Visit each) {
-  const std::lock_guard lock(self.mutex_);
-  if (self.host_) each(*self.host_);
-  for (auto& [ends, comm] : self.on_gpu_) each(comm);
+c10::intrusive_ptr<c10d::Backend> Communicators::stock() {
+  const std::lock_guard making(making_stock_);
+  if (stock_) return stock_;
+  if (!make_stock_) throw TransportError("the group has been destroyed");
+  const auto made = make_stock_();
+  made->setTimeout(timeout());
+
+  const std::lock_guard lock(mutex_);
+  if (failure_) std::rethrow_exception(failure_);
+  return stock_ = made;
 }
 
-void Communicators::count(Collective collective, std::size_t logical_bytes,
-                          std::size_t wire_bytes) {
-  on_link_.record({.collective = collective}, {logical_bytes}, wire_bytes);
+void Communicators::count(Collective collective, std::size_t logical_bytes, std::size_t wire_bytes,
+                          Format format, ExactReason why_exact) {
+  counters_.record({.collective = collective, .options = {.format = format}},
+                   {logical_bytes, why_exact}, wire_bytes);
 }
 
 std::vector<Counter> Communicators::stats() const {
-  std::vector<Counter> all = on_link_.read();
-  visit(*this, [&](const Communicator& comm) {
-    std::ranges::copy(comm.stats(), std::back_inserter(all));
-  });
+  std::vector<Counter> all = counters_.read();
+  const std::lock_guard lock(mutex_);
+  for (const auto* comm : {&host_, &on_gpu_}) {
+    if (*comm) std::ranges::copy((*comm)->stats(), std::back_inserter(all));
+  }
   return all;
 }
 
 void Communicators::reset_stats() {
-  on_link_.reset();
-  visit(*this, [](Communicator& comm) { comm.reset_stats(); });
+  counters_.reset();
+  const std::lock_guard lock(mutex_);
+  for (auto* comm : {&host_, &on_gpu_}) {
+    if (*comm) (*comm)->reset_stats();
+  }
 }
 
-void Communicators::abort(std::string_view cause) {
-  visit(*this, [&](Communicator& comm) { comm.abort(cause); });
-}
+void Communicators::abort(std::string_view cause) { fail(aborted_by(cause), cause, true); }
+
+void Communicators::cancel(std::string_view cause) { fail(aborted_by(cause), cause, false); }
 
 void Communicators::abort() {
   try {
     throw;
   } catch (const std::exception& error) {
-    abort(error.what());
+    fail(std::current_exception(), error.what(), true);
   } catch (...) {
-    abort("an unknown error");
+    abort("an exception of an unknown type");
+  }
+}
+
+void Communicators::fail(const std::exception_ptr& error, std::string_view cause, bool unwanted) {
+  const bool unseen = unwanted && nccl_device_ && !watchdog_.idle();
+  std::unique_lock lock(mutex_);
+  if (failure_) return;
+  if (unseen) {
+    const std::string text(cause);
+    std::fprintf(stderr, "qccl rank %d: %s\n", link_.rank(), text.c_str());
+    if (ends_process_) end_process(text.c_str());
+  }
+  failure_ = error;
+  for (auto* comm : {&host_, &on_gpu_}) {
+    if (*comm) (*comm)->abort(cause);
+  }
+  const auto stock = stock_;
+  lock.unlock();
+  if (stock) stock->abort();
+}
+
+std::exception_ptr Communicators::failure() {
+  std::unique_lock lock(mutex_);
+  if (failure_ || nccl_device_ != c10::kCUDA) return failure_;
+  try {
+    if (on_gpu_) on_gpu_->check();
+    if (stock_ && stock_->getError() != c10d::ErrorType::SUCCESS) {
+      throw TransportError("a call failed or timed out in PyTorch's NCCL backend, as it has logged");
+    }
+  } catch (...) {
+    lock.unlock();
+    abort();
+    lock.lock();
+  }
+  return failure_;
+}
+
+void Communicators::check() {
+  if (const std::exception_ptr error = failure()) std::rethrow_exception(error);
+}
+
+void Communicators::check(GpuCall& call) {
+  if (blocking_wait_ && !await(call, timeout())) {
+    const std::string cause =
+        detail::concat("timed out after ", timeout().count(), " ms waiting for a call on the GPU");
+    fail(std::make_exception_ptr(TimeoutError(cause)), cause, true);
+  }
+  check();
+}
+
+bool Communicators::await(GpuCall& call, std::chrono::milliseconds timeout) {
+  Patience patience(timeout);
+  const bool settled = cancel_if_interrupted(
+      patience, [&] { return patience.poll([&] { return call.settled() || failure(); }); });
+  check();
+  return settled;
+}
+
+void Communicators::patrol() {
+  try {
+    check();
+    host().check();
+  } catch (...) {
+    abort();
   }
 }
 
 void Communicators::close() {
-  const std::lock_guard lock(mutex_);
-  on_gpu_.clear();
+  watchdog_.stop();
+  const std::lock_guard making(making_stock_);
+  std::unique_lock lock(mutex_);
+  const auto stock = std::exchange(stock_, {});
+  const bool failed = failure_ != nullptr;
+  on_gpu_.reset();
   host_.reset();
   link_.disconnect();
+  lock.unlock();
+  if (stock && !failed) stock->shutdown();
+  make_stock_ = {};
 }
 
 }  // namespace qccl::pytorch

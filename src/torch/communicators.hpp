@@ -2,79 +2,115 @@
 
 #include <c10/core/Device.h>
 
-#include <map>
+#include <functional>
 #include <mutex>
 #include <optional>
+#include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include "engine/counters.hpp"
 #include "qccl/communicator.hpp"
+#include "torch/gpu_watchdog.hpp"
 #include "torch/link.hpp"
+#include "torch/patience.hpp"
 
 namespace qccl::pytorch {
 
 /// How a group's GPU tensors travel.
-enum class GpuRoute : std::uint8_t { nccl, host };
+struct GpuRoute {
+  /// Makes the stock backend, PyTorch's own for NCCL. With none, they travel through host memory.
+  std::function<c10::intrusive_ptr<c10d::Backend>()> make_stock;
+  /// Where there is no GPU, tests let the CPU and Gloo stand in for it and NCCL.
+  c10::DeviceType device = c10::kCUDA;
+};
 
-/// A group's communicators: one for the host, and those for a GPU once it is used. Any thread may
-/// call these methods.
+/// A group's connections, which fail together: one for the host, and for a GPU the stock backend and
+/// a communicator of the core's, each made at its first use. Any thread may call these methods.
 class Communicators {
  public:
   Communicators(c10::intrusive_ptr<c10d::Backend> inner, GpuRoute route,
                 std::chrono::milliseconds timeout);
 
   Link& link() { return link_; }
-  GpuRoute route() const { return route_; }
+  GpuWatchdog& watchdog() { return watchdog_; }
   std::chrono::milliseconds timeout() const { return timeout_; }
   /// Throws ArgumentError unless it is positive.
   void set_timeout(std::chrono::milliseconds timeout);
-  /// The GPU that the group has used.
+
+  /// Whether tensors on `device` travel over NCCL, where a call only enqueues work.
+  bool on_nccl(c10::Device device) const { return device.type() == nccl_device_; }
+  /// Makes `device` the group's GPU, or throws if it has another.
+  void use_gpu(c10::Device device);
   std::optional<c10::Device> gpu() const;
 
   Communicator& host() { return host_.value(); }
-  /// The first use of a GPU is itself collective.
-  Communicator& for_collectives(c10::Device device);
+  /// Making it is collective, and only the collective whose turn it is may ask.
+  Communicator& for_gpu();
+  /// Null until then.
+  Communicator* for_gpu_if_made() { return on_gpu_ ? &*on_gpu_ : nullptr; }
+  c10::intrusive_ptr<c10d::Backend> stock();
 
-  struct Channel {
-    Communicator& comm;
-    /// The other end, as `comm` numbers it.
-    int peer;
-  };
-  /// For the sends of one rank to another, which no third rank helps to set up.
-  Channel for_sends(c10::Device device, int from, int to);
-
-  /// Counts an exact call that has used the link alone.
-  void count(Collective collective, std::size_t logical_bytes, std::size_t wire_bytes);
+  /// Counts a call that no communicator of the core's has seen.
+  void count(Collective collective, std::size_t logical_bytes, std::size_t wire_bytes,
+             Format format = exact, ExactReason why_exact = nullptr);
   std::vector<Counter> stats() const;
   void reset_stats();
 
-  /// Fails every call, here and on the peers. Errors here give the first `cause` as theirs.
+  /// Fails every call, here and on the peers. Errors here give the first cause as theirs.
+  ///
+  /// Streams then come free with undefined results. So if a call on NCCL has not settled, this does
+  /// what the stock backend does and ends the process first, unless TORCH_NCCL_ASYNC_ERROR_HANDLING
+  /// says otherwise.
   void abort(std::string_view cause);
   /// Likewise, for the exception that is being handled.
   void abort();
+  /// As `abort`, at the application's wish, and so never ending the process.
+  void cancel(std::string_view cause);
+
+  /// Returns `waits()`. If a signal handler raises during it, cancels and throws that.
+  template <class Waits>
+  auto cancel_if_interrupted(const Patience& patience, Waits waits) {
+    try {
+      return waits();
+    } catch (const TransportError&) {
+      if (!patience.interruption()) throw;
+    }
+    cancel("a signal interrupted a call");
+    std::rethrow_exception(patience.interruption());
+  }
+
+  /// The first cause, if the group has been aborted or NCCL has failed. Otherwise null.
+  std::exception_ptr failure();
+  /// Throws that.
+  void check();
+  /// Likewise, for a wait on `call`. Under TORCH_NCCL_BLOCKING_WAIT, it first lets that settle.
+  void check(GpuCall& call);
+  /// Returns whether `call` settled in time. Throws the group's failure.
+  bool await(GpuCall& call, std::chrono::milliseconds timeout);
+
   /// Releases everything. No call may be under way.
   void close();
 
  private:
-  /// From and to; or for collectives, `everyone`.
-  using Ends = std::pair<int, int>;
-  static constexpr Ends everyone{-1, -1};
-
-  Communicator& on_gpu(c10::Device device, Ends ends);
-  template <class Self, class Visit>
-  static void visit(Self& self, Visit each);
+  void fail(const std::exception_ptr& error, std::string_view cause, bool unwanted);
+  void patrol();
 
   Link link_;
-  detail::Counters on_link_{link_.rank()};
-  GpuRoute route_;
+  detail::Counters counters_{link_.rank()};
   std::atomic<std::chrono::milliseconds> timeout_;
-  mutable std::mutex mutex_;
-  std::optional<Communicator> host_;
-  std::optional<c10::Device> gpu_;
-  std::map<Ends, Communicator> on_gpu_;
-};
+  const std::optional<c10::DeviceType> nccl_device_;
+  const bool blocking_wait_, ends_process_;
 
-/// A transport for tensors on the current GPU, among the ranks of `host`. Throws ArgumentError in a
-/// build without CUDA.
-std::unique_ptr<Transport> gpu_transport(std::unique_ptr<Transport> host, GpuRoute route);
+  /// Held while the stock backend is made, which takes Python's lock.
+  std::mutex making_stock_;
+  std::function<c10::intrusive_ptr<c10d::Backend>()> make_stock_;
+
+  mutable std::mutex mutex_;
+  std::exception_ptr failure_;
+  std::optional<c10::Device> gpu_;
+  std::optional<Communicator> host_, on_gpu_;
+  c10::intrusive_ptr<c10d::Backend> stock_;
+
+  GpuWatchdog watchdog_{[this] { patrol(); }};
+};
 
 }  // namespace qccl::pytorch

@@ -109,9 +109,9 @@ c10::intrusive_ptr<c10::ivalue::Future> Compressor::reduce(const c10d::GradBucke
     if (residual.defined()) finite.copy_(is_finite(buffer));
     if (gain != 1) buffer.mul_(gain);
   };
-  return backend_->group()
-      .submit(std::move(task), {Collective::all_reduce, 0, c10d::ReduceOp::AVG}, format_, body)
-      ->getFuture();
+  const Terms terms{Collective::all_reduce, 0, c10d::ReduceOp::AVG,
+                    /*standard=*/!residual.defined()};
+  return backend_->group().submit(std::move(task), terms, format_, body)->getFuture();
 }
 
 std::optional<at::Tensor> Compressor::residual(const at::Tensor& parameter) {

@@ -1,85 +1,237 @@
 #include "torch/group.hpp"
 
 #include "torch/interpreter.hpp"
+#include "torch/interruptible.hpp"
 #include "torch/patience.hpp"
+#include "torch/stock.hpp"
 
 namespace qccl::pytorch {
 
+using c10d::OpType;
+
 Group::Group(c10::intrusive_ptr<c10d::Backend> inner, GpuRoute route,
              std::chrono::milliseconds timeout)
-    : communicators_(std::make_shared<Communicators>(std::move(inner), route, timeout)),
-      mail_(std::make_shared<Mail>(*communicators_)) {}
+    : communicators_(std::make_shared<Communicators>(std::move(inner), std::move(route), timeout)),
+      mail_(std::make_shared<Mail>(*communicators_)),
+      gpu_transfers_(communicators_, *mail_),
+      checker_(*communicators_) {}
 
-c10::intrusive_ptr<Work> Group::make_work(Task task) {
+/// Returns the task's number.
+std::uint64_t Group::admit(const Task& task) {
   if (closed_) throw TransportError(detail::concat(task.title, ": the group has been destroyed"));
-  auto work = c10::make_intrusive<Work>(std::move(task), communicators_, ++sequence_);
+  return ++sequence_;
+}
+
+template <class Handle>
+Handle Group::batched(Handle work) {
   if (batch_) batch_->push_back(work);
   return work;
 }
 
 c10::intrusive_ptr<Work> Group::submit(Task task, Terms terms, std::string format, Body body) {
+  Interruptible::finish_interrupted_call();
   if (task.timeout.count() <= 0) task.timeout = communicators_->timeout();
-  // NCCL calls only enqueue, and must reach the GPU in the order in which the program made them.
-  const bool waits =
-      !task.async || (task.device().is_cuda() && communicators_->route() == GpuRoute::nccl);
-  const c10::intrusive_ptr<Work> work = make_work(std::move(task));
+  const c10::Device device = task.device();
+  const bool async = task.async, is_barrier = task.type == OpType::BARRIER;
+  const bool on_nccl = !is_barrier && communicators_->on_nccl(device);
+  const std::uint64_t sequence = admit(task);
+  const auto work = c10::make_intrusive<Work>(std::move(task), communicators_, sequence);
+  work->set_worker(collectives_);
 
-  const auto perform = [=, this, format = std::move(format),
-                        body = std::move(body)](Stream stream) {
-    const Task& task = work->task();
-    const Patience patience(task.timeout);
-    try {
-      Call call(communicators_->for_collectives(task.device()), terms, format, stream);
-      body(call, task);
-    } catch (const TransportError&) {
-      if (patience.interruption()) std::rethrow_exception(patience.interruption());
-      throw;
-    }
+  if (on_nccl || device.is_cuda()) {
+    communicators_->use_gpu(device);
+    std::call_once(side_stream_made_, [&] { side_stream_ = pooled_stream(device); });
+    work->set_on_gpu(side_stream_);
+  } else if (const auto gpu = is_barrier ? communicators_->gpu() : std::nullopt) {
+    // As on NCCL, ranks that have passed a barrier have finished the GPU work before it.
+    const auto earlier_work = std::make_shared<GpuCall>(GpuCall::Kind::collective, *gpu);
+    earlier_work->ends_here();
+    communicators_->watchdog().watch(earlier_work);
+  }
+
+  Worker::Job job = [=, this, terms = std::move(terms), format = std::move(format),
+                     body = std::move(body)] {
+    const auto perform = [&](Stream stream) {
+      const Link& link = communicators_->link();
+      const Arguments arguments(work->task(), terms, format, link.rank(), link.size());
+      if (is_barrier) await_gpu();
+      Patience patience(work->task().timeout);
+      communicators_->cancel_if_interrupted(patience, [&] {
+        on_nccl ? enqueue_on_nccl(*work, arguments, body, stream, patience)
+                : run_to_the_end(*work, arguments, body, stream, patience);
+      });
+    };
+    work->run(std::ref(perform));
   };
-  collectives_.post([=, this] { work->run(collectives_, perform); }, waits);
-  if (!work->task().async) work->wait();
-  return work;
+  // Calls on NCCL must reach the GPU in the order in which the program made them.
+  if (async && !on_nccl) {
+    collectives_->post(std::move(job), false);
+  } else {
+    Interruptible::run([&] { collectives_->post(std::move(job), true); });
+    async ? work->await_run() : void(work->wait());
+  }
+  return batched(work);
 }
 
-c10::intrusive_ptr<Work> Group::send(TensorList tensors, int peer, int tag) {
-  auto work = make_work({"qccl:send", c10d::OpType::SEND, std::move(tensors)});
+/// For a call whose bytes pass through the host, so that the core throws its errors.
+void Group::run_to_the_end(const Work& work, const Arguments& arguments, const Body& body,
+                           Stream stream, Patience& patience) {
+  await_checks(patience);
+  Communicator& comm = work.gpu_call() ? communicators_->for_gpu() : communicators_->host();
+  if (!arguments.refusal().empty() || !arguments.core_sees_all()) {
+    compare(comm, arguments.signature("the host"), Timing::before_the_call);
+  }
+  if (work.gpu_call()) communicators_->watchdog().watch(work.gpu_call());
+  try {
+    Call call(comm, arguments.terms(), arguments.format(), stream);
+    body(call, work.task());
+  } catch (const ArgumentError&) {
+    compare(comm, arguments.signature("the host"), Timing::after_a_refusal);
+    throw;
+  }
+}
+
+void Group::enqueue_on_nccl(const Work& work, const Arguments& arguments, const Body& body,
+                            Stream stream, Patience& patience) {
+  communicators_->check();
+  const bool to_stock = stock::takes(arguments, *communicators_);
+  Signature signature = arguments.signature(to_stock ? "PyTorch's NCCL backend" : "qccl's kernels");
+
+  // Connecting blocks until every rank does it, so the ranks first make sure that they all will.
+  std::atomic<bool>& connected = to_stock ? stock_connected_ : core_connected_;
+  const bool checks_first = !connected || signature.refuses();
+  if (checks_first) {
+    await_checks(patience);
+    compare(communicators_->host(), signature, Timing::before_the_call);
+    connected = true;
+  }
+  communicators_->watchdog().watch(work.gpu_call());
+  if (!checks_first) checker_.check(std::move(signature), work.gpu_call());
+
+  try {
+    Call call(to_stock ? communicators_->host() : communicators_->for_gpu(), arguments.terms(),
+              arguments.format(), stream);
+    if (to_stock) call.stock = communicators_->stock();
+    body(call, work.task());
+  } catch (...) {
+    if (patience.interruption()) throw;
+    // Peers have enqueued their parts, so even a bad argument leaves the ranks out of step.
+    work.gpu_call()->abandon();
+    communicators_->abort();
+    std::rethrow_exception(communicators_->failure());
+  }
+  if (to_stock) stock::count(arguments, *communicators_);
+}
+
+void Group::await_checks(Patience& patience) {
+  if (!stock_connected_ && !core_connected_) return;
+  if (!patience.wait([&](Clock::time_point deadline) { return checker_.drain(deadline); })) {
+    patience.time_out({});
+  }
+}
+
+void Group::compare(Communicator& comm, const Signature& signature, Timing timing) {
+  try {
+    agree(comm, {&signature, 1}, timing);
+  } catch (const Disagreement& disagreement) {
+    if (!disagreement.harmless) communicators_->abort();
+    throw;
+  }
+}
+
+/// Waits for the GPU calls so far, bar transfers that are still waiting for a peer.
+void Group::await_gpu() {
+  if (!communicators_->gpu()) return;
+  Patience patience(communicators_->timeout());
+  communicators_->cancel_if_interrupted(patience, [&] {
+    const auto over = [&] {
+      return communicators_->watchdog().caught_up() || communicators_->failure();
+    };
+    if (!patience.poll(over)) patience.time_out({});
+  });
+  communicators_->check();
+}
+
+bool Group::is_on_gpu(const TensorList& tensors) const {
+  return tensors.size() == 1 && tensors[0].defined() &&
+         (tensors[0].is_cuda() || communicators_->on_nccl(tensors[0].device()));
+}
+
+WorkPtr Group::send(TensorList tensors, int peer, int tag) {
+  Task task{"qccl:send", OpType::SEND, std::move(tensors)};
+  const std::uint64_t sequence = admit(task);
+  if (is_on_gpu(task.inputs)) {
+    return batched(gpu_transfers_.send(std::move(task), sequence, peer, tag));
+  }
+  const auto work = c10::make_intrusive<Work>(std::move(task), communicators_, sequence);
   mail_->send(work, peer, tag);
-  return work;
+  return batched(work);
 }
 
-c10::intrusive_ptr<Work> Group::receive(TensorList tensors, int peer, int tag) {
-  auto work = make_work({"qccl:recv", c10d::OpType::RECV, {}, std::move(tensors)});
+WorkPtr Group::receive(TensorList tensors, int peer, int tag) {
+  Task task{"qccl:recv", OpType::RECV, {}, std::move(tensors)};
+  const std::uint64_t sequence = admit(task);
+  if (is_on_gpu(task.outputs)) {
+    return batched(gpu_transfers_.receive(std::move(task), sequence, peer, tag));
+  }
+  const auto work = c10::make_intrusive<Work>(std::move(task), communicators_, sequence);
   mail_->receive(work, peer, tag);
-  return work;
+  return batched(work);
 }
 
-void Group::start_batch() { batch_.emplace(); }
+void Group::start_batch() {
+  batch_.emplace();
+  gpu_transfers_.start_batch();
+}
 
-c10::intrusive_ptr<c10d::Work> Group::end_batch() {
+WorkPtr Group::end_batch() {
   if (!batch_) detail::reject("coalescing has not been started");
-  return all_of(*std::exchange(batch_, {}));
+  std::vector<WorkPtr> works = *std::exchange(batch_, {});
+  gpu_transfers_.end_batch();
+  return all_of(std::move(works));
 }
 
 void Group::close(std::chrono::milliseconds grace) {
   if (closed_.exchange(true)) return;
-  const auto drained = [&](Clock::time_point deadline) {
-    return collectives_.drain(deadline) && mail_->drain(deadline);
-  };
+  Communicators& group = *communicators_;
   // A signal handler that has interrupted a call cannot wait for it. That leaves the rest to the
   // members' destructors.
-  if (collectives_.interrupted()) return communicators_->abort("the group was destroyed");
-  Patience patience(Patience::interrupted() ? brief : grace);
-  without_gil([&] {
-    mail_->stop_listening();
+  if (collectives_->interrupted()) return group.cancel("the group was destroyed");
+
+  const auto agreed = [&](Clock::time_point deadline) {
+    return collectives_->drain(deadline) && checker_.drain(deadline);
+  };
+  const auto delivered = [&](Clock::time_point deadline) { return mail_->drain(deadline); };
+  std::exception_ptr interruption;
+  const auto within = [&](std::chrono::milliseconds time, auto waits) {
+    Patience patience(Patience::interrupted() || interruption ? brief : time);
     try {
-      if (!patience.wait(drained)) communicators_->abort("the group was destroyed");
+      if (waits(patience)) return;
     } catch (const TransportError&) {
-      communicators_->abort();
+      interruption = patience.interruption();
     }
-    drained(Clock::time_point::max());
-    communicators_->close();
+    group.cancel("the group was destroyed");
+  };
+  const auto gpu = [&](bool (GpuWatchdog::*done)()) {
+    return [&, done](Patience& patience) {
+      return patience.poll([&] { return (group.watchdog().*done)() || group.failure(); });
+    };
+  };
+
+  without_gil([&] {
+    // The announcements of GPU transfers are still needed.
+    if (!group.gpu()) mail_->stop_listening();
+    within(grace, [&](Patience& patience) { return patience.wait(agreed); });
+    // Every rank has made the collectives that are on the GPU, so those will end.
+    within(group.timeout(), gpu(&GpuWatchdog::caught_up));
+    within(std::min(grace, group.timeout()), gpu(&GpuWatchdog::idle));
+    mail_->stop_listening();
+    within(grace, [&](Patience& patience) { return patience.wait(delivered); });
+    agreed(Clock::time_point::max());
+    delivered(Clock::time_point::max());
+    group.close();
   });
-  if (patience.interruption() && grace > brief) std::rethrow_exception(patience.interruption());
+  if (interruption && grace > brief) std::rethrow_exception(interruption);
 }
 
 }  // namespace qccl::pytorch

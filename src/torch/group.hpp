@@ -3,9 +3,13 @@
 #include <atomic>
 #include <functional>
 #include <memory>
+#include <mutex>
 
+#include "torch/arguments.hpp"
 #include "torch/call.hpp"
 #include "torch/communicators.hpp"
+#include "torch/gpu_checker.hpp"
+#include "torch/gpu_transfers.hpp"
 #include "torch/mail.hpp"
 #include "torch/work.hpp"
 
@@ -21,18 +25,20 @@ class Group {
   ~Group() { close(brief); }
 
   /// Runs `body` after the collectives before it. A task that is not async has finished, or thrown,
-  /// when this returns. An empty `format` is exact.
+  /// when this returns, and one on NCCL has been enqueued. An empty `format` is exact.
   c10::intrusive_ptr<Work> submit(Task task, Terms terms, std::string format, Body body);
-  c10::intrusive_ptr<Work> send(TensorList tensors, int peer, int tag);
-  c10::intrusive_ptr<Work> receive(TensorList tensors, int peer, int tag);
+  WorkPtr send(TensorList tensors, int peer, int tag);
+  WorkPtr receive(TensorList tensors, int peer, int tag);
 
   Communicators& communicators() { return *communicators_; }
   /// The number of calls so far.
   std::uint64_t sequence() const { return sequence_; }
+  /// Whether the ranks have made a collective on the stock backend.
+  bool stock_is_connected() const { return stock_connected_; }
 
   /// Works made between these two calls, as one.
   void start_batch();
-  c10::intrusive_ptr<c10d::Work> end_batch();
+  WorkPtr end_batch();
 
   /// Gives the calls under way this long to finish, aborts the rest, and disconnects.
   void close(std::chrono::milliseconds grace);
@@ -40,15 +46,34 @@ class Group {
   static constexpr std::chrono::seconds brief{1};
 
  private:
-  c10::intrusive_ptr<Work> make_work(Task task);
+  std::uint64_t admit(const Task& task);
+  template <class Handle>
+  Handle batched(Handle work);
+  bool is_on_gpu(const TensorList& tensors) const;
+
+  void run_to_the_end(const Work& work, const Arguments& arguments, const Body& body, Stream stream,
+                      Patience& patience);
+  void enqueue_on_nccl(const Work& work, const Arguments& arguments, const Body& body,
+                       Stream stream, Patience& patience);
+  void await_checks(Patience& patience);
+  void compare(Communicator& comm, const Signature& signature, Timing timing);
+  void await_gpu();
 
   /// Works can abort it, and may outlive the group.
   std::shared_ptr<Communicators> communicators_;
   std::shared_ptr<Mail> mail_;
-  Worker collectives_;
+  GpuTransfers gpu_transfers_;
+  GpuChecker checker_;
+  /// For the asynchronous collectives on a GPU.
+  std::optional<c10::Stream> side_stream_;
+  std::once_flag side_stream_made_;
+  /// Whether collectives have used each of the two ways over NCCL.
+  std::atomic<bool> stock_connected_ = false, core_connected_ = false;
+
   std::atomic<std::uint64_t> sequence_ = 0;
   std::atomic<bool> closed_ = false;
-  std::optional<std::vector<c10::intrusive_ptr<c10d::Work>>> batch_;
+  std::optional<std::vector<WorkPtr>> batch_;
+  std::shared_ptr<Worker> collectives_ = std::make_shared<Worker>();
 };
 
 }  // namespace qccl::pytorch

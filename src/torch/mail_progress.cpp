@@ -64,7 +64,7 @@ void Mail::complete(Transfer& transfer, Lock& lock) {
   transfer.state = State::completing;
   lock.unlock();
   transfer.error ? transfer.work->fail(transfer.error)
-                 : transfer.work->run(completions_, [](Stream) {});
+                 : transfer.work->run([](Stream) {});
   transfer.work.reset();
   lock.lock();
   transfer.state = State::complete;

@@ -2,6 +2,7 @@
 
 #include <pybind11/chrono.h>
 #include <pybind11/functional.h>
+#include <torch/csrc/jit/python/pybind_utils.h>
 #include <torch/csrc/utils/pybind.h>
 
 #include <torch/csrc/distributed/c10d/reducer.hpp>
@@ -62,22 +63,28 @@ py::list stats_of(Backend& backend) {
   return counters;
 }
 
+void add_work(py::module_& module) {
+  using Future = torch::jit::PythonFutureWrapper;
+  py::class_<Work, c10d::Work, c10::intrusive_ptr<Work>>(module, "Work")
+      .def("in_turn", [](Work& work, const Future& future) {
+        return std::make_shared<Future>(work.in_turn(future.fut));
+      });
+  module.def("share_state", [](Future& to, const Future& from) { to.fut = from.fut; });
+}
+
 void add_backend(py::module_& module) {
-  py::enum_<GpuRoute>(module, "GpuRoute")
-      .value("nccl", GpuRoute::nccl)
-      .value("host", GpuRoute::host);
   py::class_<Codes>(module, "Codes")
       .def(py::init<at::Tensor, std::optional<at::Tensor>, std::optional<at::Tensor>,
-                    std::optional<int>, std::int64_t, std::string>(),
-           "data"_a, "scale"_a, "zero_point"_a, "axis"_a, "block"_a, "description"_a = "");
+                    std::optional<int>, std::int64_t, std::string>());
 
   py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
-      .def(py::init([](c10::intrusive_ptr<c10d::Backend> inner, Backend::Connect connect,
-                       GpuRoute route, Backend::Milliseconds timeout, std::string format) {
+      .def(py::init([](c10::intrusive_ptr<c10d::Backend> inner, Backend::Split split,
+                       decltype(GpuRoute::make_stock) make_stock, c10::Device stock_device,
+                       Backend::Milliseconds timeout, std::string format) {
+        const GpuRoute route{std::move(make_stock), stock_device.type()};
         std::shared_ptr<Group> group;
         without_gil([&] { group = std::make_shared<Group>(std::move(inner), route, timeout); });
-        return c10::make_intrusive<Backend>(std::move(group), std::move(connect),
-                                            std::move(format));
+        return c10::make_intrusive<Backend>(std::move(group), std::move(split), std::move(format));
       }))
       .def("with_format",
            [](const Backend& backend, py::handle format) {
@@ -88,9 +95,7 @@ void add_backend(py::module_& module) {
       .def("broadcast_codes", &Backend::broadcast_codes, Unlocked())
       .def("stats", stats_of)
       .def("reset_stats", [](Backend& backend) { backend.group().communicators().reset_stats(); })
-      .def("abandon", [](Backend& backend) { backend.group().close(Group::brief); })
-      // new_group calls this on the ranks that it leaves out, for NCCL's sake.
-      .def("perform_nocolor_split", [](Backend&, const py::object&) {});
+      .def("abandon", [](Backend& backend) { backend.group().close(Group::brief); });
 }
 
 void add_compressor(py::module_& module) {
@@ -111,8 +116,15 @@ void add_compressor(py::module_& module) {
 
 }  // namespace
 
+bool on_main_thread() { return PyThread_get_thread_ident() == main_thread; }
+
+bool cuda_is_in_use() {
+  const py::gil_scoped_acquire lock;
+  return py::module_::import("torch.cuda").attr("is_initialized")().cast<bool>();
+}
+
 std::exception_ptr run_signal_handlers() {
-  if (PyThread_get_thread_ident() != main_thread || Py_IsInitialized() == 0) return nullptr;
+  if (!on_main_thread() || Py_IsInitialized() == 0) return nullptr;
   const py::gil_scoped_acquire lock;
   return PyErr_CheckSignals() == 0 ? nullptr : std::make_exception_ptr(py::error_already_set());
 }
@@ -127,6 +139,7 @@ PYBIND11_MODULE(_native, module) {
   main_thread =
       py::module_::import("threading").attr("main_thread")().attr("ident").cast<unsigned long>();
   add_errors(module);
+  add_work(module);
   add_backend(module);
   add_compressor(module);
 

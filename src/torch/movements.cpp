@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <numeric>
+#include <unordered_set>
 
 #include "tensor/check.hpp"
 #include "torch/collectives.hpp"
+#include "torch/stock.hpp"
 
 namespace qccl::pytorch {
 namespace {
@@ -12,6 +14,10 @@ bool shares_memory(const at::Tensor& tensor, const TensorList& others) {
     return tensor.has_storage() && other.has_storage() && tensor.is_alias_of(other) &&
            detail::overlap(view_of(tensor), view_of(other));
   });
+}
+
+at::Tensor copy_of(const Call& call, const at::Tensor& tensor) {
+  return call.attempt([&] { return tensor.clone(); });
 }
 
 /// The counts of a call in which only the root has a list.
@@ -46,21 +52,36 @@ bool in_place_or_apart(const at::Tensor& part, const TensorList& whole, std::siz
   return true;
 }
 
+void broadcast_dense(const Call& call, const at::Tensor& tensor) {
+  if (call.stock) return stock::broadcast(call, tensor);
+  call.comm.broadcast(Tensors(view_of(tensor)), call.terms.root, call.options);
+}
+
 void all_gather(const Call& call, const TensorList& outputs, const TensorList& inputs,
                 std::span<const std::size_t> counts) {
+  if (call.stock) return stock::all_gather(call, {&outputs, 1}, {&inputs, 1});
   TensorList sources = inputs;
-  std::size_t offset =
-      counts.empty() ? 0 : std::reduce(counts.begin(), counts.begin() + call.rank());
-  if (counts.empty()) {
-    for (const TensorView& view : views_of(inputs)) offset += view.count() * call.rank();
-  }
-  for (at::Tensor& source : sources) {
-    if (!in_place_or_apart(source, outputs, offset)) source = source.clone();
-    offset += view_of(source).count();
+  if (inputs.size() == 1) {
+    const std::size_t offset = counts.empty()
+                                   ? view_of(inputs[0]).count() * call.rank()
+                                   : std::reduce(counts.begin(), counts.begin() + call.rank());
+    if (!in_place_or_apart(inputs[0], outputs, offset)) sources[0] = copy_of(call, inputs[0]);
+  } else {
+    // Comparing each input with each output would take too long for long lists.
+    std::unordered_set<const c10::StorageImpl*> written;
+    for (const at::Tensor& output : outputs) written.insert(output.storage().unsafeGetStorageImpl());
+    for (at::Tensor& source : sources) {
+      if (written.contains(source.storage().unsafeGetStorageImpl())) source = copy_of(call, source);
+    }
   }
   Options options = call.options;
   options.recv_counts = counts;
   call.comm.all_gather(views_of(sources), views_of(outputs), options);
+}
+
+void all_gather_pairs(const Call& call, const TensorList& outputs, const TensorList& inputs) {
+  if (call.stock) return stock::all_gather(call, stock::singly(outputs), stock::singly(inputs));
+  for (std::size_t i = 0; i < inputs.size(); ++i) all_gather(call, TensorList{outputs[i]}, TensorList{inputs[i]});
 }
 
 void all_to_all(const Call& call, const TensorList& outputs, const TensorList& inputs,
@@ -68,7 +89,7 @@ void all_to_all(const Call& call, const TensorList& outputs, const TensorList& i
                 std::span<const std::size_t> send_counts) {
   TensorList sources = inputs;
   for (at::Tensor& source : sources) {
-    if (shares_memory(source, outputs)) source = source.clone();
+    if (shares_memory(source, outputs)) source = copy_of(call, source);
   }
   Options options = call.options;
   options.recv_counts = recv_counts;

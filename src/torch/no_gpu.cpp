@@ -1,12 +1,23 @@
 #include "support/text.hpp"
-#include "torch/communicators.hpp"
+#include "torch/gpu.hpp"
 
 namespace qccl::pytorch {
+namespace {
 
-std::unique_ptr<Transport> gpu_transport(std::unique_ptr<Transport> /*host*/, GpuRoute /*route*/) {
+[[noreturn]] void reject_gpu() {
   detail::reject(
       "a tensor is on a GPU, but qccl was built without CUDA; reinstall it with the CUDA toolkit "
       "and NCCL present");
 }
+
+}  // namespace
+
+std::unique_ptr<Transport> gpu_transport(std::unique_ptr<Transport> /*host*/, bool /*over_nccl*/) {
+  reject_gpu();
+}
+
+bool is_capturing(c10::Stream /*stream*/) { reject_gpu(); }
+
+void ignore_captures(c10::Device /*device*/) { reject_gpu(); }
 
 }  // namespace qccl::pytorch

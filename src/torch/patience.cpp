@@ -5,12 +5,13 @@
 
 #include "engine/fabric.hpp"
 #include "support/text.hpp"
-#include "torch/interpreter.hpp"
+#include "torch/interruptible.hpp"
 
 namespace qccl::pytorch {
 namespace {
 
 thread_local Patience* innermost = nullptr;
+thread_local int interrupted_waits = 0;
 
 }  // namespace
 
@@ -21,7 +22,7 @@ Patience::Patience(std::chrono::milliseconds timeout, const std::atomic<int>* ov
 
 Patience::~Patience() { innermost = outer_; }
 
-bool Patience::interrupted() { return innermost != nullptr; }
+bool Patience::interrupted() { return interrupted_waits > 0; }
 
 Config Patience::config() { return {.timeout = longest, .while_waiting = while_waiting}; }
 
@@ -33,7 +34,12 @@ void Patience::while_waiting(const Flight& flight, Clock::duration waited) {
 }
 
 void Patience::check_signals() {
-  interruption_ = run_signal_handlers();
+  // A handler's own calls are not bound by this one's timeout.
+  Patience* const outer = std::exchange(innermost, nullptr);
+  ++interrupted_waits;
+  interruption_ = Interruptible::run_handlers();
+  --interrupted_waits;
+  innermost = outer;
   if (interruption_) throw TransportError("a signal interrupted it");
 }
 

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <exception>
 #include <span>
+#include <thread>
 
 #include "qccl/communicator.hpp"
 
@@ -33,13 +34,28 @@ class Patience {
     return true;
   }
 
+  /// As `wait`, for what can only be asked whether it is `done`.
+  template <class Done>
+  bool poll(Done done) {
+    const auto sleepy = Clock::now() + std::chrono::microseconds(500);
+    return wait([&](Clock::time_point deadline) {
+      while (!done()) {
+        const auto now = Clock::now();
+        if (now >= deadline) return false;
+        now < sleepy ? std::this_thread::yield()
+                     : std::this_thread::sleep_for(std::chrono::microseconds(50));
+      }
+      return true;
+    });
+  }
+
   /// Throws TimeoutError.
   [[noreturn]] void time_out(std::span<const int> silent_ranks) const;
 
   /// What a signal handler raised, if that ended a wait.
   std::exception_ptr interruption() const { return interruption_; }
 
-  /// Whether this thread is in the middle of a wait, as a signal handler may be.
+  /// Whether this thread is in a signal handler that has interrupted a wait.
   static bool interrupted();
 
   /// For a host communicator whose waits end when the waiting thread's Patience does.

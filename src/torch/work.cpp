@@ -1,9 +1,10 @@
 #include "torch/work.hpp"
 
-#include <c10/core/impl/VirtualGuardImpl.h>
+#include <c10/core/StreamGuard.h>
 
 #include "support/text.hpp"
 #include "torch/interpreter.hpp"
+#include "torch/interruptible.hpp"
 #include "torch/patience.hpp"
 
 namespace qccl::pytorch {
@@ -11,7 +12,7 @@ namespace {
 
 class Batched final : public c10d::Work {
  public:
-  explicit Batched(std::vector<c10::intrusive_ptr<c10d::Work>> works)
+  explicit Batched(std::vector<WorkPtr> works)
       : c10d::Work(-1, c10d::OpType::COALESCED), works_(std::move(works)) {}
 
   bool isCompleted() override {
@@ -40,120 +41,200 @@ class Batched final : public c10d::Work {
     return true;
   }
 
-  c10::intrusive_ptr<c10::ivalue::Future> getFuture() override {
-    c10::List<c10::intrusive_ptr<c10::ivalue::Future>> futures(
+  FuturePtr getFuture() override {
+    c10::List<FuturePtr> futures(
         c10::FutureType::create(c10::ListType::ofTensors()));
     for (const auto& work : works_) futures.push_back(work->getFuture());
     return c10::collectAll(futures);
   }
 
  private:
-  std::vector<c10::intrusive_ptr<c10d::Work>> works_;
+  std::vector<WorkPtr> works_;
 };
 
-}  // namespace
-
-c10::Device Task::device() const {
-  const TensorList& tensors = inputs.empty() ? outputs : inputs;
-  return !tensors.empty() && tensors[0].is_cuda() ? tensors[0].device() : at::kCPU;
+[[noreturn]] void give_up(const Task& task, std::chrono::milliseconds timeout) {
+  throw TimeoutError(detail::concat(task.title, ": the wait timed out after ", timeout.count(),
+                                    " ms; the call is still under way"));
 }
+
+}  // namespace
 
 Work::Work(Task task, std::shared_ptr<Communicators> group, std::uint64_t sequence)
     : c10d::Work(group->link().rank(), task.type, task.title, task.inputs),
       task_(std::move(task)),
+      results_(task_.outputs),
       group_(std::move(group)),
       sequence_(sequence) {
   std::vector<c10::Device> gpus;
-  if (const c10::Device device = task_.device(); device.is_cuda()) {
-    gpus.push_back(device);
-    stream_ = c10::impl::VirtualGuardImpl(device.type()).getStream(device);
-    if (task_.async) ready_.emplace(device.type()).record(*stream_);
-  }
+  if (task_.device().is_cuda()) gpus.push_back(task_.device());
   future_ = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(), std::move(gpus));
 }
 
-void Work::enter_stream(Worker& worker, c10::OptionalStreamGuard& guard) {
-  if (!task_.async) return guard.reset_stream(*stream_);
-  const c10::Stream side = worker.side_stream(stream_->device());
-  guard.reset_stream(side);
-  ready_->block(side);
-  // The caching allocator must not hand their memory on until this stream is done with it.
-  const c10::impl::VirtualGuardImpl gpu(side.device_type());
-  for (const TensorList* list : {&task_.inputs, &task_.outputs}) {
-    for (const at::Tensor& tensor : *list) {
-      for (const at::Tensor& part : tensor.is_sparse()
-                                        ? TensorList{tensor._indices(), tensor._values()}
-                                        : TensorList{tensor}) {
-        if (part.is_cuda() && part.has_storage()) {
-          gpu.recordDataPtrOnStream(part.storage().data_ptr(), side);
-        }
+void Work::set_worker(const std::shared_ptr<Worker>& worker) {
+  worker_ = worker;
+  if (!task_.async) return;
+  // The program may give its tensor objects other memory meanwhile, as `p.data = q` does. Sparse
+  // and quantized results have to be written into those very objects.
+  for (TensorList* list : {&task_.inputs, &task_.outputs}) {
+    for (at::Tensor& tensor : *list) {
+      if (tensor.defined() && tensor.layout() == at::kStrided && !tensor.is_quantized()) {
+        tensor = tensor.tensor_data();
       }
     }
   }
 }
 
-void Work::run(Worker& worker, const std::function<void(Stream)>& body) noexcept {
+void Work::set_on_gpu(std::optional<c10::Stream> side_stream) {
+  stream_ = current_stream(task_.device());
+  TensorList borrowed;
+  if (task_.async && stream_) {
+    ready_.emplace(stream_->device_type()).record(*stream_);
+    stream_ = side_stream;
+    borrowed = task_.inputs;
+    borrowed.insert(borrowed.end(), task_.outputs.begin(), task_.outputs.end());
+  }
+  gpu_call_ = std::make_shared<GpuCall>(GpuCall::Kind::collective, task_.device(), borrowed);
+}
+
+void Work::set_result(at::Tensor result, std::function<void()> deliver) {
+  results_ = {std::move(result)};
+  deliver_ = std::move(deliver);
+}
+
+void Work::run(const std::function<void(Stream)>& body) noexcept {
   c10::OptionalStreamGuard guard;
   try {
     const at::AutoDispatchBelowADInplaceOrView untracked;
-    if (stream_) enter_stream(worker, guard);
-    body(stream_ ? guard.current_stream()->native_handle() : nullptr);
+    if (stream_) guard.reset_stream(*stream_);
+    if (ready_) ready_->block(*stream_);
+    body(stream_ ? stream_->native_handle() : nullptr);
+    if (deliver_) deliver_();
+    if (gpu_call_) gpu_call_->ends_here();
   } catch (const ArgumentError&) {
     return fail(std::current_exception());
   } catch (...) {
+    if (gpu_call_) gpu_call_->abandon();
     group_->abort();  // The ranks are out of step.
     return fail(std::current_exception());
   }
-  future_->markCompleted(task_.outputs);
+
+  // A future orders only the streams of devices that it has storages on.
+  std::optional<std::vector<c10::ivalue::Future::WeakStorage>> storages;
+  if (stream_ && results_.empty()) {
+    storages.emplace().push_back(task_.inputs[0].storage().getWeakStorageImpl());
+  }
   finish();
+  future_->markCompleted(results_, std::move(storages));
+  end_callbacks();
 }
 
 void Work::fail(const std::exception_ptr& error) {
-  future_->setError(error);
+  if (gpu_call_) gpu_call_->abandon();
   finish(error);
+  future_->setError(error);
+  end_callbacks();
+}
+
+void Work::end_callbacks() {
+  const std::lock_guard lock(mutex_);
+  if (--callbacks_ == 0) cv_.notify_all();
+}
+
+FuturePtr Work::in_turn(const FuturePtr& future) {
+  const auto worker = worker_.lock();
+  if (!worker || (future->completed() && callbacks_ == 0)) return future;
+  const FuturePtr turn = future->createInstance(future->elementType());
+  ++callbacks_;
+  const auto self = c10::intrusive_ptr<Work>::reclaim_copy(this);
+  const auto take_turn = [self, future, turn] {
+    future->addCallback([turn](c10::ivalue::Future& done) {
+      done.hasError() ? turn->setError(done.exception_ptr())
+                      : turn->markCompleted(done.value(), done.storages());
+    });
+    self->end_callbacks();
+  };
+  without_gil([&] { worker->post(take_turn, false); });
+  return turn;
+}
+
+/// A callback occupies the worker, so it has to run the calls that it waits for. Returns whether
+/// this thread is in such a callback.
+bool Work::catch_up() {
+  const auto worker = worker_.lock();
+  if (!worker || !worker->is_this_thread()) return false;
+  without_gil([&] { worker->run_until([&] { return c10d::Work::isCompleted(); }); });
+  return true;
+}
+
+FuturePtr Work::getFuture() {
+  catch_up();
+  return future_;
+}
+
+void Work::await_run(std::chrono::milliseconds timeout) {
+  if (callbacks_ > 0 && !catch_up()) {
+    Interruptible::finish_interrupted_call();
+    const auto start = Clock::now();
+    const auto finished = [&](Clock::time_point deadline) {
+      if (progress_) {
+        return progress_(deadline, timeout > kNoTimeout ? Clock::duration() : Clock::now() - start);
+      }
+      std::unique_lock lock(mutex_);
+      return cv_.wait_until(lock, deadline, [&] { return callbacks_ == 0; });
+    };
+    // Waking a core that has gone idle takes longer than a small call does.
+    const auto soon = start + std::chrono::microseconds(200);
+    while (!progress_ && callbacks_ > 0 && Clock::now() < soon) std::this_thread::yield();
+
+    Patience patience(timeout > kNoTimeout ? timeout : Patience::longest);
+    if (!group_->cancel_if_interrupted(patience, [&] { return patience.wait(finished); })) {
+      give_up(task_, timeout);
+    }
+  }
+  if (exception_) std::rethrow_exception(exception_);
 }
 
 bool Work::wait(std::chrono::milliseconds timeout) {
-  const auto start = Clock::now();
-  const auto finished = [&](Clock::time_point deadline) {
-    if (progress_) {
-      return progress_(deadline, timeout > kNoTimeout ? Clock::duration() : Clock::now() - start);
-    }
-    std::unique_lock lock(mutex_);
-    return cv_.wait_until(lock, deadline, [&] { return completed_; });
-  };
-  // Waking a core that has gone idle takes longer than a small call does.
-  const auto soon = start + std::chrono::microseconds(200);
-  while (!progress_ && !future_->completed() && Clock::now() < soon) std::this_thread::yield();
-
-  Patience patience(timeout > kNoTimeout ? timeout : std::chrono::milliseconds::max());
-  try {
-    if (!patience.wait(finished)) {
-      throw TimeoutError(detail::concat(task_.title, ": the wait timed out after ", timeout.count(),
-                                        " ms; the call is still under way"));
-    }
-  } catch (const TransportError&) {
-    group_->abort();
-    if (patience.interruption()) std::rethrow_exception(patience.interruption());
-    throw;
+  await_run(timeout);
+  if (gpu_call_ && timeout > kNoTimeout) {
+    if (!group_->await(*gpu_call_, timeout)) give_up(task_, timeout);
+  } else if (on_nccl()) {
+    group_->check(*gpu_call_);
   }
-  if (exception_) std::rethrow_exception(exception_);
   synchronize();
   return true;
 }
 
+bool Work::isCompleted() {
+  if (callbacks_ > 0 && !catch_up()) return false;
+  return !gpu_call_ || gpu_call_->settled() || exception();
+}
+
+std::exception_ptr Work::exception() const {
+  const std::exception_ptr own = c10d::Work::exception();
+  return own || !on_nccl() ? own : group_->failure();
+}
+
 void Work::synchronize() {
-  if (stream_) future_->wait();
+  if (gpu_call_) {
+    await_run();
+    gpu_call_->block_current_stream();
+    gpu_call_->return_tensors();
+    TensorList inputs;  // Outlives the lock, as freeing a tensor may need Python's.
+    const std::lock_guard lock(mutex_);
+    inputs.swap(task_.inputs);
+  }
   c10d::Work::synchronize();
 }
 
 /// PyTorch's own lets the stream go when the future completes, which is before the GPU is done.
 void Work::blockCurrentStream() {
-  if (!stream_) return c10d::Work::blockCurrentStream();
+  if (!gpu_call_) return c10d::Work::blockCurrentStream();
   without_gil([this] { synchronize(); });
 }
 
-c10::intrusive_ptr<c10d::Work> all_of(std::vector<c10::intrusive_ptr<c10d::Work>> works) {
+WorkPtr all_of(std::vector<WorkPtr> works) {
+  if (works.size() == 1) return works[0];
   return c10::make_intrusive<Batched>(std::move(works));
 }
 

@@ -1,8 +1,8 @@
 #include "torch/worker.hpp"
 
-#include <c10/core/impl/VirtualGuardImpl.h>
 #include <c10/util/thread_name.h>
 
+#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <mutex>
@@ -15,7 +15,7 @@ struct Worker::State {
   using Lock = std::unique_lock<std::mutex>;
 
   bool busy() const { return runner != std::thread::id(); }
-  bool on_worker() const { return std::this_thread::get_id() == worker; }
+  bool on_worker() const { return std::this_thread::get_id() == worker.load(); }
 
   void run(Job job, Lock& lock) {
     const auto outer = std::exchange(runner, std::this_thread::get_id());
@@ -26,12 +26,14 @@ struct Worker::State {
     changed.notify_all();
   }
 
+  void run_next(Lock& lock) {
+    Job job = std::move(jobs.front());
+    jobs.pop_front();
+    run(std::move(job), lock);
+  }
+
   void run_queued(Lock& lock) {
-    while (!jobs.empty()) {
-      Job job = std::move(jobs.front());
-      jobs.pop_front();
-      run(std::move(job), lock);
-    }
+    while (!jobs.empty()) run_next(lock);
   }
 
   void serve() {
@@ -47,7 +49,8 @@ struct Worker::State {
   std::mutex mutex;
   std::condition_variable wanted, changed;
   std::deque<Job> jobs;
-  std::thread::id worker, runner;
+  std::atomic<std::thread::id> worker;
+  std::thread::id runner;
   bool closing = false;
 };
 
@@ -65,13 +68,9 @@ Worker::~Worker() {
 void Worker::post(Job job, bool waits) {
   State& state = *state_;
   State::Lock lock(state.mutex);
-  if (state.on_worker()) {
-    // A future's callback has made a call, and may wait for it, as PowerSGD's does.
-    state.jobs.push_back(std::move(job));
-    return state.run_queued(lock);
-  }
+  if (state.on_worker()) return state.run(std::move(job), lock);
   if (state.runner == std::this_thread::get_id()) {
-    detail::reject("a signal handler cannot use a group whose call it has interrupted");
+    detail::reject("a group cannot be used from inside one of its own blocking calls");
   }
   if (waits && !state.busy() && state.jobs.empty()) return state.run(std::move(job), lock);
   lock.unlock();
@@ -106,11 +105,11 @@ bool Worker::drain(Clock::time_point deadline) {
   return true;
 }
 
-c10::Stream Worker::side_stream(c10::Device device) {
-  if (!side_stream_ || side_stream_->device() != device) {
-    side_stream_ = c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device, true);
-  }
-  return *side_stream_;
+bool Worker::is_this_thread() const { return state_->on_worker(); }
+
+void Worker::run_until(const std::function<bool()>& done) {
+  State::Lock lock(state_->mutex);
+  while (!state_->jobs.empty() && !done()) state_->run_next(lock);
 }
 
 }  // namespace qccl::pytorch

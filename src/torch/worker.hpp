@@ -1,10 +1,7 @@
 #pragma once
 
-#include <c10/core/Stream.h>
-
 #include <functional>
 #include <memory>
-#include <optional>
 #include <thread>
 
 #include "qccl/transport.hpp"
@@ -22,7 +19,8 @@ class Worker {
   /// Finishes the jobs.
   ~Worker();
 
-  /// If the caller `waits` for the job anyway and none is ahead of it, it runs on this thread.
+  /// If the caller `waits` for the job anyway and none is ahead of it, it runs on this thread. A job
+  /// that is posted by one on the worker's thread counts as part of that one, and runs at once.
   void post(Job job, bool waits);
 
   /// Always leaves the job to the worker's thread.
@@ -35,8 +33,9 @@ class Worker {
   /// Returns whether every job finished by the deadline.
   bool drain(Clock::time_point deadline);
 
-  /// The stream for this worker's asynchronous jobs on a GPU. Only jobs may ask.
-  c10::Stream side_stream(c10::Device device);
+  bool is_this_thread() const;
+  /// For a job on the worker's thread: runs the next jobs now, until `done` or there are none.
+  void run_until(const std::function<bool()>& done);
 
  private:
   struct State;
@@ -44,7 +43,6 @@ class Worker {
   /// Shared with the thread, because a job may drop the last reference to this worker's owner.
   std::shared_ptr<State> state_;
   std::thread thread_;
-  std::optional<c10::Stream> side_stream_;
 };
 
 }  // namespace qccl::pytorch

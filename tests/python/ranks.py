@@ -8,6 +8,7 @@ import importlib
 import inspect
 import multiprocessing
 import os
+import resource
 import tempfile
 import time
 import traceback
@@ -29,6 +30,7 @@ PATIENCE = 120  # Seconds, for a busy machine.
 
 def _serve(pipe: Connection, rank: int, size: int, store: str, environment: dict) -> None:
     os.environ.update({name: value.format(rank=rank) for name, value in environment.items()})
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Some tests make a rank abort.
     dist.set_debug_level_from_env()
     torch.set_num_threads(1)
     warnings.filterwarnings("ignore", ".*deprecated.*")

@@ -37,7 +37,7 @@ FAULTS = {
     ),
     "bitwise op": (
         lambda x, odd: dist.all_reduce(x.view(torch.int32), ReduceOp.BXOR if odd else ReduceOp.BOR),
-        "rank 0 has all_reduce BOR.*rank 1 has all_reduce BXOR",
+        "op: rank 0 has BOR, rank 1 has BXOR",
     ),
     "root": (lambda x, odd: gather_to(int(odd), x), "root: rank 0 has 0, rank 1 has 1"),
     "collective": (

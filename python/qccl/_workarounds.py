@@ -1,0 +1,57 @@
+"""Corrects what PyTorch assumes of a backend that is not one of its own."""
+
+import functools
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.distributed.device_mesh import DeviceMesh
+
+from . import _native
+
+_formats: dict[str, str] = {}  # Of the groups that have one, by name.
+
+
+@functools.cache
+def install() -> None:
+    _keep_new_groups_from_splitting()
+    # Code such as ShardedTensor.gather takes any device of a backend's but the CPU to be there.
+    if torch.cuda.device_count() == 0:
+        dist.Backend.backend_capability["qccl"] = ["cpu"]
+
+
+def _keep_new_groups_from_splitting() -> None:
+    """With `device_id`, PyTorch makes an NCCL group by splitting the default one if that can be
+    split at all, and then finds that it is not NCCL's. DeviceMesh does need qccl's to be split."""
+    c10d: Any = dist.distributed_c10d
+    split_source = c10d._get_split_source
+
+    def unless_qccl(*arguments: Any) -> Any:
+        backend = split_source(*arguments)
+        return None if isinstance(backend, _native.Backend) else backend
+
+    c10d._get_split_source = unless_qccl
+
+
+def record_format(group_name: str, format: str) -> None:
+    if format == "exact":
+        _formats.pop(group_name, None)
+    else:
+        _tell_meshes_apart_by_format()
+        _formats[group_name] = format
+
+
+@functools.cache
+def _tell_meshes_apart_by_format() -> None:
+    """Meshes over the same ranks compare equal, and DTensor's caches then put the first in place of
+    the second, with its groups."""
+    same_ranks = DeviceMesh.__eq__
+
+    def formats(mesh: Any) -> dict[int, str]:
+        names = enumerate(getattr(mesh, "_dim_group_names", ()))
+        return {dimension: _formats[name] for dimension, name in names if name in _formats}
+
+    def equal(mesh: DeviceMesh, other: object) -> bool:
+        return mesh is other or (same_ranks(mesh, other) and formats(mesh) == formats(other))
+
+    DeviceMesh.__eq__ = equal  # type: ignore[method-assign, assignment]

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <c10/core/Stream.h>
+
+#include <memory>
+
+#include "qccl/transport.hpp"
+
+// All that the backend needs from CUDA and NCCL themselves. In a build without them, no_gpu.cpp
+// throws ArgumentError instead.
+namespace qccl::pytorch {
+
+/// A transport for collectives on the current GPU, among the ranks of `host`.
+std::unique_ptr<Transport> gpu_transport(std::unique_ptr<Transport> host, bool over_nccl);
+
+/// Whether a CUDA graph is being captured on the stream.
+bool is_capturing(c10::Stream stream);
+
+/// Lets this thread query the events of `device` while another thread captures a graph.
+void ignore_captures(c10::Device device);
+
+}  // namespace qccl::pytorch

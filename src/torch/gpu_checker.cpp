@@ -1,0 +1,33 @@
+#include "torch/gpu_checker.hpp"
+
+#include "torch/patience.hpp"
+
+namespace qccl::pytorch {
+
+void GpuChecker::check(Signature signature, std::shared_ptr<GpuCall> call) {
+  call->set_checked(false);
+  const std::lock_guard lock(mutex_);
+  signatures_.push_back(std::move(signature));
+  calls_.push_back(std::move(call));
+  if (calls_.size() == 1) worker_.enqueue([this] { run(); });
+}
+
+void GpuChecker::run() {
+  std::unique_lock lock(mutex_);
+  const std::vector signatures = std::exchange(signatures_, {});
+  const std::vector calls = std::exchange(calls_, {});
+  lock.unlock();
+  try {
+    const Patience patience(communicators_.timeout());
+    for (std::size_t done = 0; done < calls.size();) {
+      const std::size_t agreed = agree(communicators_.host(), std::span(signatures).subspan(done),
+                                       Timing::beside_the_call);
+      for (const auto& call : std::span(calls).subspan(done, agreed)) call->set_checked(true);
+      done += agreed;
+    }
+  } catch (...) {
+    communicators_.abort();
+  }
+}
+
+}  // namespace qccl::pytorch

@@ -1,0 +1,176 @@
+#include "torch/gpu_transfers.hpp"
+
+#include <c10/core/StreamGuard.h>
+
+#include "engine/descriptor.hpp"
+#include "tensor/check.hpp"
+#include "torch/quantized.hpp"
+
+namespace qccl::pytorch {
+namespace {
+
+using c10d::OpType;
+
+/// What the two ends of a transfer on NCCL must have in common.
+struct Announcement {
+  /// Of the transfers from the sender to the receiver.
+  std::int64_t number;
+  std::int64_t batched, dtype, count;
+
+  static at::Tensor room() { return at::empty({sizeof(Announcement)}, at::kByte); }
+  static Announcement& in(const at::Tensor& room) {
+    return *static_cast<Announcement*>(room.data_ptr());
+  }
+};
+
+Announcement announce(const at::Tensor& tensor, std::int64_t number, bool batched) {
+  return {number, batched, static_cast<std::int64_t>(tensor.scalar_type()), tensor.numel()};
+}
+
+void compare(int sender, const Announcement& sent, int receiver, const Announcement& wanted) {
+  const auto expect = [&](const char* field, auto value_of) {
+    if (value_of(sent) == value_of(wanted)) return;
+    detail::reject("recv: ",
+                   detail::disagreement(field, sender, value_of(sent), receiver, value_of(wanted)));
+  };
+  if (sent.number != wanted.number) {
+    detail::reject("recv: ranks disagree on tag: NCCL pairs transfers in the order made, but GPU ",
+                   "receive ", wanted.number + 1, " of rank ", receiver, " has the tag of send ",
+                   sent.number + 1, " of rank ", sender);
+  }
+  expect("batching", [](const auto& a) { return std::string(a.batched ? "a batch" : "none"); });
+  expect("dtype", [](const auto& a) { return name_of(static_cast<at::ScalarType>(a.dtype)); });
+  expect("count", [](const auto& a) { return std::to_string(a.count); });
+}
+
+}  // namespace
+
+GpuTransfers::GpuTransfers(std::shared_ptr<Communicators> group, Mail& mail)
+    : group_(std::move(group)), mail_(mail) {}
+
+bool GpuTransfers::on_nccl(const at::Tensor& tensor) const {
+  return group_->on_nccl(tensor.device()) && !tensor.is_quantized();
+}
+
+WorkPtr GpuTransfers::send(Task task, std::uint64_t sequence, int peer, int tag) {
+  const at::Tensor tensor = task.inputs[0];
+  detail::check_readable(view_of(tensor), "send: the tensor");
+  if (!on_nccl(tensor)) {
+    if (const char* defect = tensor.is_quantized() ? quantizer_defect(tensor) : nullptr) {
+      detail::reject("send: the tensor is refused: ", defect);
+    }
+    task.inputs = {tensor.tensor_data().cpu()};
+    const auto work = c10::make_intrusive<Work>(std::move(task), group_, sequence);
+    mail_.send(work, peer, tag);
+    return work;
+  }
+
+  group_->use_gpu(tensor.device());
+  const auto transfer =
+      c10::make_intrusive<GpuTransfer>(group_, OpType::SEND, tensor, peer, sequence);
+  const at::Tensor room = Announcement::room();
+  const std::lock_guard lock(mutex_);
+  Announcement::in(room) = announce(tensor, sent_[peer], batch_.has_value());
+  mail_.send(c10::make_intrusive<Work>(
+                 Task{.title = task.title, .type = task.type, .inputs = {room}, .announces = true},
+                 group_, sequence),
+             peer, tag);
+  ++sent_[peer];
+  return submit(transfer);
+}
+
+WorkPtr GpuTransfers::receive(Task task, std::uint64_t sequence, int peer, int tag) {
+  const at::Tensor tensor = task.outputs[0];
+  detail::check_writable(view_of(tensor), "recv: the tensor");
+  if (!on_nccl(tensor)) return receive_through_host(std::move(task), sequence, peer, tag);
+
+  group_->use_gpu(tensor.device());
+  const at::Tensor room = Announcement::room();
+  const auto announced = c10::make_intrusive<Work>(
+      Task{.title = task.title, .type = task.type, .outputs = {room}, .announces = true}, group_,
+      sequence);
+  mail_.receive(announced, peer, tag);
+  // NCCL must be told the sender.
+  if (peer == Link::any_peer) {
+    announced->wait();
+    peer = announced->sourceRank();
+  }
+
+  const auto transfer =
+      c10::make_intrusive<GpuTransfer>(group_, OpType::RECV, tensor, peer, sequence);
+  const std::lock_guard lock(mutex_);
+  const Announcement wanted = announce(tensor, received_[peer]++, batch_.has_value());
+  transfer->gpu_call()->set_checked(false);
+  announced->getFuture()->addCallback(
+      [=, group = group_, call = transfer->gpu_call()](c10::ivalue::Future& arrival) {
+        if (arrival.hasError()) return;  // Mail has aborted the group, or it is closing.
+        try {
+          compare(peer, Announcement::in(room), group->link().rank(), wanted);
+          call->set_checked(true);
+        } catch (const ArgumentError&) {
+          group->abort();
+        }
+      });
+  return submit(transfer);
+}
+
+WorkPtr GpuTransfers::receive_through_host(Task task, std::uint64_t sequence, int peer, int tag) {
+  const at::Tensor tensor = task.outputs[0];
+  const at::Tensor memory = tensor.is_quantized() ? tensor : tensor.tensor_data();
+  const at::Tensor on_host = at::empty(tensor.sizes(), tensor.scalar_type());
+  const auto earlier_work = std::make_shared<GpuCall>(GpuCall::Kind::transfer, tensor.device());
+  earlier_work->ends_here();
+
+  task.outputs = {on_host};
+  const auto work = c10::make_intrusive<Work>(std::move(task), group_, sequence);
+  work->set_result(tensor, [=] {
+    const auto stream = pooled_stream(memory.device());
+    const c10::OptionalStreamGuard guard(stream);
+    earlier_work->block_current_stream();
+    if (memory.is_quantized()) {
+      assign_quantized(memory, on_host.to(memory.device()));
+    } else {
+      memory.copy_(on_host);
+    }
+    if (stream) stream->synchronize();
+  });
+  mail_.receive(work, peer, tag);
+  return work;
+}
+
+WorkPtr GpuTransfers::submit(const TransferPtr& transfer) {
+  batch_ ? batch_->push_back(transfer) : start({transfer}, false);
+  return transfer;
+}
+
+void GpuTransfers::start(const std::vector<TransferPtr>& transfers, bool as_batch) {
+  group_->check();
+  try {
+    // The first call between two ranks blocks until both have made it.
+    for (const TransferPtr& transfer : transfers) group_->watchdog().watch(transfer->gpu_call());
+    const auto stock = group_->stock();
+    as_batch = as_batch && stock->supportsCoalescing();
+    if (as_batch) stock->startCoalescing();
+    std::vector<WorkPtr> works;
+    for (const TransferPtr& transfer : transfers) works.push_back(transfer->post(*stock));
+    if (as_batch) works.assign(works.size(), stock->endCoalescing());
+    for (std::size_t i = 0; i < works.size(); ++i) transfers[i]->follow(std::move(works[i]));
+  } catch (...) {
+    for (const TransferPtr& transfer : transfers) transfer->gpu_call()->abandon();
+    group_->abort();
+    std::rethrow_exception(group_->failure());
+  }
+}
+
+void GpuTransfers::start_batch() {
+  const std::lock_guard lock(mutex_);
+  batch_.emplace();
+}
+
+void GpuTransfers::end_batch() {
+  const std::lock_guard lock(mutex_);
+  const std::vector transfers = std::exchange(batch_, {}).value();
+  if (!transfers.empty()) start(transfers, true);
+}
+
+}  // namespace qccl::pytorch

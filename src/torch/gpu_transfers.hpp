@@ -1,0 +1,47 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "torch/gpu_transfer.hpp"
+#include "torch/mail.hpp"
+
+namespace qccl::pytorch {
+
+/// Sends and receives of GPU tensors.
+///
+/// Over NCCL they are the stock backend's, which pairs them in the order made and checks nothing. So
+/// beside each, Mail carries an announcement, by which the receiver checks it. Quantized tensors,
+/// whose parameters are on the host, and all tensors of a group without NCCL go through Mail whole.
+class GpuTransfers {
+ public:
+  GpuTransfers(std::shared_ptr<Communicators> group, Mail& mail);
+
+  /// `task` has one tensor. These throw as Mail's do.
+  WorkPtr send(Task task, std::uint64_t sequence, int peer, int tag);
+  WorkPtr receive(Task task, std::uint64_t sequence, int peer, int tag);
+
+  /// The transfers on NCCL between these two calls start at the second, as one group of NCCL's.
+  void start_batch();
+  void end_batch();
+
+ private:
+  using TransferPtr = c10::intrusive_ptr<GpuTransfer>;
+
+  bool on_nccl(const at::Tensor& tensor) const;
+  WorkPtr receive_through_host(Task task, std::uint64_t sequence, int peer, int tag);
+  WorkPtr submit(const TransferPtr& transfer);
+  void start(const std::vector<TransferPtr>& transfers, bool as_batch);
+
+  std::shared_ptr<Communicators> group_;
+  Mail& mail_;
+  /// The stock backend takes calls from one thread at a time.
+  std::mutex mutex_;
+  /// How many transfers have been made to, and from, each peer.
+  std::map<int, std::int64_t> sent_, received_;
+  std::optional<std::vector<TransferPtr>> batch_;
+};
+
+}  // namespace qccl::pytorch

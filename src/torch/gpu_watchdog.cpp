@@ -1,0 +1,72 @@
+#include "torch/gpu_watchdog.hpp"
+
+#include <c10/util/thread_name.h>
+
+#include <algorithm>
+
+#include "torch/gpu.hpp"
+
+namespace qccl::pytorch {
+
+void GpuWatchdog::watch(std::shared_ptr<GpuCall> call) {
+  Calls settled;
+  {
+    const std::lock_guard lock(mutex_);
+    if (!thread_.joinable() && !stopping_) {
+      thread_ = std::thread(&GpuWatchdog::run, this, call->device());
+    }
+    calls_.push_back(std::move(call));
+    settled.swap(settled_);
+  }
+  for (const auto& each : settled) each->return_tensors();
+}
+
+GpuWatchdog::Calls GpuWatchdog::unsettled() {
+  const std::lock_guard lock(mutex_);
+  const auto settled = std::ranges::stable_partition(calls_, std::not_fn(&GpuCall::settled));
+  std::ranges::move(settled, std::back_inserter(settled_));
+  calls_.erase(settled.begin(), settled.end());
+  return calls_;
+}
+
+bool GpuWatchdog::idle() {
+  try {
+    return unsettled().empty();
+  } catch (const c10::Error&) {
+    return false;  // The GPU has faulted, so they never will.
+  }
+}
+
+bool GpuWatchdog::caught_up() {
+  return std::ranges::all_of(unsettled(), [](const auto& call) {
+    return call->kind() == GpuCall::Kind::transfer && !call->ended();
+  });
+}
+
+void GpuWatchdog::run(c10::Device device) {
+  c10::setThreadName("qccl_watchdog");
+  if (device.is_cuda()) ignore_captures(device);
+  // A peer may leave as soon as its part of a call is done, a moment before ours is.
+  bool was_busy = false;
+  std::unique_lock lock(mutex_);
+  while (!wake_.wait_for(lock, std::chrono::milliseconds(100), [&] { return stopping_; })) {
+    lock.unlock();
+    const bool busy = !idle();
+    if (std::exchange(was_busy, busy) && busy) patrol_();
+    lock.lock();
+  }
+}
+
+void GpuWatchdog::stop() {
+  Calls calls, settled;
+  std::unique_lock lock(mutex_);
+  stopping_ = true;
+  wake_.notify_one();
+  lock.unlock();
+  if (thread_.joinable()) thread_.join();
+  lock.lock();
+  calls.swap(calls_);
+  settled.swap(settled_);
+}
+
+}  // namespace qccl::pytorch

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <ATen/ATen.h>
+
+#include <chrono>
+#include <string>
+#include <torch/csrc/distributed/c10d/Types.hpp>
+#include <torch/csrc/distributed/c10d/Work.hpp>
+#include <vector>
+
+#include "qccl/op.hpp"
+
+namespace qccl::pytorch {
+
+using TensorList = std::vector<at::Tensor>;
+
+/// What PyTorch has asked for.
+struct Task {
+  /// As the profiler shows it: "qccl:" and the name of the call.
+  const char* title;
+  c10d::OpType type;
+  TensorList inputs, outputs;
+  bool async = true;
+  std::chrono::milliseconds timeout = c10d::kUnsetTimeout;
+  /// For a send or receive: its small host tensor only describes one that travels over NCCL.
+  bool announces = false;
+
+  std::string_view name() const { return std::string_view(title).substr(sizeof "qccl"); }
+
+  /// That of the first tensor.
+  c10::Device device() const {
+    const TensorList& tensors = inputs.empty() ? outputs : inputs;
+    return !tensors.empty() && tensors[0].is_cuda() ? tensors[0].device() : at::kCPU;
+  }
+};
+
+/// The arguments of a collective other than its tensors.
+struct Terms {
+  /// The first collective of the core that it makes.
+  Collective opening;
+  int root = 0;
+  c10d::ReduceOp op = c10d::ReduceOp::SUM;
+  /// The task is the call of PyTorch's that its type names, with just that call's tensors, and its
+  /// body communicates only through collectives.hpp. Only then are its tensors checked ahead, and
+  /// may it go to PyTorch's NCCL backend.
+  bool standard = false;
+  /// Unless empty, why this rank cannot make the call.
+  std::string refusal;
+};
+
+}  // namespace qccl::pytorch
