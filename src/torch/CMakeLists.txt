@@ -3,6 +3,7 @@ Python_add_library(qccl_python MODULE WITH_SOABI
   arguments.cpp
   backend.cpp
   call.cpp
+  channel.cpp
   communicators.cpp
   compressor.cpp
   dispatch.cpp

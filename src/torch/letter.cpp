@@ -9,11 +9,6 @@
 namespace qccl::pytorch {
 namespace {
 
-/// PyTorch cannot copy every dtype.
-void copy_bytes(const at::Tensor& from, std::span<std::byte> to) {
-  std::ranges::copy(bytes_in(from), to.begin());
-}
-
 bool is_sound(const Notice& notice) {
   if (notice.count < 0 || static_cast<std::uint8_t>(notice.dtype) >= c10::NumScalarTypes) {
     return false;
@@ -36,17 +31,16 @@ std::span<std::byte> bytes_in(const at::Tensor& tensor) {
   return {static_cast<std::byte*>(tensor.data_ptr()), tensor.nbytes()};
 }
 
-at::Tensor envelope_for(const at::Tensor& tensor, int tag, Notice::Route route, bool announces) {
+Envelope::Envelope(const at::Tensor& tensor, int tag, Notice::Route route, bool announces)
+    : size_(sizeof(Notice) + (route == Notice::Route::enclosed ? tensor.nbytes() : 0)),
+      memory_(std::make_shared_for_overwrite<std::byte[]>(size_)) {
   const Notice notice{.route = route,
                       .dtype = tensor.scalar_type(),
                       .announces = announces,
                       .tag = tag,
                       .count = tensor.numel()};
-  const std::size_t enclosed = route == Notice::Route::enclosed ? tensor.nbytes() : 0;
-  at::Tensor envelope = at::empty({std::int64_t(sizeof notice + enclosed)}, at::kByte);
-  std::memcpy(envelope.data_ptr(), &notice, sizeof notice);
-  if (enclosed != 0) copy_bytes(tensor, bytes_in(envelope).subspan(sizeof notice));
-  return envelope;
+  std::memcpy(memory_.get(), &notice, sizeof notice);
+  if (size_ > sizeof notice) std::ranges::copy(bytes_in(tensor), memory_.get() + sizeof notice);
 }
 
 Letter::Letter(Communicators& communicators, int peer, std::span<std::byte> envelope)
@@ -54,7 +48,7 @@ Letter::Letter(Communicators& communicators, int peer, std::span<std::byte> enve
   std::memcpy(&notice_, envelope.data(), sizeof notice_);
   if (!is_sound(notice_)) detail::fail_transport("rank ", peer, " sent a malformed notice");
   if (notice_.route == Notice::Route::enclosed) {
-    copy_ = at::from_blob(envelope.data() + sizeof notice_, {notice_.count}, notice_.dtype);
+    enclosed_ = envelope.subspan(sizeof notice_, notice_.count * c10::elementSize(notice_.dtype));
   }
 }
 
@@ -65,8 +59,7 @@ bool Letter::fits(const at::Tensor& output, bool announces) const {
 }
 
 void Letter::copy_out() {
-  const at::Tensor enclosed = copy_;
-  copy_bytes(enclosed, bytes_in(make_room()));
+  std::ranges::copy(std::exchange(enclosed_, {}), bytes_in(make_room()).begin());
 }
 
 const at::Tensor& Letter::make_room() { return copy_ = at::empty({notice_.count}, notice_.dtype); }
@@ -109,14 +102,16 @@ void Letter::deliver(const at::Tensor& output, bool announces) {
   } else if (!copy_.defined()) {
     communicators_.host().recv(Tensors(view_of(output)), peer_);
   }
-  if (!copy_.defined()) return;
+  if (!enclosed_.empty() && !is_plain_bytes(output)) copy_out();
 
-  const at::AutoDispatchBelowADInplaceOrView untracked;
-  if (output.is_quantized()) {
-    assign_quantized(output, copy_);
+  if (!copy_.defined()) {
+    if (!enclosed_.empty()) std::ranges::copy(enclosed_, bytes_in(output).begin());
   } else if (is_plain_bytes(copy_) && is_plain_bytes(output)) {
-    copy_bytes(copy_, bytes_in(output));
+    std::ranges::copy(bytes_in(copy_),
+                      bytes_in(output).begin());  // PyTorch cannot copy every dtype.
   } else {
+    const at::AutoDispatchBelowADInplaceOrView untracked;
+    if (output.is_quantized()) return assign_quantized(output, copy_);
     output.copy_(copy_.view(output.sizes()));
   }
 }

@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
+#include <memory>
 #include <span>
 
 #include "torch/communicators.hpp"
@@ -38,8 +39,18 @@ struct Notice {
 bool is_plain_bytes(const at::Tensor& tensor);
 std::span<std::byte> bytes_in(const at::Tensor& tensor);
 
-/// The message that holds the notice of `tensor`.
-at::Tensor envelope_for(const at::Tensor& tensor, int tag, Notice::Route route, bool announces);
+/// The message that holds the notice of a tensor.
+class Envelope {
+ public:
+  Envelope(const at::Tensor& tensor, int tag, Notice::Route route, bool announces);
+
+  std::span<std::byte> bytes() const { return {memory_.get(), size_}; }
+  const std::shared_ptr<std::byte[]>& memory() const { return memory_; }
+
+ private:
+  std::size_t size_;
+  std::shared_ptr<std::byte[]> memory_;
+};
 
 /// A tensor that a peer has announced.
 class Letter {
@@ -71,7 +82,9 @@ class Letter {
   Communicators& communicators_;
   int peer_;
   Notice notice_{};
-  /// The tensor, if it has been enclosed or taken.
+  /// The tensor's bytes, while they are in the envelope.
+  std::span<std::byte> enclosed_;
+  /// The tensor, if it has been taken.
   at::Tensor copy_;
 };
 

@@ -14,17 +14,22 @@ using Route = Notice::Route;
 constexpr std::size_t most_unreceived = std::size_t{16} << 20;
 constexpr std::size_t bytes_a_letter = 512;
 
-/// Gloo sends a message only once it has heard of its receive, so a few are posted ahead.
-constexpr std::size_t notices_posted = 2;
 constexpr std::size_t envelope_bytes = sizeof(Notice) + Notice::most_enclosed;
 
-/// A payload on the link goes in pieces, so that a slow transfer is not taken for a silence.
-constexpr std::size_t piece_bytes = std::size_t{4} << 20;
+/// A payload on the link goes in pieces, so that a slow transfer is not taken for a silence. Of
+/// sizes from 128 KiB to 64 MiB, this is also the quickest.
+constexpr std::size_t piece_bytes = std::size_t{512} << 10;
+
+std::unique_ptr<Channel> notice_channel(Link& link, Communicator& host, bool sends, int peer) {
+  return host.shares_memory(peer) ? shared_memory_channel(host.transport(), sends, peer)
+                                  : link_channel(link, sends, peer, Link::notice_tag);
+}
 
 void push_pieces(StepQueue& queue, const at::Tensor& tensor) {
+  const auto owner = std::make_shared<at::Tensor>(tensor);
   for (std::span rest = bytes_in(tensor); !rest.empty();) {
     const std::span piece = rest.first(std::min(rest.size(), piece_bytes));
-    queue.push({.message = piece, .owner = tensor});
+    queue.push({.message = piece, .owner = owner});
     rest = rest.subspan(piece.size());
   }
 }
@@ -37,11 +42,11 @@ struct Mail::Incoming {
   bool claimed = letter.notice().route == Route::enclosed;
 };
 
-Mail::Peer::Peer(Link& link, int rank, const StepQueue::OnError& on_error)
-    : notices_out(link, rank, true, Link::notice_tag, on_error),
-      payloads_out(link, rank, true, Link::payload_tag, on_error),
-      notices_in(link, rank, false, Link::notice_tag, on_error),
-      payloads_in(link, rank, false, Link::payload_tag, on_error) {}
+Mail::Peer::Peer(Link& link, Communicator& host, int rank, const StepQueue::OnError& on_error)
+    : notices_out(link, notice_channel(link, host, true, rank), on_error),
+      payloads_out(link, link_channel(link, true, rank, Link::payload_tag), on_error),
+      notices_in(link, notice_channel(link, host, false, rank), on_error),
+      payloads_in(link, link_channel(link, false, rank, Link::payload_tag), on_error) {}
 
 Mail::Mail(Communicators& communicators)
     : communicators_(communicators), link_(communicators.link()), host_(communicators.host()) {}
@@ -58,8 +63,9 @@ void Mail::check(const TensorList& tensors, std::optional<int> peer, const char*
 }
 
 Mail::Peer& Mail::peer_at(int rank) {
-  const auto on_error = [this](int peer, const std::exception& error) { fail_for(peer, error); };
-  return peers_.try_emplace(rank, link_, rank, on_error).first->second;
+  if (const auto found = peers_.find(rank); found != peers_.end()) return found->second;
+  const auto on_error = [this, rank](const std::exception& error) { fail_for(rank, error); };
+  return peers_.try_emplace(rank, link_, host_, rank, on_error).first->second;
 }
 
 std::size_t& Mail::unmatched_from(int peer) {
@@ -71,8 +77,11 @@ Patience Mail::patience_for(const StepQueue& queue) const {
   return Patience(communicators_.timeout(), &queue.overdue);
 }
 
+void Mail::check_open(const char* call) const {
+  if (!closed_.empty()) detail::fail_transport(call, ": ", closed_);
+}
+
 void Mail::admit(const TransferPtr& transfer) {
-  if (!closed_.empty()) detail::fail_transport(transfer->sends ? "send: " : "recv: ", closed_);
   if (!monitor_.joinable()) monitor_ = std::thread([this] { monitor(); });
   transfer->work->set_progress(
       [weak = weak_from_this(), transfer](Clock::time_point deadline, Clock::duration waited) {
@@ -104,13 +113,15 @@ void Mail::send(const c10::intrusive_ptr<Work>& work, int rank, int tag) {
   const bool announces = work->task().announces;
 
   const Lock lock(mutex_);
+  check_open("send");
   const Route route = route_for(tensor, rank, announces);
-  const at::Tensor envelope = envelope_for(tensor, tag, route, announces);
+  const Envelope envelope(tensor, tag, route, announces);
   Peer& peer = peer_at(rank);
   admit(send);
   send->queue = &peer.notices_out;
 
-  const std::size_t wire_bytes = envelope.nbytes() + (route == Route::link ? tensor.nbytes() : 0);
+  const std::size_t wire_bytes =
+      envelope.bytes().size() + (route == Route::link ? tensor.nbytes() : 0);
   const auto conclude = [=, this, &peer](bool succeeded) {
     settle(send, succeeded, [&] {
       if (route == Route::communicator) {
@@ -127,14 +138,15 @@ void Mail::send(const c10::intrusive_ptr<Work>& work, int rank, int tag) {
   };
   if (route == Route::enclosed) {
     return peer.notices_out.push(
-        {.message = bytes_in(envelope), .owner = envelope, .then = conclude});
+        {.message = envelope.bytes(), .owner = envelope.memory(), .then = conclude});
   }
 
   const auto announced = [this, send, &peer](bool) {
     const Lock held(mutex_);
     send->queue = &peer.payloads_out;
   };
-  peer.notices_out.push({.message = bytes_in(envelope), .owner = envelope, .then = announced});
+  peer.notices_out.push(
+      {.message = envelope.bytes(), .owner = envelope.memory(), .then = announced});
   if (route == Route::link) push_pieces(peer.payloads_out, tensor);
   peer.payloads_out.push({.blocks = route == Route::communicator, .then = conclude});
   if (peer.payloads_out.blocks()) delegate(&peer.notices_out);
@@ -149,6 +161,7 @@ void Mail::receive(const c10::intrusive_ptr<Work>& work, int rank, int tag) {
       Transfer{false, rank, tag, work, output.is_quantized() ? output : output.tensor_data()});
 
   Lock lock(mutex_);
+  check_open("recv");
   admit(receive);
   if (const auto incoming = matcher_.post(rank, tag, receive)) {
     ++receive->waiters;  // Its future can have no callbacks yet, so this thread may complete it.
@@ -170,17 +183,18 @@ void Mail::receive(const c10::intrusive_ptr<Work>& work, int rank, int tag) {
 void Mail::listen_to(int rank) {
   Peer& peer = peer_at(rank);
   if (peer.unmatched == 0 && unmatched_from_any_ == 0) return;
+  const std::size_t ahead = peer.notices_in.channel().receives_ahead();
   if (!peer.envelopes.defined()) {
-    peer.envelopes = at::empty({notices_posted * envelope_bytes}, at::kByte);
+    peer.envelopes = at::empty({static_cast<std::int64_t>(ahead * envelope_bytes)}, at::kByte);
   }
-  while (peer.notices_in.size() < notices_posted) {
+  while (peer.notices_in.size() < ahead) {
     const std::span envelope =
-        bytes_in(peer.envelopes)
-            .subspan(peer.posted++ % notices_posted * envelope_bytes, envelope_bytes);
+        bytes_in(peer.envelopes).subspan(peer.posted++ % ahead * envelope_bytes, envelope_bytes);
     envelope.front() = std::byte{};
-    peer.notices_in.push({.message = envelope, .visible = true, .then = [=, this](bool succeeded) {
-                            if (succeeded) sort(rank, envelope);
-                          }});
+    const auto then = [=, this](bool succeeded) {
+      if (succeeded) sort(rank, envelope);
+    };
+    peer.notices_in.push({.message = envelope, .then = then});
   }
 }
 

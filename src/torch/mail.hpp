@@ -32,9 +32,9 @@ class Mail : public std::enable_shared_from_this<Mail> {
 
   /// Each throws ArgumentError for a bad peer or tensor, and TransportError if the group has
   /// failed. Later errors arrive through `work`.
-  void send(const c10::intrusive_ptr<Work>& work, int peer, int tag);
-  /// `peer` may be Link::any_peer.
-  void receive(const c10::intrusive_ptr<Work>& work, int peer, int tag);
+  void send(const c10::intrusive_ptr<Work>& work, int rank, int tag);
+  /// `rank` may be Link::any_peer.
+  void receive(const c10::intrusive_ptr<Work>& work, int rank, int tag);
 
   /// Fails the receives that no send has matched, and takes no more transfers.
   void stop_listening();
@@ -65,7 +65,7 @@ class Mail : public std::enable_shared_from_this<Mail> {
   using IncomingPtr = std::shared_ptr<Incoming>;
 
   struct Peer {
-    Peer(Link& link, int rank, const StepQueue::OnError& on_error);
+    Peer(Link& link, Communicator& host, int rank, const StepQueue::OnError& on_error);
 
     std::array<StepQueue*, 4> queues() {
       return {&notices_out, &payloads_out, &notices_in, &payloads_in};
@@ -91,6 +91,7 @@ class Mail : public std::enable_shared_from_this<Mail> {
 
   void check(const TensorList& tensors, std::optional<int> peer, const char* call) const;
   Peer& peer_at(int rank);
+  void check_open(const char* call) const;
   void admit(const TransferPtr& transfer);
   Notice::Route route_for(const at::Tensor& tensor, int rank, bool announces);
   void listen_to(int rank);
@@ -107,7 +108,7 @@ class Mail : public std::enable_shared_from_this<Mail> {
   bool wait(Transfer& transfer, Clock::time_point deadline, Clock::duration waited);
   void advance_until_settled(Transfer& transfer, Lock& lock, Clock::time_point deadline);
   void time_out_if_silent(Transfer& transfer, Lock& lock);
-  void advance(int rank, StepQueue& queue, Lock& lock, Clock::time_point deadline, bool spins);
+  void advance(int rank, StepQueue& queue, Lock& lock, const Wait& how);
   bool poll_notices(Lock& lock);
   void delegate(const StepQueue* awaited = nullptr);
   void alert_monitor();

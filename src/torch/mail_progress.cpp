@@ -14,8 +14,12 @@ namespace {
 constexpr std::chrono::milliseconds round_time{1};
 constexpr int quick_rounds = 16;
 
-/// Gloo cannot wait for the first of several receives, so a receive from any peer polls. Its pauses
-/// are this share of the time that it has waited, up to `round_time`.
+/// A thread that has nothing to advance yields for this long before it sleeps, as waking a core
+/// that has gone idle takes longer than a small message does.
+constexpr std::chrono::microseconds spin_time{200};
+
+/// No channel can wait for the first of several receives, so a receive from any peer polls. Its
+/// pauses are this share of the time that it has waited, up to `round_time`.
 constexpr int pause_divisor = 8;
 
 }  // namespace
@@ -98,10 +102,10 @@ void Mail::advance_until_settled(Transfer& transfer, Lock& lock, Clock::time_poi
     if (queue == nullptr) {
       if (poll_notices(lock)) continue;
     } else if (!queue->empty() && !queue->advancing() && !queue->blocks()) {
-      advance(transfer.peer, *queue, lock, deadline, true);
+      advance(transfer.peer, *queue, lock, {deadline});
       continue;
     }
-    if (now < start + StepQueue::spin_time) {
+    if (now < start + spin_time) {
       lock.unlock();
       std::this_thread::yield();
       lock.lock();
@@ -136,8 +140,8 @@ void Mail::time_out_if_silent(Transfer& transfer, Lock& lock) {
   changed_.notify_all();
 }
 
-void Mail::advance(int rank, StepQueue& queue, Lock& lock, Clock::time_point deadline, bool spins) {
-  queue.advance(lock, deadline, spins);
+void Mail::advance(int rank, StepQueue& queue, Lock& lock, const Wait& how) {
+  queue.advance(lock, how);
   listen_to(rank);
   if (peer_at(rank).needs(queue) && !queue.delegated) alert_monitor();
   changed_.notify_all();
@@ -147,8 +151,8 @@ void Mail::advance(int rank, StepQueue& queue, Lock& lock, Clock::time_point dea
 bool Mail::poll_notices(Lock& lock) {
   bool found = false;
   for (auto& [rank, peer] : peers_) {
-    if (peer.notices_in.advancing() || !peer.notices_in.arrived()) continue;
-    advance(rank, peer.notices_in, lock, Clock::time_point::max(), false);
+    if (!peer.notices_in.arrived()) continue;
+    advance(rank, peer.notices_in, lock, {Clock::time_point::max()});
     found = true;
   }
   return found;
@@ -164,7 +168,7 @@ void Mail::delegate(const StepQueue* awaited) {
       queue->worker.enqueue([this, &entry, queue] {
         Lock lock(mutex_);
         while (entry.second.needs(*queue) && !queue->advancing()) {
-          advance(entry.first, *queue, lock, Clock::time_point::max(), false);
+          advance(entry.first, *queue, lock, {Clock::time_point::max(), true, true});
         }
         queue->delegated = false;
         if (entry.second.needs(*queue)) alert_monitor();
@@ -197,10 +201,11 @@ void Mail::monitor() {
 /// whose child has inherited its sockets, and a receive from any peer when all have left.
 void Mail::check_peers(Lock& lock) {
   if (unfinished_ == 0 || !failure_.empty()) return;
-  const bool deserted =
-      unmatched_from_any_ > 0 && std::ranges::all_of(peers_, [&](auto& entry) {
-        return !link_.connected(entry.first) && !entry.second.notices_in.arrived();
-      });
+  const auto exhausted = [&](const auto& entry) {
+    const StepQueue& notices = entry.second.notices_in;
+    return !link_.connected(entry.first) && !notices.advancing() && !notices.arrived();
+  };
+  const bool deserted = unmatched_from_any_ > 0 && std::ranges::all_of(peers_, exhausted);
   lock.unlock();
   try {
     host_.check();
@@ -254,7 +259,7 @@ bool Mail::drain(Clock::time_point deadline) {
   const auto finished = [&] { return unfinished_ == 0 && std::ranges::all_of(peers_, idle); };
   Lock lock(mutex_);
   if (!changed_.wait_until(lock, deadline, finished)) return false;
-  // Posted receives would keep the connections open.
+  // Posted receives must not outlive the transports, and would keep the connections open.
   for (auto& [rank, peer] : peers_) peer.notices_in.clear();
   drained_ = true;
   alerted_.notify_one();

@@ -1,60 +1,57 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
 #include <atomic>
 #include <deque>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <span>
 
-#include "torch/link.hpp"
+#include "torch/channel.hpp"
 #include "torch/worker.hpp"
 
 namespace qccl::pytorch {
 
 /// Sends to one peer, or receives from it, that finish in order, each with what must follow it.
 ///
-/// Gloo moves the bytes by itself, but tells only a thread that waits. So some thread has to
+/// A channel tells only a thread that waits that a message has finished. So some thread has to
 /// advance the queue: the application's if it is waiting anyway, which saves waking two threads a
 /// message, and otherwise the queue's worker. All methods need the owner's lock.
 class StepQueue {
  public:
   using Lock = std::unique_lock<std::mutex>;
   /// Called without the lock, and must abort the link.
-  using OnError = std::function<void(int peer, const std::exception&)>;
+  using OnError = std::function<void(const std::exception&)>;
 
   struct Step {
-    /// The memory to send or receive, if any, and a tensor that keeps it alive.
+    /// The memory to send or receive, if any, and what keeps it alive.
     std::optional<std::span<std::byte>> message;
-    at::Tensor owner;
-    /// The message's first byte is zero until it arrives.
-    bool visible = false;
+    std::shared_ptr<void> owner;
     /// `then` cannot be cut short at a deadline, so only the worker may call it.
     bool blocks = false;
     /// Called without the lock, with false if the group has failed.
     std::function<void(bool)> then;
   };
 
-  /// Waking a core that has gone idle takes longer than a small message does.
-  static constexpr std::chrono::microseconds spin_time{200};
+  /// Its steps fail once `link` is aborted, whatever the channel.
+  StepQueue(Link& link, std::unique_ptr<Channel> channel, OnError on_error);
 
-  StepQueue(Link& link, int peer, bool sends, int tag, OnError on_error);
-
+  const Channel& channel() const { return *channel_; }
   std::size_t size() const { return entries_.size(); }
   bool empty() const { return entries_.empty(); }
   bool advancing() const { return advancing_; }
-  /// These two describe the first step, and are false if there is none.
+  /// Whether there is a first step, and it `blocks`.
   bool blocks() const { return !empty() && entries_.front().step.blocks; }
-  bool arrived() const { return !empty() && entries_.front().arrived(); }
+  /// Whether there is a first step, no thread is advancing it, and its message has arrived.
+  bool arrived() const;
   /// When a step last finished.
   Clock::time_point last_progress() const { return last_progress_; }
 
   void push(Step step);
-  /// Waits until `deadline` at most for the first step, and finishes it. There must be one, and no
-  /// other thread may be advancing. It releases the lock meanwhile.
-  void advance(Lock& lock, Clock::time_point deadline, bool spins);
+  /// Waits until the deadline at most for the first step, and finishes it. There must be one, and
+  /// no other thread may be advancing. It releases the lock meanwhile.
+  void advance(Lock& lock, const Wait& how);
   /// Forgets receives that nothing waits for, just before the link is disconnected.
   void clear();
 
@@ -67,21 +64,17 @@ class StepQueue {
  private:
   struct Entry {
     Step step;
-    Link::Transfer transfer;
+    std::unique_ptr<Channel::Operation> operation;
     /// Why it could not start.
     std::exception_ptr error;
-
-    bool arrived() const;
   };
 
   void start_more();
-  bool await(Entry& entry, Clock::time_point deadline, bool spins);
+  bool await(Entry& entry, const Wait& how);
   void conclude(Entry& entry, bool succeeded);
 
   Link& link_;
-  int peer_;
-  bool sends_;
-  int tag_;
+  std::unique_ptr<Channel> channel_;
   OnError on_error_;
   std::deque<Entry> entries_;
   std::size_t started_ = 0;

@@ -215,7 +215,7 @@ def wait_for_rank_1(rank, size, call):
         time.sleep(60)
     with pytest.raises(qccl.TransportError, match="rank 1 (has )?died"):
         if call == "send":
-            dist.send(torch.ones(SMALL), 1)
+            dist.send(torch.ones(LARGE), 1)
         else:
             dist.irecv(torch.ones(SMALL), 1 if call == "recv" else None).wait(timedelta(seconds=10))
     return time.monotonic()
@@ -235,19 +235,19 @@ def test_a_child_does_not_hide_the_death_of_its_rank(call):
 
 
 @pytest.mark.parametrize("source", [1, None])
-@on_ranks(2)
+@on_both_routes
 def test_a_rank_that_has_left_is_heard_out_and_then_named(rank, size, source):
     group, x = dist.new_group(), torch.full((SMALL,), rank)
     if rank == 0:
         dist.recv(x, source, group)
     else:
-        dist.send(x, 0, group)
-        dist.send(x, 0, group)  # Rank 0 has made room for this one by now.
+        for _ in range(2 if rank == 1 else 0):  # Rank 0 makes room for a second message.
+            dist.send(x, 0, group)
         dist.destroy_process_group(group)
     dist.barrier()
     if rank == 0:
         dist.recv(x.zero_(), source, group)
         assert x.all()
-        with pytest.raises(qccl.TransportError, match="has left the group"):
+        with pytest.raises(qccl.TransportError, match="has (left the group|closed its transport)"):
             dist.recv(x, source, group)
         dist.destroy_process_group(group)

@@ -22,10 +22,9 @@ void Peer::start(Operation& operation) {
   if (operation.sends) {
     prepare(operation);
     sends_.push_back(&operation);
-  } else if (const auto early = std::ranges::find(early_, operation.message.channel,
-                                                  [](const Early& e) { return e.cell.channel; });
-             early != early_.end()) {
-    deliver(early->cell, early->enclosed.data(), operation);
+  } else if (const auto early = early_.lower_bound(operation.message.channel);
+             early != early_.end() && early->first == operation.message.channel) {
+    deliver(early->second.cell, early->second.enclosed.data(), operation);
     early_.erase(early);
   } else {
     receives_.push_back(&operation);
@@ -65,14 +64,21 @@ void Peer::prepare(Operation& send) {
     send.receipt = receipt;
     return;
   }
-  std::erase_if(copies_, [&](const Copy& copy) {
-    if (*copy.receipt == 0) return false;
-    spare_receipts_.push_back(copy.receipt);
+  send.cell.offset = segment.offset_of(copy_in(message, receipt));
+}
+
+std::byte* Peer::copy_in(const Message& message, Receipt* receipt) {
+  // Fresh pages cost more than the copy, so one that has been read serves again if it can.
+  Copy copy{nullptr, message.bytes, receipt};
+  std::erase_if(copies_, [&](const Copy& old) {
+    if (*old.receipt == 0) return false;
+    spare_receipts_.push_back(old.receipt);
+    if (old.capacity >= message.bytes) copy = {old.memory, old.capacity, receipt};
     return true;
   });
-  copies_.push_back({own_.allocate(message.bytes), receipt});
-  std::memcpy(copies_.back().memory.get(), message.data, message.bytes);
-  send.cell.offset = segment.offset_of(copies_.back().memory.get());
+  if (!copy.memory) copy.memory = own_.allocate(message.bytes);
+  std::memcpy(copy.memory.get(), message.data, message.bytes);
+  return copies_.emplace_back(std::move(copy)).memory.get();
 }
 
 Receipt* Peer::take_receipt() {
@@ -130,7 +136,7 @@ void Peer::move_messages() {
     const auto receive = std::ranges::find(
         receives_, cell.channel, [](const Operation* each) { return each->message.channel; });
     if (receive == receives_.end()) {
-      early_.push_back({cell, {in_.enclosed(), in_.enclosed() + cell.enclosed()}});
+      early_.emplace(cell.channel, Early{cell, {in_.enclosed(), in_.enclosed() + cell.enclosed()}});
     } else {
       deliver(cell, in_.enclosed(), **receive);
       receives_.erase(receive);

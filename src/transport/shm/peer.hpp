@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstddef>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -73,10 +74,12 @@ class Peer {
   /// A message from outside the segment, moved into it until the peer has read it.
   struct Copy {
     std::shared_ptr<std::byte> memory;
+    std::size_t capacity;
     Receipt* receipt;
   };
 
   void prepare(Operation& send);
+  std::byte* copy_in(const Message& message, Receipt* receipt);
   Receipt* take_receipt();
   void check(const Cell& cell) const;
   void deliver(const Cell& cell, const std::byte* enclosed, Operation& receive);
@@ -94,7 +97,8 @@ class Peer {
   Ring out_, in_;
   /// Sends that wait for room in the ring, and receives that wait for a cell, oldest first.
   std::vector<Operation*> sends_, receives_;
-  std::vector<Early> early_;
+  /// By channel, oldest first.
+  std::multimap<int, Early> early_;
   std::vector<Copy> copies_;
   std::vector<std::shared_ptr<std::byte>> receipt_pages_;
   std::vector<Receipt*> spare_receipts_;

@@ -30,7 +30,10 @@ class ShmFlight final : public Flight {
         lending_(batch.lends) {}
 
   ~ShmFlight() override {
-    if (!std::ranges::all_of(operations_, &Operation::done)) host_.leave(Status::State::aborted);
+    // A receive can simply be forgotten, but a peer may yet read the memory of a send.
+    if (!std::ranges::all_of(operations_.subspan(receives_.size()), &Operation::done)) {
+      host_.leave(Status::State::aborted);
+    }
     for (Operation& operation : operations_) operation.peer->finish(operation);
   }
 
