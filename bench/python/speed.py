@@ -3,6 +3,7 @@
 tools/shaped-link 1gbit python bench/python/speed.py all_reduce
 tools/shaped-link 1gbit python bench/python/speed.py ddp
 tools/shaped-link none python bench/python/speed.py exact
+tools/shaped-link none python bench/python/speed.py pending
 """
 
 import argparse
@@ -134,8 +135,30 @@ def exact(options: argparse.Namespace) -> None:
             say(f"{x.nbytes:>10}{1e6 * theirs:>12.0f}{1e6 * ours:>12.0f}{ours / theirs:>8.2f}")
 
 
+def receive_past_pending(count: int, group: dist.ProcessGroup | None) -> None:
+    """`count` receives of one tag stay pending while as many messages of another arrive."""
+    x = torch.zeros(2, count, 1)
+    if dist.get_rank() == 0:
+        works = [dist.irecv(each, 1, group, tag) for tag in (0, 1) for each in x[tag]]
+    elif dist.get_rank() == 1:
+        works = [dist.isend(each, 0, group, tag) for tag in (1, 0) for each in x[tag]]
+    else:
+        return
+    for work in works:
+        work.wait()
+
+
+def pending(options: argparse.Namespace) -> None:
+    groups = {"gloo": dist.new_group(backend="gloo"), "qccl": None}
+    say(f"{'pending':>10}{'gloo us':>12}{'qccl us':>12}  a message")
+    for count in (1_000, 10_000, 100_000):
+        calls = {key: partial(receive_past_pending, count, group) for key, group in groups.items()}
+        theirs, ours = median_times(calls, options.rounds).values()
+        say(f"{count:>10}{5e5 * theirs / count:>12.1f}{5e5 * ours / count:>12.1f}")
+
+
 def main() -> None:
-    benchmarks = {function.__name__: function for function in (all_reduce, ddp, exact)}
+    benchmarks = {function.__name__: function for function in (all_reduce, ddp, exact, pending)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

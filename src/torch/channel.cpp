@@ -35,7 +35,7 @@ class LinkChannel final : public Channel {
     return std::make_unique<LinkOperation>(link_, link_.start(sends_, peer_, tag_, memory), memory);
   }
 
-  std::size_t receives_ahead() const override { return 2; }
+  std::size_t receives_ahead() const override { return 4; }
 
  private:
   Link& link_;

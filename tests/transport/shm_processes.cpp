@@ -188,10 +188,10 @@ TEST_CASE("ranks in different network namespaces do without, or say why they can
 TEST_CASE("a setting that is neither on nor off is refused on all ranks") {
   check_all(
       [](auto transport) {
-        if (transport->rank() == 1) setenv("QCCL_SHM", "off", 1);
+        if (transport->rank() == 1) setenv("QCCL_SHM", "maybe", 1);
         return try_out(std::move(transport));
       },
-      "QCCL_SHM is 'off', expected 0 or 1");
+      "QCCL_SHM is 'maybe'");
 }
 
 TEST_CASE("a killed rank fails the others, though its child lives on") {
