@@ -100,9 +100,13 @@ class Rank {
   void juggle(Communicator& comm) {
     std::optional<Communicator> idle = comm.split(0);
     std::vector<float> sent(most_floats), received(most_floats);
-    // Round a ring of three or more, these two do not meet.
-    const Request send = idle->send_async(sent, (rank_ + 1) % trial_.ranks);
-    const Request recv = idle->recv_async(received, (rank_ + 1) % trial_.ranks);
+    Request send, recv;
+    // Round a ring of three or more, these two do not meet. So a rank that leaves in good order
+    // cannot have them: it would wait for them first.
+    if (!is_victim() || trial_.fault != Fault::leave) {
+      send = idle->send_async(sent, (rank_ + 1) % trial_.ranks);
+      recv = idle->recv_async(received, (rank_ + 1) % trial_.ranks);
+    }
     std::list<Exercise> flying;
     for (bool first = true;; first = false) {
       while (flying.size() < 4) flying.emplace_back(comm, next_call_++, most_floats).start();
