@@ -131,13 +131,15 @@ Task Lane::land(Flight& flight) {
             (now >= abandon_at ? "a destructor gave up "
                                : concat("timed out after ", config.timeout.count(), " ms ")) +
             waiting_for(flight.pending());
-        close(why);
         throw TimeoutError(why);
       }
       if (polling) co_await Park{{}, &parked_};
     }
   } catch (const TransportError& error) {
     fail(error, flight.pending());
+  } catch (const std::exception& error) {
+    close(error.what());  // Before unwinding aborts the transport, which tells no cause.
+    throw;
   }
 }
 
