@@ -42,12 +42,26 @@ struct Meeting {
 
 class SharedNeighbours final : public Neighbours {
  public:
-  explicit SharedNeighbours(std::unique_ptr<shm::Host> host) : host_(std::move(host)) {}
+  SharedNeighbours(std::unique_ptr<shm::Host> host, std::span<const Member> members)
+      : host_(std::move(host)) {
+    for (const Member& member : members) {
+      if (shm::Peer* peer = host_->find(member.address)) peers_.push_back(peer);
+    }
+  }
+
   std::vector<int> lost() override { return host_->lost(); }
+  std::vector<int> aborted() override {
+    std::vector<int> ranks;
+    for (const shm::Peer* peer : peers_) {
+      if (peer->status().state == shm::Status::State::aborted) ranks.push_back(peer->rank());
+    }
+    return ranks;
+  }
   void abort() noexcept override { host_->leave(shm::Status::State::aborted); }
 
  private:
   std::unique_ptr<shm::Host> host_;
+  std::vector<const shm::Peer*> peers_;
 };
 
 std::string_view environment(const char* name) {
@@ -183,7 +197,8 @@ std::unique_ptr<Transport> convene(std::unique_ptr<Transport> transport, Meeting
     lobby.run({.body = meet, .collective = Collective::connect, .result = &meeting});
   }
   if (meeting.host && fabric->stream_ordered() != nullptr) {
-    fabric->stream_ordered()->watch(std::make_unique<SharedNeighbours>(std::move(meeting.host)));
+    fabric->stream_ordered()->watch(
+        std::make_unique<SharedNeighbours>(std::move(meeting.host), meeting.members));
   }
   transport = std::move(*fabric).release();
   if (!meeting.host) return transport;

@@ -37,8 +37,10 @@ class PlainCall {
     folds_ = call.options.feedback != nullptr && !lossy_;
     const bool native =
         !lossy_ && goes_native(lane, call.collective, dtype_, agreement.mine.op, received_);
-    if (!native || folds_) workspace_ = &lane.workspace(agreement.mine.device);
-    native ? check_native(lane) : plan(outcome);
+    // A send takes its staging memory now, in case it is captured later.
+    if (!native || folds_ || call.point_to_point())
+      workspace_ = &lane.workspace(agreement.mine.device);
+    native ? propose_native(lane, agreement, source(), to_) : plan(outcome);
   }
 
   Task run() {

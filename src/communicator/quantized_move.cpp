@@ -225,7 +225,7 @@ class Move {
       }
     }
     if (goes_native(lane_, call_.collective, DType::byte, Op::sum, parts)) {
-      check_native(lane_);
+      propose_native(lane_, agreement_, from_, to_);
       native_ = {.collective = call_.collective,
                  .dtype = DType::byte,
                  .root = root_of(call_),

@@ -41,6 +41,8 @@ Route reduce_route(const Reduction& reduction, int senders) {
 bool goes_native(const Lane& lane, Collective collective, DType dtype, Op op,
                  std::span<const Range> gathered) {
   if (lane.clique() == nullptr || lane.ranks().size == 1) return false;
+  // In a graph both ends must pass NCCL one kind of memory, and only staging memory is sure to be.
+  if (collective == Collective::send || collective == Collective::recv) return !lane.capturing;
   if (reduces(collective)) return nccl_reduces(dtype, op);
   const auto as_first = [&](Range part) { return part.count == gathered[0].count; };
   return collective != Collective::all_to_all && std::ranges::all_of(gathered, as_first);

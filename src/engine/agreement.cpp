@@ -178,8 +178,13 @@ Tally Agreement::own_tally() const {
     std::ranges::transform(peers_, parts.begin(), &Peer::offer);
   }
   if (mine.collective == Collective::all_to_all) parts.clear();
+  auto capture = temporaries ? Tally::Capture::temporaries : Tally::Capture::callers_memory;
+  if (!lane_.capturing) capture = Tally::Capture::none;
   return Tally::of({lane_.name(ranks_.rank), mine, note_},
-                   {lane_.identity(), hash_bytes(std::as_bytes(std::span(parts))), listens_});
+                   {.communicator = lane_.identity(),
+                    .parts = hash_bytes(std::as_bytes(std::span(parts))),
+                    .learns = listens_,
+                    .capture = capture});
 }
 
 Task Agreement::vote() {
@@ -202,6 +207,8 @@ Task Agreement::vote() {
   if (mine.collective == Collective::all_to_all && ranks_.size > 1) {
     lane_.announced.push_back(clique.audit(lane_.collective, mine.balance, stream_));
   }
+  // A graph may run its branches in any order, and NCCL's communicators need one on all ranks.
+  if (lane_.capturing) lane_.join_announced();
   if (listens_) co_await exchange(false);
 }
 

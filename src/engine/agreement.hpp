@@ -86,6 +86,8 @@ class Agreement {
   void await() { awaits_ = true; }
   /// Makes it fetch the notes too. Throws ArgumentError during the capture of a graph.
   void listen();
+  /// Whether a captured call passes temporaries to the transport's own collective.
+  bool temporaries = false;
   /// For a deferred agreement: a word in GPU memory that is 1 if this rank's parameters are bad.
   const std::uint32_t* faults = nullptr;
 

@@ -97,6 +97,11 @@ class Lane {
   /// Closes the fabric because of the current call, and returns the message that names it.
   std::string close(std::string_view why) const;
 
+  /// Makes the call's stream follow its deferred agreement.
+  void join_announced() {
+    for (const auto& flight : std::exchange(announced, {})) flight->wait({});
+  }
+
   /// Lets a task that is suspended in `land` look again.
   void resume() { std::exchange(parked_, {}).resume(); }
 

@@ -23,10 +23,22 @@ std::size_t ring_bytes(const NativeCall& call, Ranks ranks) {
   }
 }
 
+/// Null if the buffer is empty or is not contiguous.
+std::byte* whole(const Buffer& buffer) {
+  return buffer.size() == 0 ? nullptr : buffer.find(0, buffer.size());
+}
+
+bool is_scattered(const Buffer& buffer) { return buffer.size() > 0 && whole(buffer) == nullptr; }
+
 }  // namespace
 
-void check_native(const Lane& lane) {
-  if (lane.capturing && !lane.clique()->prepared()) reject(first_call_in_a_graph);
+void propose_native(const Lane& lane, Agreement& agreement, const Buffer& input,
+                    const Buffer& output) {
+  if (!lane.capturing) return;
+  if (!lane.clique()->prepared()) reject(first_call_in_a_graph);
+  // NCCL registers no memory for a reduce.
+  agreement.temporaries =
+      lane.collective != Collective::reduce && (is_scattered(input) || is_scattered(output));
 }
 
 Task run_native(Lane& lane, Agreement& agreement, NativeCall call, const Buffer& input,
@@ -44,8 +56,8 @@ Task run_native(Lane& lane, Agreement& agreement, NativeCall call, const Buffer&
   std::shared_ptr<std::byte> input_copy, output_copy;
   const auto contiguous = [&](const Buffer& buffer,
                               std::shared_ptr<std::byte>& copy) -> std::byte* {
-    if (buffer.size() == 0) return nullptr;
-    if (std::byte* whole = buffer.find(0, buffer.size())) return whole;
+    if (buffer.size() == 0 || (!is_scattered(buffer) && !agreement.temporaries))
+      return whole(buffer);
     return (copy = codec.borrow(buffer.size(), call.stream)).get();
   };
   call.from = contiguous(input, input_copy);

@@ -6,8 +6,10 @@
 // Calls that go whole to the transport's own collectives, with no plan and no staging.
 namespace qccl::detail {
 
-/// Throws ArgumentError if the lane would have to prepare for such a call during a capture.
-void check_native(const Lane& lane);
+/// Before the agreement. Throws ArgumentError if the lane would have to prepare for such a call
+/// during a capture.
+void propose_native(const Lane& lane, Agreement& agreement, const Buffer& input,
+                    const Buffer& output);
 
 /// Runs an agreed call, whose pointers it fills in. A buffer that is not contiguous takes a
 /// temporary of its size, which lasts as long as the call's work on the stream.

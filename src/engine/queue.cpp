@@ -102,7 +102,7 @@ Task Queue::perform_on_gpu(const Call& call, Job* job, Outcome& outcome) {
     error = std::current_exception();
   }
   lane_.capturing = false;
-  for (const auto& announced : std::exchange(lane_.announced, {})) announced->wait({});
+  lane_.join_announced();
   gpu.end(call.options.stream);
   if (job != nullptr) job->join = lane_.fabric().gpu()->mark(call.options.stream);
   if (error) std::rethrow_exception(error);

@@ -78,6 +78,8 @@ class Neighbours {
   virtual ~Neighbours() = default;
   /// Those that have died or aborted.
   virtual std::vector<int> lost() = 0;
+  /// Those that have aborted. It makes no system call.
+  virtual std::vector<int> aborted() = 0;
   /// Makes this rank one of theirs.
   virtual void abort() noexcept = 0;
 };
@@ -96,7 +98,7 @@ class StreamOrdered {
   /// Makes a clique, with all its other ranks.
   virtual void join(std::span<const int> addresses, std::string_view invitation) = 0;
 
-  /// From now on, fails once it waits while one of these is lost.
+  /// From now on, fails a call during which one of these is lost.
   virtual void watch(std::unique_ptr<Neighbours> neighbours) = 0;
 
   /// Returns once everything announced has been judged and everything enqueued has run. Throws

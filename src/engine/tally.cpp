@@ -14,7 +14,12 @@ constexpr int value_bits = 64 - rank_bits;
 constexpr std::uint64_t value_mask = (std::uint64_t{1} << value_bits) - 1;
 constexpr std::size_t characters_a_word = value_bits / 8;
 
-enum Extra : std::uint8_t { communicator = std::tuple_size_v<decltype(fields)>, learns, parts };
+enum Extra : std::uint8_t {
+  communicator = std::tuple_size_v<decltype(fields)>,
+  learns,
+  parts,
+  capture
+};
 
 /// Of equal values, the lowest rank's is the maximum.
 std::uint64_t tag_of(int rank) { return rank_mask - static_cast<std::uint64_t>(rank); }
@@ -56,6 +61,14 @@ std::string first_disagreement(const Tally& tally) {
     case parts:
       return concat("ranks disagree on count, or on the dtype, shape or scheme of a quantized ",
                     "tensor: ", both, " differ on some rank's part");
+    case capture:
+      return std::min(a.value, b.value) == 0
+                 ? concat("ranks disagree on capture: only one of ", both,
+                          " has the call in a CUDA graph")
+                 : concat(
+                       "ranks disagree on strides: in a CUDA graph, an exact call needs "
+                       "contiguous ",
+                       "tensors on all ranks or on none, and only one of ", both, " has them");
     default:
       const Field& field = fields.at(index);
       return disagreement(field.name, a.rank, field.describe(a.value), b.rank,
@@ -78,6 +91,7 @@ Tally Tally::of(const Statement& statement, const Extras& extras) {
   if (statement.descriptor.rejected == 0) {
     tally.extremes[learns] = vote(extras.learns ? 1 : 0, rank);
     tally.extremes[parts] = vote(extras.parts, rank);
+    tally.extremes[capture] = vote(static_cast<std::uint64_t>(extras.capture), rank);
     return tally;
   }
   std::string_view text = statement.note;

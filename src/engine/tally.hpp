@@ -17,6 +17,9 @@ namespace qccl::detail {
 /// it is. Merging only ever adds disagreement, so a replayed graph can merge in place, and what one
 /// replay found is still there whenever the host looks.
 struct Tally {
+  /// In a graph NCCL registers some kinds of memory, and is wrong unless all ranks pass that kind.
+  enum class Capture : std::uint8_t { none, callers_memory, temporaries };
+
   /// What a rank says beyond its descriptor.
   struct Extras {
     /// Tells apart communicators that share a connection.
@@ -25,6 +28,7 @@ struct Tally {
     std::uint64_t parts = 0;
     /// Whether it is about to ask its peers for their sizes.
     bool learns = false;
+    Capture capture = Capture::none;
   };
 
   static Tally of(const Statement& statement, const Extras& extras);
@@ -39,13 +43,13 @@ struct Tally {
     std::uint64_t highest, lowest;
   };
   /// For each of `fields`, and then of the Extras.
-  std::array<Extremes, std::tuple_size_v<decltype(fields)> + 3> extremes;
+  std::array<Extremes, std::tuple_size_v<decltype(fields)> + 4> extremes;
   /// In its high half, 1 if a kernel has found a bad scale or zero point.
   std::uint64_t fault;
   /// For all_to_all, the sum of the descriptors' balances.
   std::uint64_t imbalance;
   /// The start of the lowest rejecting rank's reason, six characters a word.
-  std::array<std::uint64_t, 68> rejection;
+  std::array<std::uint64_t, 66> rejection;
 };
 
 inline constexpr std::size_t tally_words = sizeof(Tally) / sizeof(std::uint64_t);

@@ -79,7 +79,9 @@ struct Workspace {
 
   /// In 32nds. On a GPU every chunk costs launches, so chunks get most of the memory.
   std::size_t share(std::size_t budget, std::size_t on_host, std::size_t on_gpu) const {
-    return budget / 32 * (device == Device::cpu ? on_host : on_gpu);
+    if (device == Device::cpu) return budget / 32 * on_host;
+    return (budget - std::min(budget, sizeof(std::uint32_t))) / 32 *
+           on_gpu;  // Less the fault word.
   }
 };
 

@@ -77,6 +77,10 @@ class NcclClique::Awaited final : public Flight {
   bool wait(const Wait& how) override {
     const IgnoreCaptures relaxed;
     if (!poll_until(how.deadline, [&] { return launch() && has_arrived(); })) return false;
+    if (ballot_.papers->tally.unanimous()) {
+      clique_.session_.watchdog->check_aborts();
+      clique_.session_.failure.check();
+    }
     deliver_();
     return true;
   }

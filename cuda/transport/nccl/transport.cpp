@@ -145,6 +145,7 @@ class NcclTransport final : public Transport, CudaGpu, StreamOrdered {
       check();
       return std::ranges::all_of(lanes_, &NcclLane::idle) && session_.memory->mailbox.collect();
     });
+    session_.watchdog->check_aborts();
     check();
   }
 

@@ -58,13 +58,22 @@ void Watchdog::report(const std::string& trouble) {
   failure_.publish(Failure::Kind::error, trouble);
 }
 
-bool Watchdog::check_deadlines() {
-  bool any_busy = false;
+void Watchdog::check_aborts() {
+  const std::lock_guard lock(mutex_);
+  if (!neighbours_) return;
+  if (const std::vector<int> ranks = neighbours_->aborted(); !ranks.empty()) {
+    failure_.publish(Failure::Kind::error, name_ranks(ranks) + " aborted");
+  }
+}
+
+Watchdog::Activity Watchdog::check_deadlines() {
+  Activity activity{.recent = was_busy_};
   const Clock::duration timeout = wires_.timeout;
   for (auto& [pulse, since] : watched_) {
     const bool busy = std::atomic_ref(pulse->busy).load() != 0;
-    any_busy |= busy;
-    if (std::atomic_ref(pulse->started).exchange(0) != 0 || !busy) {
+    const bool started = std::atomic_ref(pulse->started).exchange(0) != 0;
+    activity = {activity.busy || busy, activity.recent || busy || started};
+    if (started || !busy) {
       since = Clock::now();
     } else if (Clock::now() - since > timeout) {
       const auto milliseconds = std::chrono::duration_cast<std::chrono::milliseconds>(timeout);
@@ -73,13 +82,23 @@ bool Watchdog::check_deadlines() {
                               "waiting for its peers"));
     }
   }
-  return any_busy;
+  was_busy_ = activity.busy;
+  return activity;
 }
 
-/// A neighbour may have done its part before it went, so the calls get a while to finish.
-void Watchdog::check_neighbours(bool waiting) {
+void Watchdog::check_neighbours(Activity activity) {
+  if (!neighbours_) return;
+  // An abort spoils only calls that it overlaps, and a verdict that is on its way says more.
+  const std::vector<int> aborted = neighbours_->aborted();
+  exposed_ = !aborted.empty() && (exposed_ || activity.recent);
+  if (exposed_ && !mailbox_.expecting()) {
+    return failure_.publish(Failure::Kind::error, name_ranks(aborted) + " aborted");
+  }
+
+  // One that has died may have done its part first, so the calls get a while to finish.
+  const bool waiting = activity.busy || mailbox_.expecting() || wires_.busy();
   if (!waiting && !lost_.empty()) next_look_ = Clock::now() + benefit_of_the_doubt;
-  if (!waiting || !neighbours_ || Clock::now() < next_look_) return;
+  if (!waiting || Clock::now() < next_look_) return;
   if (!lost_.empty()) {
     return failure_.publish(Failure::Kind::error, name_ranks(lost_) + " died or aborted");
   }
@@ -109,7 +128,7 @@ void Watchdog::keep_time() {
   std::unique_lock lock(mutex_);
   while (!failure_.happened()) {
     if (wake_.wait_for(lock, period, [&] { return stopping_; })) return;
-    check_neighbours(check_deadlines() || mailbox_.expecting() || wires_.busy());
+    check_neighbours(check_deadlines());
   }
   lock.unlock();
   close_wires();

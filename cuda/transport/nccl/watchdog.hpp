@@ -38,6 +38,10 @@ class Watchdog {
   void forget(const Pulse& pulse);
   void watch(std::unique_ptr<Neighbours> neighbours);
 
+  /// Publishes a failure if a neighbour has aborted. A kernel that NCCL aborts tells its peers on
+  /// NVLink that it has sent everything, so their calls finish, with whatever the buffers held.
+  void check_aborts();
+
   /// Publishes an error of NCCL's, unless a verdict that explains it arrives soon.
   void report(const std::string& trouble);
 
@@ -49,9 +53,13 @@ class Watchdog {
 
   void listen(int device);
   void keep_time();
-  /// Returns whether any stream is in a call.
-  bool check_deadlines();
-  void check_neighbours(bool waiting);
+  struct Activity {
+    /// A stream is in a call, or has been since the last look.
+    bool busy = false, recent = false;
+  };
+
+  Activity check_deadlines();
+  void check_neighbours(Activity activity);
   void close_wires();
 
   Wires& wires_;
@@ -64,6 +72,9 @@ class Watchdog {
   /// The first to be lost, who are the likeliest cause, and when to look again or to give up.
   std::vector<int> lost_;
   Clock::time_point next_look_;
+  /// A call has run during or after a neighbour's abort.
+  bool exposed_ = false;
+  bool was_busy_ = false;
   bool stopping_ = false;
   std::once_flag closing_;
   std::thread listener_, timekeeper_;

@@ -106,6 +106,49 @@ CASE("GPU: a peer's abort ends a warm call, and the application hears before its
   ctx.sync();
 }
 
+CASE("GPU: a call whose peer aborted while it waited does not pass for a success", .min_ranks = 2,
+     .max_ranks = 2, .only_on_nccl = thrown_at_once) {
+  const Tensor data(ctx, DType::float32, Values(large, ctx.rank));
+  for (const bool sends : {true, false}) {
+    Communicator& comm = ctx.connect(test_config);
+    const auto call = [&] {
+      if (!sends) return comm.broadcast(data, 0, ctx.with());
+      ctx.rank == 0 ? comm.send(data, 1, ctx.with()) : comm.recv(data, 0, ctx.with());
+    };
+    call();
+    comm.synchronize();
+    ctx.sync();
+    if (ctx.rank == 0) {
+      call();
+      comm.abort();
+      ctx.memory().synchronize();
+    }
+    ctx.sync();
+    const Outcome outcome = attempt([&] {
+      call();
+      comm.synchronize();
+    });
+    EXPECT(outcome.broke(), "got \"", outcome.message, "\"");
+  }
+}
+
+CASE("GPU: ranks must capture alike", .min_ranks = 2, .only_on_nccl = thrown_at_once) {
+  const Stream stream = ctx.memory().stream();
+  const Tensor dense(ctx, DType::float32, Values(100, 1));
+  const Tensor strided(ctx, DType::float32, Values(100, 1), Layout::strided);
+  for (const bool strides : {false, true}) {
+    Communicator& comm = ctx.connect(test_config);
+    const auto call = [&] {
+      comm.all_reduce(strides && ctx.rank == 1 ? strided : dense, ctx.with());
+    };
+    call();
+    std::optional<Graph> graph;
+    if (strides || ctx.rank == 1) graph.emplace(stream, call);
+    graph ? graph->launch(stream) : call();
+    expect_abort(ctx, comm, strides ? "disagree on strides" : "disagree on capture");
+  }
+}
+
 CASE("GPU: a transport without sends refuses them, and stays usable", .min_ranks = 2,
      .only_on_nccl = "only NCCL needs communicators for them") {
   Communicator comm(connect_nccl(ctx.world(), {.sends = false}), test_config);

@@ -34,6 +34,8 @@ struct Transfer {
   /// Of a collective, its root or -1.
   int peer;
   Op op = Op::sum;
+  /// Its kernel has been aborted. On NVLink it then still ends its peers' transfers, with no data.
+  bool hollow = false;
 
   std::size_t bytes() const { return bytes_of(dtype, count); }
   bool collective() const { return kind > Kind::receive; }
@@ -52,6 +54,12 @@ struct Member {
   ncclResult_t error = ncclSuccess;
   /// The connections that it has asked for.
   std::set<std::pair<Kind, int>> connections;
+
+  void abandon(std::list<Transfer> transfers) {
+    if (machine().interconnect != Interconnect::nvlink) return;
+    for (Transfer& transfer : transfers) transfer.hollow = true;
+    open.splice(open.end(), transfers);
+  }
 
   std::list<Transfer>::iterator first(Kind kind, int peer) {
     return std::ranges::find_if(open, [&](const Transfer& transfer) {
@@ -91,7 +99,8 @@ void deliver(Clique& clique, int from, int to) {
     const auto receive = clique[to].first(Kind::receive, from);
     if (send == clique[from].open.end() || receive == clique[to].open.end()) return;
     if (send->bytes() != receive->bytes()) return;
-    std::memcpy(backing(receive->to), backing(send->from), send->bytes());
+    if (!send->hollow && !receive->hollow)
+      std::memcpy(backing(receive->to), backing(send->from), send->bytes());
     clique[from].open.erase(send);
     clique[to].open.erase(receive);
   }
@@ -137,7 +146,7 @@ bool try_collective(Clique& clique) {
     };
     if (key(*part) != key(parts[0])) return false;
   }
-  collect(parts);
+  if (std::ranges::none_of(parts, &Transfer::hollow)) collect(parts);
   for (Member& member : clique) member.open.erase(member.first(Kind::reduce, -1));
   return true;
 }
@@ -186,7 +195,10 @@ void launch(const Group& ended) {
                       transfers = ended.transfers] {
     return [=, turn = (*clique)[rank].launched++, started = false]() mutable {
       Member& self = (*clique)[rank];
-      if (self.aborted) return true;
+      if (self.aborted) {
+        if (!started) self.abandon(transfers);
+        return true;
+      }
       if (self.finished != turn) return false;
       if (!std::exchange(started, true)) self.open = transfers;
       if (!advance(*clique, rank)) return false;
@@ -332,7 +344,7 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
   std::unique_lock lock(machine().mutex);
   if (comm->blocking) return misuse("an abort of a blocking communicator");
   comm->self().aborted = true;
-  comm->self().open.clear();
+  comm->self().abandon(std::exchange(comm->self().open, {}));
   machine().changed.notify_all();
   return destroy(comm, lock);
 }

@@ -21,7 +21,8 @@
 
 namespace qccl::simulator {
 
-/// What NCCL runs over. Only on a network does it report that a peer has aborted or gone.
+/// What NCCL runs over. Only on a network does it report that a peer has aborted or gone. On NVLink
+/// what an aborted rank had enqueued even seems to arrive.
 enum class Interconnect : std::uint8_t { network, nvlink };
 
 /// Starts afresh, with this seed for the order of work.
