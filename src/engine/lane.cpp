@@ -45,8 +45,8 @@ Lane::Lane(Fabric& fabric, std::vector<Member> members, int rank, const Limits& 
       rank_(rank),
       hosts_(hosts_of(members_)),
       limits_(limits),
-      host_(Device::cpu, cpu_codec(), staging_of(fabric.transport()), limits.host_budget,
-            fabric.chunk_bytes(limits.config)),
+      host_(Device::cpu, cpu_codec(), staging_of(fabric.transport()),
+            Budget::balanced(limits.host_budget), fabric.chunk_bytes(limits.config)),
       envelopes_(staging_of(fabric.transport()), 0) {
   if (fabric.stream_ordered() == nullptr) return;
   clique_ = fabric.stream_ordered()->clique(wire(), addresses_of(members_));
@@ -67,13 +67,16 @@ Workspace& Lane::workspace(Device device) {
     const std::size_t chunk_bytes = limits_.config.chunk_bytes;
     on_gpu_.emplace(
         device, codec, [codec](std::size_t bytes) { return codec->allocate(bytes); },
-        limits_.gpu_budget, chunk_bytes != 0 ? chunk_bytes : fabric_.gpu()->chunk_bytes());
+        (clique_ != nullptr ? Budget::for_large_chunks : Budget::balanced)(limits_.gpu_budget),
+        chunk_bytes != 0 ? chunk_bytes : fabric_.gpu()->chunk_bytes());
   }
   return *on_gpu_;
 }
 
 GpuLane& Lane::gpu() {
-  if (!gpu_) gpu_ = fabric_.gpu()->open_lane(fabric_.transport(), limits_.gpu_budget);
+  if (!gpu_)
+    gpu_ =
+        fabric_.gpu()->open_lane(fabric_.transport(), Budget::balanced(limits_.gpu_budget).staging);
   return *gpu_;
 }
 

@@ -40,17 +40,29 @@ class Arena {
   std::size_t bytes_ = 0;
 };
 
+/// The bytes of each of a workspace's arenas.
+struct Budget {
+  static Budget balanced(std::size_t bytes) { return {bytes / 2, bytes / 8, bytes / 8, bytes / 4}; }
+  /// For NCCL, where every chunk costs launches.
+  static Budget for_large_chunks(std::size_t bytes) {
+    return {bytes / 32 * 24, bytes / 32 * 6, bytes / 32, bytes / 32};
+  }
+
+  std::size_t staging, scratch, ranges, parameters;
+};
+
 /// A device's codec and the bounded memory that a lane uses there.
 struct Workspace {
   Workspace(Device device, const std::shared_ptr<Codec>& codec, Arena::Allocate staging,
-            std::size_t budget, std::size_t chunk_bytes)
+            Budget budget, std::size_t chunk_bytes)
       : device(device),
         codec(codec),
         chunk_bytes(chunk_bytes),
-        staging(std::move(staging), share(budget, 16, 24)),
-        scratch(memory_of(codec), share(budget, 4, 6)),
-        ranges(memory_of(codec), share(budget, 4, 1)),
-        parameters(memory_of(codec), share(budget, 8, 1)),
+        staging(std::move(staging), budget.staging),
+        scratch(memory_of(codec), budget.scratch),
+        ranges(memory_of(codec), budget.ranges),
+        parameters(memory_of(codec),
+                   budget.parameters - std::min(budget.parameters, sizeof(std::uint32_t))),
         faults(memory_of(codec), sizeof(std::uint32_t)) {
     if (device == Device::cpu) return;
     // A captured graph keeps its addresses, and nothing may be allocated during a capture.
@@ -75,13 +87,6 @@ struct Workspace {
  private:
   static Arena::Allocate memory_of(const std::shared_ptr<Codec>& codec) {
     return [codec](std::size_t bytes) { return codec->allocate(bytes); };
-  }
-
-  /// In 32nds. On a GPU every chunk costs launches, so chunks get most of the memory.
-  std::size_t share(std::size_t budget, std::size_t on_host, std::size_t on_gpu) const {
-    if (device == Device::cpu) return budget / 32 * on_host;
-    return (budget - std::min(budget, sizeof(std::uint32_t))) / 32 *
-           on_gpu;  // Less the fault word.
   }
 };
 

@@ -100,6 +100,17 @@ CASE("GPU: warm calls wait for nothing", .min_ranks = 2, .only_on_nccl = host_ta
   for (const Trial& trial : trials) trial.verify();
 }
 
+CASE("GPU: a barrier waits for the collectives before it", .min_ranks = 2,
+     .only_on_nccl = host_takes_part) {
+  const GpuMemory other;
+  const Tensor data(ctx, DType::int32, Values(100, 1));
+  ctx.comm().all_reduce(data, ctx.with());
+  ctx.memory().synchronize();
+  ctx.comm().all_reduce(data, {.stream = other.stream()});
+  ctx.comm().barrier();
+  expect_values(data.values(), Values(100, ctx.size * ctx.size));
+}
+
 CASE("GPU: the host may run hundreds of calls ahead", .min_ranks = 2, .max_ranks = 2,
      .only_on_nccl = host_takes_part) {
   // Each has a count of its own, so a vote that is overwritten too soon is a mismatch.
