@@ -9,10 +9,10 @@
 #include <string>
 #include <vector>
 
+#include "codec/codes/element.hpp"
 #include "cuda/codec/codec.hpp"
 #include "cuda/codec/runtime.hpp"
 #include "format/layout.hpp"
-#include "quantized/element.hpp"
 #include "stopwatch.hpp"
 
 namespace qccl::bench {

@@ -1,9 +1,9 @@
 #pragma once
 
+#include "codec/codes/element.hpp"
 #include "cuda/codec/groups.hpp"
 #include "cuda/codec/quads.hpp"
 #include "cuda/codec/values.hpp"
-#include "quantized/element.hpp"
 
 // The kernels of Codec::dequantize. A span is converted in registers if its values share their
 // parameters, or lie along the last axis and have one each. Any other goes through element.hpp a

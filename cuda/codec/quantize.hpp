@@ -1,9 +1,9 @@
 #pragma once
 
+#include "codec/codes/element.hpp"
 #include "cuda/codec/groups.hpp"
 #include "cuda/codec/quads.hpp"
 #include "cuda/codec/values.hpp"
-#include "quantized/element.hpp"
 
 // The kernels that make a quantized tensor. A span whose values share their parameters is handled
 // in registers, and any other a value at a time.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 
 #include "codec/codec.hpp"
@@ -15,5 +16,14 @@ void weigh(DType dtype, std::span<const std::byte* const> terms, float weight, s
            std::size_t count);
 void gather(const Strided& from, std::size_t first, std::size_t bytes, std::byte* to);
 void scatter(const std::byte* from, const Strided& to, std::size_t first, std::size_t bytes);
+
+// These work on quantized tensors, and are in codes/.
+void dequantize(std::span<const Codes> terms, float divisor, DType dtype, std::byte* to,
+                std::size_t count, Launch);
+void quantize(DType dtype, const std::byte* from, const Codes& to, std::size_t count, Launch);
+void observe(DType dtype, const std::byte* from, const Codes& grouping, Reach* reach,
+             std::size_t count, Launch);
+void calibrate(const Reach* reach, const Codes& to, Launch);
+void inspect(const Codes& codes, std::uint32_t* faults, Launch);
 
 }  // namespace qccl::detail::cpu

@@ -2,7 +2,6 @@
 
 #include "codec/cpu.hpp"
 #include "codec/stream.hpp"
-#include "quantized/cpu_kernels.hpp"
 #include "support/memory.hpp"
 
 namespace qccl::detail {

@@ -1,2 +1,1 @@
-target_sources(qccl PRIVATE cpu_kernels.cpp layout.cpp observe.cpp parameters.cpp quantize.cpp
-                            site.cpp stages.cpp)
+target_sources(qccl PRIVATE layout.cpp parameters.cpp quantize.cpp site.cpp)

@@ -2,7 +2,7 @@
 
 #include <ostream>
 
-#include "quantized/ranges.hpp"
+#include "codec/codes/ranges.hpp"
 #include "support/text.hpp"
 #include "tensor/check.hpp"
 

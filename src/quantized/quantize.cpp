@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <memory>
 
+#include "codec/codes/ranges.hpp"
 #include "format/constants.hpp"
-#include "quantized/ranges.hpp"
 #include "support/text.hpp"
 #include "tensor/check.hpp"
 

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
+#include "codec/codes/element.hpp"
 #include "cuda_codec/twins.hpp"
-#include "quantized/element.hpp"
 #include "support/text.hpp"
 
 namespace qccl::test {

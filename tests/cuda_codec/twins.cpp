@@ -4,7 +4,7 @@
 #include <cmath>
 #include <stdexcept>
 
-#include "quantized/element.hpp"
+#include "codec/codes/element.hpp"
 #include "support/text.hpp"
 
 namespace qccl::test {

@@ -1,17 +1,17 @@
 #include "codec/targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "quantized/observe.cpp"
+#define HWY_TARGET_INCLUDE "codec/codes/observe.cpp"
 #include <hwy/foreach_target.h>
 
 #include <algorithm>
 #include <array>
 
+#include "codec/codes/element.hpp"
+#include "codec/cpu.hpp"
 #include "codec/elements-inl.hpp"
 #include "codec/float_environment.hpp"
 #include "codec/visit.hpp"
-#include "quantized/cpu_kernels.hpp"
-#include "quantized/element.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace qccl::detail::HWY_NAMESPACE {

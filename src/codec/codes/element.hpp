@@ -6,15 +6,15 @@
 #include <cstring>
 
 #include "codec/codec.hpp"
+#include "codec/codes/ranges.hpp"
 #include "codec/unaligned.hpp"
 #include "format/scalar.hpp"
-#include "quantized/ranges.hpp"
 
 // One element or one group of each Codec operation on quantized tensors, for the host and for CUDA.
 // These define the results, which the vector kernels match.
 namespace qccl::detail::scalar {
 
-#include "quantized/codes-inl.hpp"
+#include "codec/codes/codes-inl.hpp"
 
 template <class T>
 QCCL_INLINE void write_at(std::byte* array, std::size_t index, T value) {

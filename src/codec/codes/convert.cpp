@@ -1,15 +1,14 @@
-#include "quantized/cpu_kernels.hpp"
-
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <optional>
 
+#include "codec/codes/element.hpp"
+#include "codec/codes/stages.hpp"
+#include "codec/cpu.hpp"
 #include "codec/float_environment.hpp"
 #include "codec/stages.hpp"
 #include "codec/stream.hpp"
-#include "quantized/element.hpp"
-#include "quantized/stages.hpp"
 
 // Values cross memory once, a tile at a time. The few after the last whole tile_unit, and any that
 // the vector stages cannot get right, go through the scalar definitions of element.hpp.

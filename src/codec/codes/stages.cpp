@@ -1,22 +1,22 @@
-#include "quantized/stages.hpp"
+#include "codec/codes/stages.hpp"
 
 #include "codec/targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "quantized/stages.cpp"
+#define HWY_TARGET_INCLUDE "codec/codes/stages.cpp"
 #include <hwy/foreach_target.h>
 
 #include <algorithm>
 
+#include "codec/codes/element.hpp"
 #include "codec/packing-inl.hpp"
 #include "codec/visit.hpp"
-#include "quantized/element.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace qccl::detail::HWY_NAMESPACE {
 namespace {
 
-#include "quantized/codes-inl.hpp"
+#include "codec/codes/codes-inl.hpp"
 
 constexpr DType fp32 = DType::float32;
 
