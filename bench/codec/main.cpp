@@ -161,7 +161,7 @@ void add(Work work, Format format, DType dtype, std::size_t count, const char* s
 void add_all() {
   for (const Work& work : {encode, decode, reduce2, reduce8, sum2, feedback}) {
     for (const DType dtype : {DType::float32, DType::float16, DType::bfloat16}) {
-      for (const Format format : {int8, qint8, fp8, int6, int4, fp16, bf16}) {
+      for (const Format format : formats()) {
         add(work, format, dtype, small, "256KiB");
         add(work, format, dtype, large, "64MiB");
       }

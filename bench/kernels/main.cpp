@@ -196,16 +196,13 @@ class Table {
 };
 
 void run(bool only_int8, bool csv) {
-  std::vector formats{int8, qint8, fp8, int6, int4, bf16, fp16};
+  const std::span<const Format> timed = only_int8 ? std::span(&int8, 1) : formats();
   std::vector dtypes{DType::float32, DType::bfloat16, DType::float16};
-  if (only_int8) {
-    formats.resize(1);
-    dtypes.resize(1);
-  }
+  if (only_int8) dtypes.resize(1);
   const Workloads workloads;
   const Table table(workloads, csv);
   for (const Kernel& kernel : kernels) {
-    for (const Format format : formats) {
+    for (const Format format : timed) {
       for (const DType dtype : dtypes) {
         table.add(kernel.name, format, dtype, target_of(kernel, format, dtype),
                   [&](std::size_t count) { return workloads.fuse(kernel, format, dtype, count); });

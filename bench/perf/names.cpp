@@ -118,8 +118,15 @@ std::vector<Type> parse_types(std::string_view list) {
   return types;
 }
 
+std::string all_formats() {
+  std::string list = to_string(exact);
+  for (const Format format : formats()) list += ", " + to_string(format);
+  return list;
+}
+
 std::vector<NamedFormat> parse_formats(std::string_view list) {
-  if (folded(list) == "all") list = "exact,bf16,fp16,int8,qint8,fp8,int6,int4";
+  const std::string all = all_formats();
+  if (folded(list) == "all") list = all;
   std::vector<NamedFormat> formats;
   for (const std::string_view item : items_of(list)) {
     formats.push_back({std::string(item), parse_format(item)});

@@ -36,7 +36,7 @@ struct Flags {
 };
 
 void declare(CLI::App& app, Flags& flags, Settings& settings) {
-  const auto text = [&](const char* name, std::string& value, const char* help) {
+  const auto text = [&](const char* name, std::string& value, const std::string& help) {
     app.add_option(name, value, help)->capture_default_str();
   };
   const auto number = [&](const char* name, int& value, int least, int most, const char* help) {
@@ -69,7 +69,7 @@ void declare(CLI::App& app, Flags& flags, Settings& settings) {
   number("-T,--timeout", flags.timeout, 0, max_count, "Seconds a peer may stay silent; 0 is 600");
   text("-J,--output_file", settings.json, "Write the results to this JSON file");
 
-  text("--format", flags.formats, "exact, bf16, fp16, int8, qint8, fp8, int6, int4, or NAME:BLOCK");
+  text("--format", flags.formats, all_formats() + ", or NAME:BLOCK");
   text("--transport", settings.transport, "auto, shm, mpi, gloo, nccl, local");
   text("--device", flags.device, "cpu or cuda; the default is cuda only for nccl");
   number("--spawn", settings.spawn, 1, max_spawn, "Start this many ranks here, without mpirun");

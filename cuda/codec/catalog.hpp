@@ -24,16 +24,12 @@ void list_format(Catalog& catalog) {
   catalog.template add<Fuse<encoding>>({.job = Job::fuse, .encoding = encoding});
 }
 
-template <class Catalog, Encoding... encodings>
-void list_formats(Catalog& catalog) {
-  (list_format<Catalog, encodings, DType::float32, DType::float16, DType::bfloat16>(catalog), ...);
-}
-
 /// Calls `catalog.add<Kernel>(key)` for the kernels of the lossy formats.
-template <class Catalog>
+template <class Catalog, std::size_t index = 0>
 void list_format_kernels(Catalog& catalog) {
-  list_formats<Catalog, Encoding::bf16, Encoding::fp16, Encoding::int8, Encoding::qint8,
-               Encoding::fp8, Encoding::int6, Encoding::int4>(catalog);
+  list_format<Catalog, lossy_encoding(index), DType::float32, DType::float16, DType::bfloat16>(
+      catalog);
+  if constexpr (index + 1 < lossy_count) list_format_kernels<Catalog, index + 1>(catalog);
 }
 
 /// Wrapping sums and products do not depend on the sign, so both signs share their kernel.

@@ -25,7 +25,7 @@ QCCL_KERNEL Packed<8, S> load_codes(const Codes& codes, S slice, std::size_t cou
   if (codes.dtype == DType::int4 || codes.dtype == DType::uint4) {
     Packed<4, S> raw;
     raw.load(slice, codes.data, count);
-    for_each(bytes.words, [&](int k) { bytes.words[k] = unpack_nibbles(raw.quad(4 * k)); });
+    for_each(bytes.words, [&](int k) { bytes.words[k] = Field<4>::unpack(raw.quad(4 * k)); });
   } else {
     bytes.load(slice, codes.data, count);
   }

@@ -31,11 +31,11 @@ struct Encode {
     const auto [from, to, count] = Conversion::of(call, thread);
     const Span span(thread, call.shift);
     if (span.first >= count) return;
-    auto slice = span.slice<piece_of(dtype)>();
+    auto slice = span.slice<piece_for<encoding, dtype>>();
     const auto x = load_values(dtype, slice, from, count);
     Extremes extremes = extremes_of(x);
-    if constexpr (encoding != Encoding::bf16) {
-      extremes = share<is_affine(encoding)>(extremes, span, lanes);
+    if constexpr (Rules<encoding>::scaled) {
+      extremes = share<Rules<encoding>::two_sided>(extremes, span, lanes);
     }
     Encoded<encoding, decltype(slice)> result(x, extremes);
     result.template store<true>(slice, to, Planes::of<encoding>(count, call.shift, span.first),
@@ -54,7 +54,7 @@ struct Decode {
     const auto [from, to, count] = Conversion::of(call, thread);
     const Span span(thread, call.shift);
     if (span.first >= count) return;
-    auto slice = span.slice<piece_of(dtype)>();
+    auto slice = span.slice<piece_for<encoding, dtype>>();
     Encoded<encoding, decltype(slice)> term;
     term.template load<true>(slice, from, Planes::of<encoding>(count, call.shift, span.first));
     Values<decltype(slice)> x;
@@ -123,8 +123,8 @@ class Summation {
         term.template load<false>(slice, term_at(t < run_.input_at ? t : t - 1), planes_);
         term.decode(limit_, x);
         for_each(x, [&](int k) {
-          const float unit = encoding == Encoding::bf16 ? scalar::magnitude(x[k]) : term.scale();
-          tolerance[k] += largest_error(encoding) * prescale / run_.weight * unit;
+          tolerance[k] +=
+              Rules<encoding>::largest_error * prescale / run_.weight * term.error_unit(x[k]);
         });
       }
       for_each(x, [&](int k) {
@@ -142,7 +142,8 @@ class Summation {
 
  private:
   /// How many terms are loaded before the first is used: as many as fit the registers.
-  static constexpr int in_flight = code_bits(encoding) == 16 || encoding == Encoding::int6 ? 2 : 4;
+  static constexpr int in_flight =
+      Rules<encoding>::code_bits > 8 || Rules<encoding>::high_bits != 0 ? 2 : 4;
 
   QCCL_KERNEL const std::byte* term_at(unsigned t) const {
     return step_.at(call_.terms[t], run_.strides.terms);
@@ -212,7 +213,7 @@ struct Fuse {
       update_in_loop<4>(x, [&](int k, auto& quad) { quad = sum.carefully(slice.quad(k)); });
       extremes = extremes_of(x);
     }
-    extremes = share<is_affine(encoding)>(extremes, span, lanes);
+    extremes = share<Rules<encoding>::two_sided>(extremes, span, lanes);
     const bool spoiled = extremes.largest() >= infinity_bits;
     const bool feeds_back = run.input != nullptr && run.residual != nullptr;
 

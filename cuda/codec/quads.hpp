@@ -40,20 +40,36 @@ QCCL_KERNEL Word narrow_e4m3(const float* x) {
   return (to_bytes(size(0), size(1), size(2), size(3)) & 0x7F7F7F7F) | (signs & 0x80808080);
 }
 
-/// Packs bits 0 to 3 of each byte.
-QCCL_KERNEL Word pack_nibbles(Word bytes) {
-  return permute((bytes & 0x0F0F0F0F) | (bytes >> 4 & 0xF0F0F0F0), 0, 0x20);
-}
+/// Packs, and unpacks, the field of `width` bits that starts at bit `shift` of each byte. The other
+/// bits of an unpacked byte are zero. A width with no definition here does not compile.
+template <int width, int shift = 0>
+struct Field;
 
-QCCL_KERNEL Word unpack_nibbles(Word packed) {
-  return permute(packed, packed >> 4, 0x5140) & 0x0F0F0F0F;
-}
+template <>
+struct Field<8> {
+  QCCL_KERNEL static Word pack(Word bytes) { return bytes; }
+  QCCL_KERNEL static Word unpack(Word packed) { return packed; }
+};
 
-/// Packs bits 4 and 5 of each byte. The product adds up shifted copies, which meet in its top byte.
-QCCL_KERNEL Word pack_crumbs(Word bytes) { return (bytes & 0x30303030) * 0x104104 >> 24; }
+template <>
+struct Field<4> {
+  QCCL_KERNEL static Word pack(Word bytes) {
+    return permute((bytes & 0x0F0F0F0F) | (bytes >> 4 & 0xF0F0F0F0), 0, 0x20);
+  }
+  QCCL_KERNEL static Word unpack(Word packed) {
+    return permute(packed, packed >> 4, 0x5140) & 0x0F0F0F0F;
+  }
+};
 
-QCCL_KERNEL Word unpack_crumbs(Word packed) {
-  return ((packed & 0x33) * 0x10010 + (packed & 0xCC) * 0x400400) & 0x30303030;
-}
+template <int shift>
+struct Field<2, shift> {
+  static constexpr Word mask = 0x03030303U << shift;
+
+  /// The product adds up shifted copies, which meet in its top byte.
+  QCCL_KERNEL static Word pack(Word bytes) { return (bytes & mask) * (0x01041040U >> shift) >> 24; }
+  QCCL_KERNEL static Word unpack(Word packed) {
+    return ((packed & 0x33) * (0x1001U << shift) + (packed & 0xCC) * (0x40040U << shift)) & mask;
+  }
+};
 
 }  // namespace qccl::detail::gpu

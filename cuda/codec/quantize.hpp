@@ -43,7 +43,7 @@ struct Quantize {
     } else {
       for_each<4>(x, [&](int k) {
         const Word bytes = to_bytes(x[k], x[k + 1], x[k + 2], x[k + 3]);
-        codes.set_quad(k, width == 8 ? bytes : pack_nibbles(bytes));
+        codes.set_quad(k, Field<width>::pack(bytes));
       });
     }
     codes.store(slice, call.codes.data, call.count);

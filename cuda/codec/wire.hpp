@@ -1,7 +1,6 @@
 #pragma once
 
-#include "cuda/codec/quads.hpp"
-#include "cuda/codec/values.hpp"
+#include "cuda/codec/coder.hpp"
 
 namespace qccl::detail::gpu {
 
@@ -10,51 +9,48 @@ struct Planes {
   template <Encoding encoding>
   QCCL_KERNEL static Planes of(std::size_t count, unsigned shift, std::size_t first) {
     const std::size_t padded = ((count - 1) | ((std::size_t{1} << shift) - 1)) + 1;
-    return {padded, padded / 2,
-            padded / 8 * code_bits(encoding) + (first >> shift) * header_bytes(encoding)};
+    using Row = Constants<encoding>;
+    return {padded, padded / 8 * Row::low_bits,
+            padded / 8 * Row::code_bits + (first >> shift) * Row::header_bytes};
   }
 
   std::size_t padded;  ///< The values in whole blocks.
-  std::size_t crumbs;  ///< The offset of int6's plane of 2 bits.
+  std::size_t high;    ///< The offset of the high plane.
   std::size_t header;  ///< The offset of this block's header.
 };
+
+/// The piece of a kernel that converts between a format and `dtype`. Two threads cannot store to
+/// one byte, so a piece fills at least a byte of the narrowest plane.
+template <Encoding encoding, DType dtype>
+inline constexpr int piece_for = [] {
+  using Row = Constants<encoding>;
+  return std::max(piece_of(dtype), 8 / (Row::high_bits != 0 ? Row::high_bits : Row::low_bits));
+}();
 
 /// A slice of one block in a lossy format: its codes as they travel, and the block's header.
 template <Encoding encoding, class S>
 class Encoded {
-  static constexpr bool has_header = header_bytes(encoding) != 0;
-  static constexpr bool has_crumbs = encoding == Encoding::int6;
-  static constexpr int width = has_crumbs ? 4 : static_cast<int>(code_bits(encoding));
+  using Row = Constants<encoding>;
 
  public:
   Encoded() = default;
 
-  /// Encodes values of a block with these extremes. bf16 needs only those of the slice.
+  /// Encodes values of a block with these extremes. With no scale, those of the slice will do.
   QCCL_KERNEL Encoded(Values<S> x, Extremes extremes) {
-    if constexpr (encoding == Encoding::bf16) {
-      const float limit = largest_of(DType::bfloat16);
-      const bool plain = extremes.largest() <= bits(limit);
-      if (!plain) [[unlikely]]
-        for_each(x, [&](int k) { x[k] = scalar::saturate_finite(x[k], limit); });
-      codes_ = narrow<S>(DType::bfloat16, x, plain);
-    } else {
-      const scalar::Calibration block = scalar::calibrate<encoding>(extremes.below, extremes.above);
+    if constexpr (Row::scaled) {
+      const Calibration block = scalar::calibrate_block<encoding>(extremes.below, extremes.above);
       header_ = block.header;
       if (header_ == nan_bits) [[unlikely]] {
-        fill(codes_.words, Word{0});
-        fill(crumbs_.words, Word{0});
-      } else if constexpr (encoding == Encoding::fp16) {
-        for_each(x, [&](int k) { x[k] *= block.inverse; });
-        codes_ = narrow<S>(DType::float16, x, true);
-      } else if constexpr (encoding == Encoding::fp8) {
-        for_each(x, [&](int k) { x[k] *= block.inverse; });
-        for_each<4>(x, [&](int k) { set_bytes(k, narrow_e4m3(&x[k])); });
+        fill(codes_.low.words, Word{0});
+        fill(codes_.high.words, Word{0});
       } else {
-        const auto code = [&](int k) { return scalar::quantize<encoding>(x[k], block); };
-        for_each<4>(x, [&](int k) {
-          set_bytes(k, to_bytes(code(k), code(k + 1), code(k + 2), code(k + 3)));
-        });
+        Coder<encoding, S>::encode(x, block, true, codes_);
       }
+    } else {
+      const bool in_range = extremes.largest() <= bits(Row::largest_code);
+      if (!in_range) [[unlikely]]
+        for_each(x, [&](int k) { x[k] = scalar::saturate_finite(x[k], Row::largest_code); });
+      Coder<encoding, S>::encode(x, {}, in_range, codes_);
     }
   }
 
@@ -64,7 +60,7 @@ class Encoded {
     for_each_plane(wire, planes, [&](auto& plane, const std::byte* from) {
       aligned ? plane.load(slice, from) : plane.load(slice, from, planes.padded);
     });
-    if constexpr (has_header) {
+    if constexpr (Row::scaled) {
       const std::byte* const from = wire + planes.header;
       Word header;
       if (aligned)
@@ -81,7 +77,7 @@ class Encoded {
     for_each_plane(wire, planes, [&](const auto& plane, std::byte* to) {
       aligned ? plane.store(slice, to) : plane.store(slice, to, planes.padded);
     });
-    if constexpr (has_header) {
+    if constexpr (Row::scaled) {
       if (!leads) return;
       std::byte* const to = wire + planes.header;
       const auto header = static_cast<Word>(header_);
@@ -89,32 +85,18 @@ class Encoded {
     }
   }
 
-  QCCL_KERNEL float scale() const { return scalar::scale_of(encoding, header_); }
+  /// What the format's largest_error is a multiple of, for one of the decoded values.
+  QCCL_KERNEL float error_unit(float decoded) const {
+    return scalar::error_unit<encoding>(decoded, header_);
+  }
 
   /// The values, before they are saturated.
-  QCCL_KERNEL Values<S> decode() const {
-    if constexpr (encoding == Encoding::bf16) {
-      return widen(DType::bfloat16, codes_);
-    } else {
-      Values<S> x;
-      if constexpr (encoding == Encoding::fp16) {
-        x = widen(DType::float16, codes_);
-      } else if constexpr (encoding == Encoding::fp8) {
-        for_each<4>(x, [&](int k) { widen_fp8<true>(codes_.quad(k), &x[k]); });
-      } else {
-        const Int zero =
-            encoding == Encoding::int8 ? 128 : scalar::zero_point_of(encoding, header_);
-        for_each<4>(x, [&](int k) { center_bytes(unsigned_bytes(k), zero, &x[k]); });
-      }
-      const float factor = encoding == Encoding::fp8 ? scale() * 256 : scale();
-      for_each(x, [&](int k) { x[k] *= factor; });
-      return x;
-    }
-  }
+  QCCL_KERNEL Values<S> decode() const { return Coder<encoding, S>::decode(codes_, header_); }
 
   /// True only if the `decoded` values are all finite and at most `limit` in magnitude.
   QCCL_KERNEL bool within(const Values<S>& decoded, float limit) const {
-    if constexpr (has_header) return scale() * largest_code(encoding) <= limit;
+    if constexpr (Row::scaled)
+      return Rules<encoding>::scale_of(header_) * Row::largest_code <= limit;
     bool all = true;
     for_each(decoded, [&](int k) { all &= scalar::magnitude(decoded[k]) <= limit; });
     return all;
@@ -125,32 +107,18 @@ class Encoded {
     x = decode();
     if (within(x, limit)) [[likely]]
       return true;
-    for_each(x, [&](int k) { x[k] = scalar::limit_decoded(encoding, x[k], limit); });
+    for_each(x, [&](int k) { x[k] = scalar::limit_decoded(Row::scaled, x[k], limit); });
     return false;
   }
 
  private:
   template <class Byte, class Visit>
   QCCL_KERNEL void for_each_plane(Byte* wire, Planes planes, const Visit& visit) {
-    visit(codes_, wire);
-    if constexpr (has_crumbs) visit(crumbs_, wire + planes.crumbs);
+    visit(codes_.low, wire);
+    if constexpr (Row::high_bits != 0) visit(codes_.high, wire + planes.high);
   }
 
-  QCCL_KERNEL void set_bytes(int k, Word bytes) {
-    if constexpr (has_crumbs) crumbs_.set_quad(k, pack_crumbs(bytes));
-    codes_.set_quad(k, width == 4 ? pack_nibbles(bytes) : bytes);
-  }
-
-  /// Codes k to k + 3, those of int8 plus 128.
-  QCCL_KERNEL Word unsigned_bytes(int k) const {
-    if constexpr (width == 8) return codes_.quad(k) ^ (encoding == Encoding::int8 ? 0x80808080 : 0);
-    Word bytes = unpack_nibbles(codes_.quad(k));
-    if constexpr (has_crumbs) bytes |= unpack_crumbs(crumbs_.quad(k));
-    return bytes;
-  }
-
-  Packed<width, S> codes_;
-  Packed<2, S> crumbs_{};
+  SliceCodes<encoding, S> codes_;
   Int header_ = 0;
 };
 

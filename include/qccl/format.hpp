@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -34,6 +35,9 @@ inline constexpr Format automatic{.encoding = Encoding::int8, .adaptive = true};
 /// A call travels exact if its largest buffer (for all_to_all, a pair's part) has fewer bytes.
 inline constexpr std::size_t exact_below_bytes = std::size_t{32} << 10;
 
+/// Every lossy format, with the default block. `exact` and `automatic` are not among them.
+std::span<const Format> formats();
+
 /// Reads "name" or "name:block" in any letter case. Throws ArgumentError.
 Format parse_format(std::string_view text);
 
@@ -42,5 +46,8 @@ std::string to_string(Format format);
 
 /// The most that one quantization changes a value, over its block's largest magnitude.
 double error_bound(Format format);
+
+/// The bits of one value's code, without its share of the block's scale. 0 for `exact`.
+std::size_t code_bits(Format format);
 
 }  // namespace qccl

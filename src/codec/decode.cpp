@@ -4,7 +4,7 @@
 #define HWY_TARGET_INCLUDE "codec/decode.cpp"
 #include <hwy/foreach_target.h>
 
-#include "codec/packing-inl.hpp"
+#include "codec/coder-inl.hpp"
 #include "codec/unaligned.hpp"
 #include "codec/visit.hpp"
 #include "format/scalar.hpp"
@@ -15,46 +15,38 @@ namespace {
 
 using Source = Planes<const std::byte>;
 
+/// A format with no scale has only its codes to go by.
 template <Encoding encoding>
+  requires(Constants<encoding>::family == Family::bfloat)
 bool may_exceed(const Source& from, Tile tile, float limit) {
-  if constexpr (encoding == Encoding::bf16) {
-    std::int16_t largest = 0;
-    for (std::size_t i = 0; i < tile.size; ++i) {
-      const auto size = static_cast<std::int16_t>(read<std::uint16_t>(from.codes, i) & 0x7FFFU);
-      largest = size > largest ? size : largest;
-    }
-    return largest > std::bit_cast<std::int32_t>(limit) >> 16;
-  } else {
-    std::int32_t largest = 0;
-    for (std::size_t i = 0; i < tile.blocks(); ++i) {
-      const auto header = read<std::int32_t>(from.headers, i);
-      largest = header > largest ? header : largest;
-    }
-    return !(std::bit_cast<float>(largest) * largest_code(encoding) <= limit);
+  std::int16_t largest = 0;
+  for (std::size_t i = 0; i < tile.size; ++i) {
+    const auto size = static_cast<std::int16_t>(read<std::uint16_t>(from.low, i) & 0x7FFFU);
+    largest = size > largest ? size : largest;
   }
+  return largest > std::bit_cast<std::int32_t>(limit) >> 16;
+}
+
+template <Encoding encoding>
+  requires(Constants<encoding>::scaled)
+bool may_exceed(const Source& from, Tile tile, float limit) {
+  std::int32_t largest = 0;
+  for (std::size_t i = 0; i < tile.blocks(); ++i) {
+    const auto header = read<std::int32_t>(from.headers, i);
+    largest = header > largest ? header : largest;
+  }
+  return !(std::bit_cast<float>(largest) * Constants<encoding>::largest_code <= limit);
 }
 
 template <Encoding encoding>
 QCCL_INLINE Quad decode_quad(Source from, Tile tile, std::size_t first) {
-  if constexpr (encoding == Encoding::bf16) return load_quad<DType::bfloat16>(from.codes, first);
-  std::array<Int, 4> headers;
-  for (std::size_t k = 0; k < 4; ++k) {
-    headers[k] = splat(read<std::int32_t>(from.headers, block_of(tile, first, k)));
-  }
-  Quad x;
-  if constexpr (encoding == Encoding::fp16) {
-    x = load_quad<DType::float16>(from.codes, first);
-    for (std::size_t k = 0; k < 4; ++k) x[k] *= scale_of(encoding, headers[k]);
-  } else if constexpr (encoding == Encoding::fp8) {
+  QuadHeaders headers;
+  if constexpr (Rules<encoding>::scaled) {
     for (std::size_t k = 0; k < 4; ++k) {
-      const Float scale = scale_of(encoding, headers[k]) * splat(256.0F);
-      x[k] = load_e4m3_over_256(from.codes + first + k * lanes) * scale;
+      headers[k] = splat(read<std::int32_t>(from.headers, block_of(tile, first, k)));
     }
-  } else {
-    const QuadCodes codes = load_codes<encoding>(from, first);
-    for (std::size_t k = 0; k < 4; ++k) x[k] = dequantize<encoding>(codes[k], headers[k]);
   }
-  return x;
+  return Coder<encoding>::decode(from, headers, first);
 }
 
 template <Encoding encoding, DType dtype>
@@ -73,18 +65,20 @@ void decode_and_add(const Source& planes, Tile tile, const std::byte* addend, st
   }
 }
 
-/// Rewrites an int4 or int6 tile as int8 with the same values, and runs an int8 stage on that. A
-/// code minus its zero point fits a byte, and a vector holds four times as many bytes as floats.
+/// An override for narrow affine codes. It rewrites a tile as int8 with the same values, and runs
+/// an int8 stage on that. A code minus its zero point fits a byte, and a vector holds four times as
+/// many bytes as floats.
 template <Encoding encoding, auto stage, class... Operands>
 void through_int8(const Source& planes, Tile tile, Operands... operands) {
+  using Scalar = scalar::Rules<encoding>;
   const Source from = planes;
   std::array<float, max_tile_blocks> scales;
   std::array<std::int32_t, max_tile_blocks> offsets;
   for (std::size_t i = 0; i < tile.blocks(); ++i) {
     const auto header = read<std::int32_t>(from.headers, i);
-    scales[i] = scalar::scale_of(encoding, header);
+    scales[i] = Scalar::scale_of(header);
     // With 128 added to each byte, none borrows from the next.
-    const auto zero_point = static_cast<std::uint32_t>(scalar::zero_point_of(encoding, header));
+    const auto zero_point = static_cast<std::uint32_t>(Scalar::zero_point_of(header));
     offsets[i] = static_cast<std::int32_t>((128 - zero_point) * 0x01010101U);
   }
   alignas(cache_line) std::array<std::byte, max_tile> codes;
@@ -94,16 +88,16 @@ void through_int8(const Source& planes, Tile tile, Operands... operands) {
       offset =
           select(hn::FirstN(IntTag{}, lanes / 2), offset, splat(offsets[block_of(tile, first, 2)]));
     }
-    const Int biased = load_code_bytes<encoding>(from, first) + offset;
+    const Int biased = load_code_bytes<Rules<encoding>>(from, first) + offset;
     store_vector(biased ^ splat(~0x7F7F7F7F), &codes[first]);
   }
-  stage({.codes = codes.data(), .headers = reinterpret_cast<const std::byte*>(scales.data())}, tile,
+  stage({.low = codes.data(), .headers = reinterpret_cast<const std::byte*>(scales.data())}, tile,
         operands...);
 }
 
 template <Encoding encoding, DType dtype>
 constexpr Decoder decoder() {
-  if constexpr (code_bits(encoding) < 8) {
+  if constexpr (Rules<encoding>::family == Family::affine && Rules<encoding>::code_bits < 8) {
     constexpr Decoder wide = decoder<Encoding::int8, dtype>();
     return {may_exceed<encoding>, through_int8<encoding, wide.to_floats>,
             through_int8<encoding, wide.to_dtype>, through_int8<encoding, wide.add>};

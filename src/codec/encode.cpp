@@ -4,7 +4,7 @@
 #define HWY_TARGET_INCLUDE "codec/encode.cpp"
 #include <hwy/foreach_target.h>
 
-#include "codec/packing-inl.hpp"
+#include "codec/coder-inl.hpp"
 #include "codec/visit.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -60,7 +60,7 @@ QCCL_INLINE Extremes extremes_of(const std::byte* values, std::size_t count) {
 
 template <Encoding encoding>
 std::int32_t measure(const std::byte* values, Tile tile, Calibrations& to) {
-  constexpr bool two_sided = is_affine(encoding);
+  constexpr bool two_sided = Rules<encoding>::two_sided;
   Int largest = splat(0);
   for (std::size_t first = 0; first < tile.blocks(); first += lanes) {
     std::array<Int, lanes> belows;
@@ -77,36 +77,12 @@ std::int32_t measure(const std::byte* values, Tile tile, Calibrations& to) {
     }
     const Int below = two_sided ? transposed_max(belows.data()) : splat(0);
     const Int above = transposed_max(aboves.data());
-    const Calibration blocks = calibrate<encoding>(below, above);
+    const Calibration blocks = calibrate_block<encoding>(below, above);
     store_vector(blocks.header, &to.headers[first]);
     store_vector(blocks.inverse, &to.inverses[first]);
     largest = max(largest, max(below, above));
   }
   return max_of_lanes(largest);
-}
-
-template <Encoding encoding>
-QCCL_INLINE void quantize_quad(Quad x, Tile tile, const Calibrations& blocks, Planes<std::byte> to,
-                               std::size_t first) {
-  QuadCodes codes;
-  for (std::size_t k = 0; k < 4; ++k) {
-    const std::size_t i = block_of(tile, first, k);
-    const Calibration block{splat(blocks.headers[i]), splat(blocks.inverses[i])};
-    if constexpr (encoding == Encoding::fp16) {
-      x[k] *= block.inverse;
-    } else if constexpr (encoding == Encoding::fp8) {
-      codes[k] = round_magnitude<3, 7>(magnitude(x[k]) * block.inverse);
-    } else {
-      codes[k] = quantize<encoding>(x[k], block);
-    }
-  }
-  if constexpr (encoding == Encoding::fp16) {
-    store_quad<DType::float16>(x, to.codes, first);
-  } else if constexpr (encoding == Encoding::fp8) {
-    store_vector(to_bytes<false>(codes) | sign_bytes(x), to.codes + first);
-  } else {
-    store_codes<encoding>(codes, to, first);
-  }
 }
 
 template <Encoding encoding>
@@ -116,11 +92,14 @@ void quantize_tile(const std::byte* values, Tile tile, const Calibrations& block
   for (std::size_t first = 0; first < tile.size; first += quad_size) {
     prefetch_quad(input, first);
     const Quad x = load_quad<DType::float32>(values, first);
-    if constexpr (encoding == Encoding::bf16) {
-      store_quad<DType::bfloat16>(x, to.codes, first);
-    } else {
-      quantize_quad<encoding>(x, tile, blocks, to, first);
+    QuadCalibrations own;
+    if constexpr (Rules<encoding>::scaled) {
+      for (std::size_t k = 0; k < 4; ++k) {
+        const std::size_t i = block_of(tile, first, k);
+        own[k] = {splat(blocks.headers[i]), splat(blocks.inverses[i])};
+      }
     }
+    Coder<encoding>::encode(x, own, to, first);
   }
 }
 
@@ -129,7 +108,7 @@ void quantize_tile(const std::byte* values, Tile tile, const Calibrations& block
 Encoder make_encoder(Encoding encoding) {
   return visit_lossy(encoding, []<class E>(E) {
     Encoder encoder{nullptr, quantize_tile<E::value>};
-    if constexpr (E::value != Encoding::bf16) encoder.measure = measure<E::value>;
+    if constexpr (Constants<E::value>::scaled) encoder.measure = measure<E::value>;
     return encoder;
   });
 }

@@ -11,6 +11,7 @@
 #include "codec/stages.hpp"
 #include "codec/stream.hpp"
 #include "codec/unaligned.hpp"
+#include "codec/visit.hpp"
 #include "codec/window.hpp"
 #include "format/scalar.hpp"
 
@@ -28,6 +29,8 @@ class Fusion {
  public:
   Fusion(Format format, DType dtype, bool streaming)
       : encoding_(format.encoding),
+        header_bytes_(header_bytes(encoding_)),
+        largest_code_(row_of(encoding_).largest_code),
         dtype_(dtype),
         limit_(largest_of(dtype)),
         streaming_(streaming),
@@ -61,6 +64,8 @@ class Fusion {
 
  private:
   using Source = Planes<const std::byte>;
+
+  [[nodiscard]] bool scaled() const { return header_bytes_ != 0; }
 
   /// Without an input, it stays on a line that is in use.
   [[nodiscard]] Lookahead lookahead() const {
@@ -121,9 +126,8 @@ class Fusion {
   }
 
   [[nodiscard]] bool may_exceed(const Source& source) const {
-    // bf16 has no headers to test, and only an fp16 tensor or a residual needs its codes tested.
-    const bool harmless =
-        encoding_ == Encoding::bf16 && dtype_ != DType::float16 && step_.residual == nullptr;
+    // With no scale, each code would be tested. Only a narrower dtype or a residual needs that.
+    const bool harmless = !scaled() && largest_code_ <= limit_ && step_.residual == nullptr;
     return !harmless && decoder_.may_exceed(source, tile_, limit_);
   }
 
@@ -131,7 +135,7 @@ class Fusion {
     decoder_.to_floats(source, tile_, to.bytes());
     if (may_exceed(source)) [[unlikely]] {
       for (std::size_t i = 0; i < tile_.size; ++i) {
-        to[i] = scalar::limit_decoded(encoding_, to[i], limit_);
+        to[i] = scalar::limit_decoded(scaled(), to[i], limit_);
       }
     }
     return to.bytes();
@@ -152,14 +156,13 @@ class Fusion {
     if (largest > scalar::bits(limit_)) [[unlikely]] {
       values = rescue(values);
       measure(values);
-      if (encoding_ != Encoding::bf16) clear_spoiled(sum_.bytes());
+      if (scaled()) clear_spoiled(sum_.bytes());
     }
-    const bool saturates =
-        encoding_ == Encoding::bf16 && largest > scalar::bits(largest_of(DType::bfloat16));
+    const bool saturates = !scaled() && largest > scalar::bits(largest_code_);
     const Planes<std::byte> to = window_.encoded_result();
-    encoder_.quantize(saturates ? saturate_to_bfloat(values) : values, tile_, calibrations_, to,
+    encoder_.quantize(saturates ? saturate_to_format(values) : values, tile_, calibrations_, to,
                       lookahead());
-    std::memcpy(to.headers, calibrations_.headers.data(), tile_.blocks() * header_bytes(encoding_));
+    std::memcpy(to.headers, calibrations_.headers.data(), tile_.blocks() * header_bytes_);
 
     if (feeds_back_) {
       const std::byte* const decoded = decode(to, term_);
@@ -172,8 +175,8 @@ class Fusion {
   }
 
   std::int32_t measure(const std::byte* values) {
-    return encoding_ == Encoding::bf16 ? arithmetic_.largest(values, tile_)
-                                       : encoder_.measure(values, tile_, calibrations_);
+    return scaled() ? encoder_.measure(values, tile_, calibrations_)
+                    : arithmetic_.largest(values, tile_);
   }
 
   void store_decoded(const Source& source) {
@@ -192,9 +195,9 @@ class Fusion {
     stream_.push(window_.stored(), bytes_of(dtype_, tile_.size));
   }
 
-  const std::byte* saturate_to_bfloat(const std::byte* values) {
+  const std::byte* saturate_to_format(const std::byte* values) {
     for (std::size_t i = 0; i < tile_.size; ++i) {
-      term_[i] = scalar::saturate_finite(read<float>(values, i), largest_of(DType::bfloat16));
+      term_[i] = scalar::saturate_finite(read<float>(values, i), largest_code_);
     }
     return term_.bytes();
   }
@@ -210,8 +213,7 @@ class Fusion {
     for (const Term& term : step_.terms) {
       const std::byte* const addend = values_of(term, term_);
       for (std::size_t i = 0; i < tile_.size; ++i) scaled[i] += read<float>(addend, i) * prescale;
-      if (term.encoded)
-        add_error_bounds(term, largest_error(encoding_) * prescale / step_.weight, tolerance);
+      if (term.encoded) add_error_bounds(term, prescale, tolerance);
     }
     // An average of values in range is in range, whatever the rounding says.
     if (step_.averages()) {
@@ -228,14 +230,15 @@ class Fusion {
   }
 
   /// `term` is decoded in term_.
-  void add_error_bounds(Term term, float factor, Floats& to) {
+  void add_error_bounds(Term term, float prescale, Floats& to) {
     const std::byte* const headers = window_.encoded_term(term).headers;
-    for (std::size_t i = 0; i < tile_.size; ++i) {
-      to[i] += factor *
-               (encoding_ == Encoding::bf16
-                    ? scalar::magnitude(term_[i])
-                    : scalar::scale_of(encoding_, read<std::int32_t>(headers, i >> tile_.shift)));
-    }
+    visit_lossy(encoding_, [&]<class E>(E) {
+      const float factor = Constants<E::value>::largest_error * prescale / step_.weight;
+      for (std::size_t i = 0; i < tile_.size; ++i) {
+        const auto header = scaled() ? read<std::int32_t>(headers, i >> tile_.shift) : 0;
+        to[i] += factor * scalar::error_unit<E::value>(term_[i], header);
+      }
+    });
   }
 
   void find_spoiled(Floats& values) {
@@ -254,6 +257,8 @@ class Fusion {
   }
 
   Encoding encoding_;
+  std::size_t header_bytes_;
+  float largest_code_;
   DType dtype_;
   float limit_;
   bool streaming_;

@@ -53,16 +53,6 @@ QCCL_INLINE Int to_bytes(const QuadCodes& codes) {
 #endif
 }
 
-/// The sign of each value in the top bit of a byte, in order.
-QCCL_INLINE Int sign_bytes(const Quad& x) {
-  constexpr bool saturates = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2;
-  QuadCodes signs;
-  for (std::size_t k = 0; k < 4; ++k) {
-    signs[k] = saturates ? bits(x[k]) : shift_right<24>(bits(x[k]));
-  }
-  return to_bytes<true>(signs) & splat(~0x7F7F7F7F);
-}
-
 template <class Byte>
 QCCL_INLINE QuadCodes from_bytes(const std::byte* from) {
   QuadCodes codes;
@@ -70,30 +60,10 @@ QCCL_INLINE QuadCodes from_bytes(const std::byte* from) {
   return codes;
 }
 
-// int4 and int6 are packed from, and unpacked to, one code a byte. Their low four bits are the
-// nibbles, and bits 4 and 5 the crumbs.
-
-/// A 16-bit lane for each two codes. The scalar target needs two vectors for a quad.
-using PairTag = hn::ScalableTag<std::uint16_t>;
-using PackedPairTag = hn::Rebind<std::uint8_t, PairTag>;
-inline constexpr std::size_t pair_lanes = hn::MaxLanes(PairTag{});
-
-QCCL_INLINE void store_nibbles(Int bytes, std::byte* to) {
-  std::array<std::byte, quad_size> codes;
-  store_vector(bytes, codes.data());
-  for (std::size_t i = 0; i < quad_size / 2; i += pair_lanes) {
-    const auto pairs = load_vector(PairTag{}, &codes[2 * i]);
-    store_vector(hn::TruncateTo(PackedPairTag{}, pairs | hn::ShiftRight<4>(pairs)), to + i);
-  }
-}
-
-QCCL_INLINE Int load_nibbles(const std::byte* from) {
-  std::array<std::byte, quad_size> codes;
-  for (std::size_t i = 0; i < quad_size / 2; i += pair_lanes) {
-    const auto pairs = hn::PromoteTo(PairTag{}, load_vector(PackedPairTag{}, from + i));
-    store_vector((pairs | hn::ShiftLeft<4>(pairs)) & hn::Set(PairTag{}, 0x0F0F), &codes[2 * i]);
-  }
-  return load_vector(IntTag{}, codes.data());
+/// Selects `width` bits of each byte, from bit `shift` up.
+template <int width, int shift = 0>
+QCCL_INLINE Int field_mask() {
+  return splat(static_cast<std::int32_t>(0x01010101U * ((1U << width) - 1) << shift));
 }
 
 /// Hides a factor from GCC, which would turn one multiplication by it into five shifts and adds.
@@ -102,48 +72,94 @@ QCCL_INLINE Int opaque(std::int32_t factor) {
   return splat(factor);
 }
 
-QCCL_INLINE void store_crumbs(Int bytes, std::byte* to) {
-  // The product moves a lane's four crumbs to its top byte, and nothing else reaches that far.
-  store_narrow<std::uint8_t>(shift_right<24>((bytes & splat(0x30303030)) * opaque(0x104104)), to);
-}
+/// A plane of fields that are narrower than a byte, the first in the lowest bits. `store` and
+/// `load` move the quad that starts at value `first`, as a vector with a byte for each value. The
+/// field is at bit `shift` of that byte, whose other bits are zero. A width with no definition here
+/// does not compile.
+template <int width, int shift = 0>
+struct Plane;
 
-QCCL_INLINE Int load_crumbs(const std::byte* from) {
-  // The product puts crumbs 0 and 2 in place, and the shift 1 and 3.
-  const Int even = load_narrow<std::uint8_t>(from) * opaque(0x10010);
-  return (even | shift_left<6>(even)) & splat(0x30303030);
-}
+template <>
+struct Plane<4> {
+  /// A 16-bit lane for each two codes. The scalar target needs two vectors for a quad.
+  using PairTag = hn::ScalableTag<std::uint16_t>;
+  using PackedTag = hn::Rebind<std::uint8_t, PairTag>;
+  static constexpr std::size_t pair_lanes = hn::MaxLanes(PairTag{});
 
-/// Stores the codes, of at most 8 bits, of the quad that starts at value `first`.
-template <Encoding encoding>
+  QCCL_INLINE static void store(Int bytes, std::byte* plane, std::size_t first) {
+    std::array<std::byte, quad_size> codes;
+    store_vector(bytes, codes.data());
+    for (std::size_t i = 0; i < quad_size / 2; i += pair_lanes) {
+      const auto pairs = load_vector(PairTag{}, &codes[2 * i]);
+      store_vector(hn::TruncateTo(PackedTag{}, pairs | hn::ShiftRight<4>(pairs)),
+                   plane + first / 2 + i);
+    }
+  }
+
+  QCCL_INLINE static Int load(const std::byte* plane, std::size_t first) {
+    std::array<std::byte, quad_size> codes;
+    for (std::size_t i = 0; i < quad_size / 2; i += pair_lanes) {
+      const auto pairs = hn::PromoteTo(PairTag{}, load_vector(PackedTag{}, plane + first / 2 + i));
+      store_vector((pairs | hn::ShiftLeft<4>(pairs)) & hn::Set(PairTag{}, 0x0F0F), &codes[2 * i]);
+    }
+    return load_vector(IntTag{}, codes.data());
+  }
+};
+
+template <int shift>
+struct Plane<2, shift> {
+  QCCL_INLINE static void store(Int bytes, std::byte* plane, std::size_t first) {
+    // The product moves a lane's four fields to its top byte, and nothing else reaches that far.
+    const Int packed = shift_right<24>(bytes * opaque(0x01041040 >> shift));
+    store_narrow<std::uint8_t>(packed, plane + first / 4);
+  }
+
+  QCCL_INLINE static Int load(const std::byte* plane, std::size_t first) {
+    // The product puts fields 0 and 2 in place, and the shift 1 and 3.
+    const Int even = load_narrow<std::uint8_t>(plane + first / 4) * opaque(0x1001 << shift);
+    return (even | shift_left<6>(even)) & field_mask<2, shift>();
+  }
+};
+
+// Below, a `Code` says how codes are stored, by its `low_bits`, `high_bits` and `is_signed`. A
+// format's Rules are one.
+
+/// Stores the codes of the quad that starts at value `first`.
+template <class Code>
 QCCL_INLINE void store_codes(const QuadCodes& codes, Planes<std::byte> to, std::size_t first) {
-  const Int bytes = to_bytes < encoding == Encoding::int8 > (codes);
-  if constexpr (encoding == Encoding::int4) {
-    store_nibbles(bytes, to.codes + first / 2);
-  } else if constexpr (encoding == Encoding::int6) {
-    store_nibbles(bytes & splat(0x0F0F0F0F), to.codes + first / 2);
-    store_crumbs(bytes, to.crumbs + first / 4);
+  constexpr int low = Code::low_bits;
+  constexpr int high = Code::high_bits;
+  const Int bytes = to_bytes<Code::is_signed>(codes);
+  if constexpr (low == 8 && high == 0) {
+    store_vector(bytes, to.low + first);
+  } else if constexpr (high == 0) {
+    Plane<low>::store(bytes, to.low, first);
   } else {
-    store_vector(bytes, to.codes + first);
+    Plane<low>::store(bytes & field_mask<low>(), to.low, first);
+    Plane<high, low>::store(bytes & field_mask<high, low>(), to.high, first);
   }
 }
 
-/// Loads the codes of int4 or int6, one to a byte.
-template <Encoding encoding>
+/// Loads codes that are narrower than a byte, one to a byte.
+template <class Code>
 QCCL_INLINE Int load_code_bytes(Planes<const std::byte> from, std::size_t first) {
-  const Int nibbles = load_nibbles(from.codes + first / 2);
-  return encoding == Encoding::int6 ? nibbles | load_crumbs(from.crumbs + first / 4) : nibbles;
+  static_assert(!Code::is_signed, "nothing here extends the sign of a narrow code");
+  const Int low = Plane<Code::low_bits>::load(from.low, first);
+  if constexpr (Code::high_bits == 0) {
+    return low;
+  } else {
+    return low | Plane<Code::high_bits, Code::low_bits>::load(from.high, first);
+  }
 }
 
-/// Loads the codes of an integer format.
-template <Encoding encoding>
+template <class Code>
 QCCL_INLINE QuadCodes load_codes(Planes<const std::byte> from, std::size_t first) {
-  if constexpr (encoding == Encoding::int8) {
-    return from_bytes<std::int8_t>(from.codes + first);
-  } else if constexpr (encoding == Encoding::qint8) {
-    return from_bytes<std::uint8_t>(from.codes + first);
+  if constexpr (Code::low_bits == 8 && Code::high_bits == 0) {
+    using Byte = std::conditional_t<Code::is_signed, std::int8_t, std::uint8_t>;
+    return from_bytes<Byte>(from.low + first);
   } else {
     alignas(Int) std::array<std::byte, quad_size> bytes;
-    store_vector(load_code_bytes<encoding>(from, first), bytes.data());
+    store_vector(load_code_bytes<Code>(from, first), bytes.data());
     return from_bytes<std::uint8_t>(bytes.data());
   }
 }

@@ -33,15 +33,15 @@ struct Tile {
 /// Where the parts of a tile's encoded form are.
 template <class Byte>
 struct Planes {
-  Byte* codes;
-  Byte* crumbs;  ///< The 2-bit plane of int6.
+  Byte* low;   ///< The codes, or their low bits if the format has two planes.
+  Byte* high;  ///< Their other bits.
   Byte* headers;
 
   // NOLINTNEXTLINE(*-explicit-constructor): as a pointer converts.
   operator Planes<const std::byte>() const
     requires(!std::is_const_v<Byte>)
   {
-    return {codes, crumbs, headers};
+    return {low, high, headers};
   }
 };
 
@@ -67,9 +67,10 @@ struct alignas(cache_line) Calibrations {
 /// The stages that write one encoding.
 struct Encoder {
   /// Calibrates each block, and returns the magnitude_bits of the tile's largest value. Null
-  /// for bf16, which has no headers.
+  /// if the format has no scale.
   std::int32_t (*measure)(const std::byte* values, Tile, Calibrations&);
-  /// Writes the codes. The values of a spoiled block must be zeros; those of bf16, in its range.
+  /// Writes the codes. The values of a spoiled block must be zeros. With no scale, finite
+  /// values must be in the format's range.
   void (*quantize)(const std::byte* values, Tile, const Calibrations&, const Planes<std::byte>&,
                    Lookahead);
 };

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <type_traits>
+#include <utility>
 
+#include "format/table.hpp"
 #include "qccl/dtype.hpp"
 #include "qccl/format.hpp"
 #include "support/text.hpp"
@@ -26,8 +28,9 @@ auto visit_among(decltype(choice) value, const Visitor& visitor) {
 
 template <class Visitor>
 auto visit_lossy(Encoding encoding, const Visitor& visitor) {
-  return visit_among<Encoding::bf16, Encoding::fp16, Encoding::int8, Encoding::qint8, Encoding::fp8,
-                     Encoding::int6, Encoding::int4>(encoding, visitor);
+  return [&]<std::size_t... i>(std::index_sequence<i...>) {
+    return visit_among<lossy_encoding(i)...>(encoding, visitor);
+  }(std::make_index_sequence<lossy_count>{});
 }
 
 template <class Visitor>

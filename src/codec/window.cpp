@@ -8,8 +8,8 @@ namespace qccl::detail {
 Window::Window(Format format, DType dtype)
     : format_(format),
       element_(bytes_of(dtype)),
-      crumb_bits_(format.encoding == Encoding::int6 ? 2 : 0),
-      plane_bits_(code_bits(format.encoding) - crumb_bits_),
+      low_bits_(static_cast<std::size_t>(row_of(format.encoding).low_bits)),
+      high_bits_(static_cast<std::size_t>(row_of(format.encoding).high_bits)),
       header_bytes_(header_bytes(format.encoding)),
       tile_{0, static_cast<unsigned>(std::countr_zero(static_cast<unsigned>(format.block)))} {}
 
@@ -59,8 +59,8 @@ Planes<const std::byte> Window::pad(Planes<const std::byte> from) {
 void Window::copy_tail(Planes<const std::byte> from, Planes<std::byte> to) const {
   const std::size_t blocks = block_count(format_, count_);
   const std::size_t octets = blocks * tile_.block() / 8;
-  std::copy_n(from.codes, octets * plane_bits_, to.codes);
-  std::copy_n(from.crumbs, octets * crumb_bits_, to.crumbs);
+  std::copy_n(from.low, octets * low_bits_, to.low);
+  std::copy_n(from.high, octets * high_bits_, to.high);
   std::copy_n(from.headers, blocks * header_bytes_, to.headers);
 }
 

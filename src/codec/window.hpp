@@ -54,8 +54,8 @@ class Window {
   template <class Byte>
   Planes<Byte> planes(Byte* data, std::size_t blocks, std::size_t first) const {
     const std::size_t octets = (blocks << tile_.shift) / 8;
-    return {data + first / 8 * plane_bits_, data + octets * plane_bits_ + first / 8 * crumb_bits_,
-            data + octets * (plane_bits_ + crumb_bits_) + (first >> tile_.shift) * header_bytes_};
+    return {data + first / 8 * low_bits_, data + octets * low_bits_ + first / 8 * high_bits_,
+            data + octets * (low_bits_ + high_bits_) + (first >> tile_.shift) * header_bytes_};
   }
 
   template <class Byte>
@@ -76,8 +76,8 @@ class Window {
 
   Format format_;
   std::size_t element_;
-  std::size_t crumb_bits_;
-  std::size_t plane_bits_;
+  std::size_t low_bits_;
+  std::size_t high_bits_;
   std::size_t header_bytes_;
 
   const FusedStep* step_ = nullptr;

@@ -1,66 +1,65 @@
 // The arithmetic of the lossy formats, as docs/formats.md states it. See constants.hpp for how this
 // file is included.
 
-QCCL_INLINE Float scale_of(Encoding encoding, Int header) {
-  return from_bits(is_affine(encoding) ? header & splat(~0xFF) : header);
-}
-
-QCCL_INLINE Int zero_point_of(Encoding encoding, Int header) {
-  return is_affine(encoding) ? header & splat(0xFF) : splat(0);
-}
-
 /// What the encoder needs to know of a block.
 struct Calibration {
   Int header;
   Float inverse;  ///< The reciprocal of the scale. It is finite even if the block is not.
 };
 
-/// Calibrates blocks from the magnitude_bits of their extremes on each side of zero. Only the
-/// affine formats tell the two sides apart. No value of a block needs clamping afterwards.
+/// For a block whose header is just its scale, given as bits.
+QCCL_INLINE Calibration with_scale(Int scale) { return {scale, splat(1.0F) / from_bits(scale)}; }
+
+/// The bits of the scale that divides `range` into so many steps.
+QCCL_INLINE Int scale_for(Float range, float steps) {
+  return max(bits(range / splat(steps)), splat(least_scale_bits));
+}
+
+/// A format's arithmetic. Each family defines it in a file of its own, and there is no default.
+/// A definition has the format's Constants, and:
+///
+///     is_signed                    Whether a code is a two's complement integer.
+///     two_sided                    Whether a block's extremes on both sides of zero matter.
+///     quantize(x, calibration)     The code of a value.
+///     dequantize(code, header)     The value of a code, before it is saturated.
+///
+/// If the format is `scaled`, it also has:
+///
+///     calibrate(below, above)      As calibrate_block, for finite blocks.
+///     scale_of(header)             The scale, which is at most the header read as a float.
+template <Encoding encoding, Family = Constants<encoding>::family>
+struct Rules;
+
+#include "format/families/affine-inl.hpp"
+#include "format/families/bfloat-inl.hpp"
+#include "format/families/e4m3-inl.hpp"
+#include "format/families/half-inl.hpp"
+#include "format/families/symmetric-inl.hpp"
+
+/// Calibrates blocks from the magnitude_bits of their extremes on each side of zero. No value of a
+/// block needs clamping afterwards. A block that is not finite gets the header nan_bits.
 template <Encoding encoding>
-QCCL_INLINE Calibration calibrate(Int below, Int above) {
+QCCL_INLINE Calibration calibrate_block(Int below, Int above) {
   const Int finite = splat(infinity_bits - 1);
   const auto spoiled = max(below, above) > finite;
-  below = min(below, finite);
-  above = min(above, finite);
-  const Int least = splat(least_scale_bits);
+  const Calibration block = Rules<encoding>::calibrate(min(below, finite), min(above, finite));
+  return {select(spoiled, splat(nan_bits), block.header), block.inverse};
+}
 
-  Int scale = least;
-  if constexpr (encoding == Encoding::fp16) {
-    // The carry takes the next power of two if the significand is above that of 65,504.
-    const Int exponent = (max(below, above) + splat(0x1FFF)) & splat(infinity_bits);
-    scale = max(exponent - splat(15 << 23), least);
-  } else if constexpr (is_affine(encoding)) {
-    const Float half = splat(0.5F);
-    const Float half_range = from_bits(below) * half + from_bits(above) * half;
-    const Int step = max(bits(half_range / splat(largest_code(encoding) / 2)), least);
-    // The 16 spare ulps outweigh every rounding error, so the range spans less than all the codes.
-    scale = (step + splat(16 + 0xFF)) & splat(~0xFF);
+/// What a decoded value becomes in a dtype that ends at `limit`. Only a format with no scale can
+/// encode an infinity: in a `scaled` one, that is a product that overflowed.
+QCCL_INLINE Float limit_decoded(bool scaled, Float x, Float limit) {
+  return canonical(scaled ? saturate(x, limit) : saturate_finite(x, limit));
+}
+
+/// What a format's largest_error is a multiple of, for a value that it has decoded.
+template <Encoding encoding>
+QCCL_INLINE Float error_unit([[maybe_unused]] Float decoded, [[maybe_unused]] Int header) {
+  if constexpr (Rules<encoding>::scaled) {
+    return Rules<encoding>::scale_of(header);
   } else {
-    scale = max(bits(from_bits(max(below, above)) / splat(largest_code(encoding))), least);
+    return magnitude(decoded);
   }
-
-  const Float inverse = splat(1.0F) / from_bits(scale);
-  const Int header = is_affine(encoding) ? nearest(from_bits(below) * inverse, scale) : scale;
-  return {select(spoiled, splat(nan_bits), header), inverse};
-}
-
-/// The code of a value in an integer format.
-template <Encoding encoding>
-QCCL_INLINE Int quantize(Float x, Calibration block) {
-  return nearest(x * block.inverse, zero_point_of(encoding, block.header));
-}
-
-/// The value of a code in an integer format, before it is saturated.
-template <Encoding encoding>
-QCCL_INLINE Float dequantize(Int code, Int header) {
-  return to_float(code - zero_point_of(encoding, header)) * scale_of(encoding, header);
-}
-
-/// What a decoded value becomes in a dtype that ends at `limit`. Only bf16 can encode an infinity:
-/// elsewhere, one is a product that overflowed.
-QCCL_INLINE Float limit_decoded(Encoding encoding, Float x, Float limit) {
-  return canonical(encoding == Encoding::bf16 ? saturate_finite(x, limit) : saturate(x, limit));
 }
 
 /// An input plus its residual, which cannot make a finite input overflow.

@@ -49,24 +49,4 @@ constexpr float prescale_for(std::size_t terms) {
   return prescale;
 }
 
-/// Whether a block's header holds a zero point.
-constexpr bool is_affine(Encoding encoding) {
-  return encoding == Encoding::qint8 || encoding == Encoding::int6 || encoding == Encoding::int4;
-}
-
-/// The largest magnitude that a code can have, in units of its block's scale.
-constexpr float largest_code(Encoding encoding) {
-  if (is_affine(encoding)) return static_cast<float>((1U << code_bits(encoding)) - 1);
-  if (encoding == Encoding::int8) return 127.0F;
-  return encoding == Encoding::fp8 ? 448.0F : 65504.0F;
-}
-
-/// A little over the most that rounding to a code changes a value, in units of its block's scale.
-/// bf16 has no scale, and its unit is the decoded value.
-constexpr float largest_error(Encoding encoding) {
-  constexpr float margin = 0x1.02p0F;
-  if (encoding == Encoding::bf16) return margin * 0x1p-8F;
-  return margin * (encoding == Encoding::fp16 || encoding == Encoding::fp8 ? 16.0F : 0.5F);
-}
-
 }  // namespace qccl::detail

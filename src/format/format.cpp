@@ -7,33 +7,27 @@
 
 #include "format/check.hpp"
 #include "format/layout.hpp"
+#include "format/table.hpp"
 #include "support/text.hpp"
 
 namespace qccl {
 namespace {
 
 using detail::reject;
+using detail::row_of;
 
-struct Description {
-  std::string_view name;
-  double error_bound;
-};
+constexpr auto lossy_formats = [] {
+  std::array<Format, detail::lossy_count> all;
+  for (std::size_t i = 0; i < all.size(); ++i) all[i] = {detail::lossy_encoding(i)};
+  return all;
+}();
 
-// Covers the rounding of the scale, of its reciprocal and of the two products with them.
-constexpr double slack = 1.001;
+std::string valid_names() {
+  std::string names = to_string(exact);
+  for (const Format format : lossy_formats) names += ", " + to_string(format);
+  return names + " or " + to_string(automatic);
+}
 
-constexpr std::array<Description, 8> descriptions{{
-    {"exact", 0},
-    {"bf16", 0x1p-8},
-    {"fp16", 0x1p-11},
-    {"int8", slack / 254},
-    {"qint8", slack / 255},
-    {"fp8", slack / 28},
-    {"int6", slack / 63},
-    {"int4", slack / 15},
-}};
-
-constexpr std::string_view valid_names = "exact, bf16, fp16, int8, qint8, fp8, int6, int4 or auto";
 constexpr std::string_view valid_blocks = "32, 64, 128 or 256";
 
 bool is_valid(int block) {
@@ -55,10 +49,11 @@ bool is_spelled(std::string_view text, std::string_view name) {
 
 Encoding parse_encoding(std::string_view name, std::string_view text) {
   if (is_spelled(name, "bfp16")) return Encoding::bf16;
-  for (std::size_t i = 0; i < descriptions.size(); ++i) {
-    if (is_spelled(name, descriptions[i].name)) return static_cast<Encoding>(i);
+  if (is_spelled(name, row_of(Encoding::exact).name)) return Encoding::exact;
+  for (const Format format : lossy_formats) {
+    if (is_spelled(name, row_of(format.encoding).name)) return format.encoding;
   }
-  reject("unknown format \"", text, "\": expected ", valid_names,
+  reject("unknown format \"", text, "\": expected ", valid_names(),
          ", with an optional block as in int4:64");
 }
 
@@ -74,9 +69,9 @@ int parse_block(std::string_view digits, std::string_view text) {
 }  // namespace
 
 void detail::check(Format format) {
-  if (static_cast<std::size_t>(format.encoding) >= descriptions.size()) {
+  if (!find_row(format.encoding)) {
     reject("the format's encoding is ", static_cast<int>(format.encoding), ": expected ",
-           valid_names);
+           valid_names());
   }
   if (format.adaptive && format.encoding != automatic.encoding) {
     reject("only int8 can be adaptive, not ", to_string(Format{format.encoding}));
@@ -85,6 +80,8 @@ void detail::check(Format format) {
     reject("the format's block is ", format.block, ": expected ", valid_blocks);
   }
 }
+
+std::span<const Format> formats() { return lossy_formats; }
 
 Format parse_format(std::string_view text) {
   text = trim(text);
@@ -98,17 +95,21 @@ Format parse_format(std::string_view text) {
 }
 
 std::string to_string(Format format) {
-  const auto index = static_cast<std::size_t>(format.encoding);
-  const std::string name{format.adaptive               ? "auto"
-                         : index < descriptions.size() ? descriptions[index].name
-                                                       : "unknown"};
+  const auto row = detail::find_row(format.encoding);
+  std::string name{row ? row->name : "unknown"};
+  if (format.adaptive) name = "auto";
   const bool plain = format.block == Format{}.block || format.encoding == Encoding::exact;
   return plain ? name : name + ':' + std::to_string(format.block);
 }
 
 double error_bound(Format format) {
   detail::check(format);
-  return descriptions[static_cast<std::size_t>(format.encoding)].error_bound;
+  return row_of(format.encoding).error_bound;
+}
+
+std::size_t code_bits(Format format) {
+  detail::check(format);
+  return detail::code_bits(format.encoding);
 }
 
 }  // namespace qccl

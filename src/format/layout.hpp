@@ -2,6 +2,7 @@
 
 #include <cstddef>
 
+#include "format/table.hpp"
 #include "qccl/format.hpp"
 
 // The sizes of the lossy formats. An encoded range is its codes, padded to whole blocks, followed
@@ -14,28 +15,12 @@ inline constexpr int max_block = 256;
 
 /// Bits of one value's code, or 0 for `exact`, which has no codes.
 constexpr std::size_t code_bits(Encoding encoding) {
-  switch (encoding) {
-    case Encoding::exact:
-      return 0;
-    case Encoding::bf16:
-    case Encoding::fp16:
-      return 16;
-    case Encoding::int8:
-    case Encoding::qint8:
-    case Encoding::fp8:
-      return 8;
-    case Encoding::int6:
-      return 6;
-    case Encoding::int4:
-      return 4;
-  }
-  return 0;
+  const FormatRow row = row_of(encoding);
+  return static_cast<std::size_t>(row.low_bits) + static_cast<std::size_t>(row.high_bits);
 }
 
 /// Bytes of one block's header.
-constexpr std::size_t header_bytes(Encoding encoding) {
-  return encoding == Encoding::exact || encoding == Encoding::bf16 ? 0 : 4;
-}
+constexpr std::size_t header_bytes(Encoding encoding) { return row_of(encoding).header_bytes; }
 
 /// Blocks that `count` values occupy.
 constexpr std::size_t block_count(Format format, std::size_t count) {

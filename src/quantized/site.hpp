@@ -36,14 +36,4 @@ struct Site {
 
 inline Site host_site() { return {*cpu_codec()}; }
 
-/// Runs the body of a public function, and starts its argument errors with the function's name.
-template <class Body>
-auto in_call(std::string_view function, Body body) {
-  try {
-    return body();
-  } catch (const ArgumentError& error) {
-    reject(function, ": ", error.what());
-  }
-}
-
 }  // namespace qccl::detail

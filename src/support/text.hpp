@@ -3,6 +3,7 @@
 #include <locale>
 #include <sstream>
 #include <string>
+#include <string_view>
 
 #include "qccl/error.hpp"
 
@@ -21,6 +22,16 @@ std::string concat(const Parts&... parts) {
 template <class... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void reject(const Parts&... parts) {
   throw ArgumentError(concat(parts...));
+}
+
+/// Runs the body of a public function, and starts its argument errors with the function's name.
+template <class Body>
+auto in_call(std::string_view function, Body body) {
+  try {
+    return body();
+  } catch (const ArgumentError& error) {
+    reject(function, ": ", error.what());
+  }
 }
 
 }  // namespace qccl::detail

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <sstream>
 #include <string_view>
 
-#include "format/layout.hpp"
+#include "codec/visit.hpp"
+#include "format/scalar.hpp"
 #include "harness.hpp"
 #include "support/catch.hpp"
 
@@ -31,31 +33,72 @@ void check_golden(Encoding encoding, const Floats& values, std::string_view hex)
       [&] { CHECK(difference(encode(format, DType::float32, values), from_hex(hex)) == "none"); });
 }
 
+struct Golden {
+  Floats values;
+  std::string_view hex;
+};
+
 TEST_CASE("Golden bytes", "[bytes]") {
-  // Ties go to even, and the largest float saturates.
-  check_golden(Encoding::bf16, {1, 257, 259, -INFINITY, -NAN, 3.4028235e38F},
-               "80 3f 80 43 82 43 80 ff c0 7f 7f 7f 00*52");
-  // The scale is 2.
-  check_golden(Encoding::fp16, {70000, -2, 4098}, "46 78 00 bc 00 68 00*58 00 00 00 40");
-  // The scale is 2.
-  check_golden(Encoding::int8, {254, -254, 1, 3, -5}, "7f 81 00 02 fe 00*27 00 00 00 40");
-  // The scale is 1. The last three are subnormal codes.
-  check_golden(Encoding::fp8, {448, -1, 17, 19, 0x1p-9F, 0x1p-10F, -0x3p-10F},
-               "7e b8 58 5a 01 00 82 00*25 00 00 80 3f");
-  // These scales are 1 + 2^-15, and padding gets the zero point.
-  check_golden(Encoding::qint8, {-55, 200, 1}, "00 ff 38 37*29 37 01 80 3f");
-  check_golden(Encoding::int4, {-3, 12, 1}, "f0 34 33*14 03 01 80 3f");
-  check_golden(Encoding::int6, {-20, 43, 14}, "f0 42 44*14 6c 55*7 14 01 80 3f");
+  const std::map<Encoding, Golden> examples{
+      // Ties go to even, and the largest float saturates.
+      {Encoding::bf16,
+       {{1, 257, 259, -INFINITY, -NAN, 3.4028235e38F},
+        "80 3f 80 43 82 43 80 ff c0 7f 7f 7f 00*52"}},
+      // The scale is 2.
+      {Encoding::fp16, {{70000, -2, 4098}, "46 78 00 bc 00 68 00*58 00 00 00 40"}},
+      // The scale is 2.
+      {Encoding::int8, {{254, -254, 1, 3, -5}, "7f 81 00 02 fe 00*27 00 00 00 40"}},
+      // The scale is 1. The last three are subnormal codes.
+      {Encoding::fp8,
+       {{448, -1, 17, 19, 0x1p-9F, 0x1p-10F, -0x3p-10F}, "7e b8 58 5a 01 00 82 00*25 00 00 80 3f"}},
+      // These scales are 1 + 2^-15, and padding gets the zero point.
+      {Encoding::qint8, {{-55, 200, 1}, "00 ff 38 37*29 37 01 80 3f"}},
+      {Encoding::int4, {{-3, 12, 1}, "f0 34 33*14 03 01 80 3f"}},
+      {Encoding::int6, {{-20, 43, 14}, "f0 42 44*14 6c 55*7 14 01 80 3f"}},
+  };
+  for (const Format format : formats()) {
+    INFO(to_string(format) << " needs golden bytes");
+    REQUIRE(examples.contains(format.encoding));
+    const auto& [values, hex] = examples.at(format.encoding);
+    check_golden(format.encoding, values, hex);
+  }
 }
 
 TEST_CASE("A block that is not finite has one encoding", "[bytes]") {
-  for (const float bad : {INFINITY, -INFINITY, NAN}) {
-    check_golden(Encoding::fp16, {1, bad}, "00*64 00 00 c0 7f");
-    for (const Encoding encoding : {Encoding::int8, Encoding::qint8, Encoding::fp8}) {
-      check_golden(encoding, {-1, bad}, "00*32 00 00 c0 7f");
+  for (const Format format : formats()) {
+    if (format == bf16) continue;
+    const std::string hex = "00*" + std::to_string(32 * code_bits(format) / 8) + " 00 00 c0 7f";
+    for (const float bad : {INFINITY, -INFINITY, NAN}) {
+      for (const float other : {1.0F, -1.0F}) check_golden(format.encoding, {other, bad}, hex);
     }
-    check_golden(Encoding::int6, {-1, bad}, "00*24 00 00 c0 7f");
-    check_golden(Encoding::int4, {-1, bad}, "00*16 00 00 c0 7f");
+  }
+}
+
+/// A round trip of one block by a family's Rules alone, which the codecs override for some.
+template <Encoding encoding>
+Floats by_rules(Floats block) {
+  using Rules = detail::scalar::Rules<encoding>;
+  detail::scalar::Calibration calibration{};
+  if constexpr (Rules::scaled) {
+    const auto reach = [](float x) { return std::bit_cast<std::int32_t>(std::max(0.0F, x)); };
+    calibration = detail::scalar::calibrate_block<encoding>(reach(-std::ranges::min(block)),
+                                                            reach(std::ranges::max(block)));
+  }
+  for (float& x : block) x = Rules::dequantize(Rules::quantize(x, calibration), calibration.header);
+  return block;
+}
+
+TEST_CASE("Each family's own arithmetic gives the oracle's values", "[bytes]") {
+  std::mt19937 random(2);
+  for (const Format format : formats()) {
+    INFO(to_string(format));
+    for (int exponent = -120; exponent <= 120; ++exponent) {
+      const Floats block = uniform(128, std::ldexp(1.3, exponent), random);
+      const Floats actual = detail::visit_lossy(
+          format.encoding, [&]<class E>(E) { return by_rules<E::value>(block); });
+      REQUIRE(actual ==
+              oracle::decode(format, DType::float32, oracle::encode(format, block).data(), 128));
+    }
   }
 }
 
@@ -80,7 +123,7 @@ TEST_CASE("The oracle's narrow floats have their standard limits", "[bytes]") {
 }
 
 TEST_CASE("Every code, and each side of every tie, gives the oracle's bytes", "[bytes]") {
-  for (const Format format : lossy_formats) {
+  for (const Format format : formats()) {
     INFO(to_string(format));
     // The values of the codes at a scale of about 1, in ascending order.
     Floats grid;
@@ -88,7 +131,7 @@ TEST_CASE("Every code, and each side of every tie, gives the oracle's bytes", "[
     if (format == fp16) grid = every_finite(DType::float16);
     if (format == fp8) grid = every_finite(DType::float8_e4m3fn);
     if (grid.empty()) {
-      const int top = format == int8 ? 127 : (1 << detail::code_bits(format.encoding)) - 1;
+      const int top = format == int8 ? 127 : (1 << code_bits(format)) - 1;
       for (int code = format == int8 ? -top : 0; code <= top; ++code) {
         grid.push_back(static_cast<float>(code));
       }

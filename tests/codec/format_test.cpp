@@ -1,5 +1,7 @@
 // The formats' names and sizes.
 
+#include <algorithm>
+
 #include "format/check.hpp"
 #include "format/layout.hpp"
 #include "harness.hpp"
@@ -9,8 +11,16 @@
 namespace qccl::test {
 namespace {
 
+TEST_CASE("The formats are listed by number, and no number ever changes", "[format]") {
+  const std::vector released{bf16, fp16, int8, qint8, fp8, int6, int4};
+  CHECK(std::ranges::equal(formats().first(released.size()), released));
+  for (std::size_t i = 0; i < formats().size(); ++i) {
+    CHECK(formats()[i] == Format{static_cast<Encoding>(i + 1)});
+  }
+}
+
 TEST_CASE("A format's text reads back", "[format]") {
-  for (const Format format : lossy_formats) {
+  for (const Format format : formats()) {
     for (const int block : blocks) {
       CHECK(parse_format(to_string(Format{format.encoding, block})) ==
             Format{format.encoding, block});
@@ -31,8 +41,10 @@ TEST_CASE("A format may be typed loosely", "[format]") {
 }
 
 TEST_CASE("A bad format is refused with the valid choices", "[format]") {
+  std::string names = "exact";
+  for (const Format format : formats()) names += ", " + to_string(format);
   for (const char* text : {"", " ", "int7", "int 8", ":64", "int8,int4", "int88"}) {
-    CHECK_THROWS_WITH(parse_format(text), ContainsSubstring("qint8, fp8, int6, int4 or auto"));
+    CHECK_THROWS_WITH(parse_format(text), ContainsSubstring(names + " or auto"));
   }
   for (const char* text : {"int8:", "int8:0", "int8:16", "int8:96", "int8:512", "int8:-64",
                            "int8:64x", "int8:64:64", "int8:4294967360", "exact:7"}) {
@@ -40,7 +52,9 @@ TEST_CASE("A bad format is refused with the valid choices", "[format]") {
     CHECK_THROWS_WITH(parse_format(text), ContainsSubstring(text));
   }
   CHECK_THROWS_AS(detail::check(Format{Encoding::int8, 100}), ArgumentError);
-  CHECK_THROWS_AS(error_bound(Format{static_cast<Encoding>(8)}), ArgumentError);
+  const Format unknown{static_cast<Encoding>(formats().size() + 1)};
+  CHECK_THROWS_AS(error_bound(unknown), ArgumentError);
+  CHECK_THROWS_AS(code_bits(unknown), ArgumentError);
 }
 
 TEST_CASE("Each format keeps its budget of bits", "[format]") {

@@ -33,7 +33,7 @@ void for_each_target(const std::function<void()>& body) {
 }
 
 void for_each_format_and_dtype(const std::function<void(Format, DType)>& body) {
-  for (const Format format : lossy_formats) {
+  for (const Format format : formats()) {
     for (const DType dtype : compressible) {
       INFO(to_string(format) << " on " << to_string(dtype));
       body(format, dtype);

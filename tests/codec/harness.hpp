@@ -16,7 +16,6 @@ namespace qccl::test {
 using oracle::Bytes;
 using Floats = std::vector<float>;
 
-inline constexpr std::array lossy_formats{bf16, fp16, int8, qint8, fp8, int6, int4};
 inline constexpr std::array blocks{32, 64, 128, 256};
 inline constexpr std::array compressible{DType::float32, DType::float16, DType::bfloat16};
 

@@ -58,7 +58,7 @@ void check_sum(Format format, DType dtype, Op op, std::vector<Floats> ranks) {
 
 TEST_CASE("One quantization keeps its bound, which is tight, at every size", "[range]") {
   std::mt19937 random(1);
-  for (Format format : lossy_formats) {
+  for (Format format : formats()) {
     INFO(to_string(format));
     double worst = 0;
     for (int trial = 0; trial <= 2000; ++trial) {
@@ -115,7 +115,7 @@ TEST_CASE("A sum is infinite only if it truly overflows", "[range]") {
 }
 
 TEST_CASE("One huge value costs only its block's precision", "[range]") {
-  for (const Format format : lossy_formats) {
+  for (const Format format : formats()) {
     std::vector<Floats> ranks(2, constant(1));
     ranks[0][5] = 1e30F;
     check_sum(format, DType::float32, Op::sum, ranks);
@@ -124,7 +124,7 @@ TEST_CASE("One huge value costs only its block's precision", "[range]") {
 }
 
 TEST_CASE("AVG of fp16 tensors neither overflows nor underflows", "[range]") {
-  for (const Format format : lossy_formats) {
+  for (const Format format : formats()) {
     const std::vector least(2, constant(0x1p-24));
     CHECK(two_shot(format, DType::float16, Op::avg, least) == least[0]);
     const std::vector large(2, constant(60000));

@@ -11,7 +11,7 @@ add_library(qccl_codec_twins STATIC compare_plain.cpp compare_quantized.cpp func
 target_include_directories(qccl_codec_twins PUBLIC .. ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(qccl_codec_twins PUBLIC qccl::qccl)
 
-qccl_test(cuda_emulation_test emulation_test.cpp)
+qccl_test(cuda_emulation_test coder_test.cpp emulation_test.cpp)
 target_link_libraries(cuda_emulation_test PRIVATE qccl_emulated_cuda_codec qccl_codec_twins)
 set_property(TEST cuda_emulation_test APPEND PROPERTY LABELS sanitize)
 

@@ -121,7 +121,7 @@ void compare_steps(const Subject& subject, Dice& dice, Format format, DType dtyp
 /// Steps that are alike, whose operands are rows of matrices. Some rows are skipped, which ends a
 /// run, and each matrix has a stride of its own.
 void compare_rows(const Subject& subject, Dice& dice, const Recipe& recipe) {
-  const Format format{dice.pick(lossy_encodings), 32};
+  const Format format{dice.pick(formats()).encoding, 32};
   const DType dtype = dice.pick(value_dtypes);
   constexpr std::size_t rows = 150, count = 45;
   Twins twins(subject, dice);
@@ -206,10 +206,10 @@ const Recipe plain_decode{.terms = "e", .stores = true};
 }  // namespace
 
 void compare_fuse(const Subject& subject, Dice& dice) {
-  for (const Encoding encoding : lossy_encodings) {
+  for (const Format lossy : formats()) {
     for (const DType dtype : value_dtypes) {
       for (const int block : {32, 64, 128, 256}) {
-        const Format format{encoding, block};
+        const Format format{lossy.encoding, block};
         compare_steps(subject, dice, format, dtype, {plain_encode, plain_encode});
         compare_steps(subject, dice, format, dtype, {plain_decode, plain_decode});
         compare_steps(subject, dice, format, dtype,
@@ -220,7 +220,7 @@ void compare_fuse(const Subject& subject, Dice& dice) {
 }
 
 void compare_long_lists(const Subject& subject, Dice& dice) {
-  const Format format{dice.pick(lossy_encodings), 32};
+  const Format format{dice.pick(formats()).encoding, 32};
   const DType dtype = dice.pick(value_dtypes);
   compare_steps(subject, dice, format, dtype, std::vector(200, plain_encode), 40);
   compare_steps(subject, dice, format, dtype, std::vector(97, plain_decode), 40);

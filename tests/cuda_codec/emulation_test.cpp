@@ -101,8 +101,8 @@ TEST_CASE("the kernels of the lossy formats index past 2^31 and 2^32") {
   const std::size_t count = huge_count();
   const auto last = emulated_cuda_codec(2);
   Dice dice(1);
-  for (const Encoding encoding : lossy_encodings) {
-    const Format format{encoding, 64};
+  for (Format format : formats()) {
+    format.block = 64;
     const DType dtype = dice.pick(value_dtypes);
     CAPTURE(count, to_string(format), to_string(dtype));
     const Bytes input = dice.values(dtype, tail, true);
@@ -126,11 +126,12 @@ TEST_CASE("the kernels of the lossy formats index past 2^31 and 2^32") {
 
     // Each plane of the encoded form has its own end.
     const Sparse huge_wire(encoded_bytes(format, count));
-    const std::size_t crumbs = encoding == Encoding::int6 ? 2 : 0;
+    const FormatRow row = row_of(format.encoding);
+    const auto octets = static_cast<std::size_t>(format.block) / 8;
     std::vector<std::span<std::byte>> planes;
     std::size_t end = 0;
-    for (const std::size_t bytes : {(code_bits(encoding) - crumbs) * format.block / 8,
-                                    crumbs * format.block / 8, header_bytes(encoding)}) {
+    for (const std::size_t bytes :
+         {row.low_bits * octets, row.high_bits * octets, row.header_bytes}) {
       end += bytes * block_count(format, count);
       const std::size_t size = bytes * block_count(format, tail);
       planes.push_back(huge_wire.open(end - size, size));

@@ -12,9 +12,6 @@ namespace qccl::test {
 
 using Bytes = std::vector<std::byte>;
 
-inline constexpr std::array lossy_encodings{Encoding::bf16,  Encoding::fp16, Encoding::int8,
-                                            Encoding::qint8, Encoding::fp8,  Encoding::int6,
-                                            Encoding::int4};
 inline constexpr std::array value_dtypes{DType::float32, DType::float16, DType::bfloat16};
 
 /// Seeded choices and values.
@@ -24,9 +21,9 @@ class Dice {
 
   std::size_t below(std::size_t bound) { return engine_() % bound; }
   bool one_in(std::size_t odds) { return below(odds) == 0; }
-  template <class T, std::size_t size>
-  T pick(const std::array<T, size>& choices) {
-    return choices[below(size)];
+  template <class Choices>
+  auto pick(const Choices& choices) {
+    return choices[below(choices.size())];
   }
 
   Bytes bytes(std::size_t size);

@@ -9,8 +9,9 @@
 namespace qccl::fuzz {
 
 std::vector<std::string> seeds() {
-  return {"exact",   "auto:64",     "bfp16", "BF16",     "fp16:32",
-          " int8\n", "qint8 : 256", "Fp8",   "int6:128", "int4:64"};
+  std::vector<std::string> texts{"exact", "auto:64", "bfp16", "BF16", " int8\n", "qint8 : 256"};
+  for (const Format format : formats()) texts.push_back(to_string(Format{format.encoding, 32}));
+  return texts;
 }
 
 bool check(std::string_view input) {

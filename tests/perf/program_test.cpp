@@ -2,6 +2,7 @@
 
 #include "program.hpp"
 
+#include "qccl/format.hpp"
 #include "scratch.hpp"
 #include "support/catch.hpp"
 
@@ -52,7 +53,7 @@ TEST_CASE("every type and op passes its check", "[local]") {
   CHECK(report_of(local("--spawn 3 -e 40K -d all -o sum,prod,min,max"))["results"].size() == 40);
   CHECK(
       report_of(local("-e 64K -d half,bfloat16,float -o sum,avg --format all"))["results"].size() ==
-      48);
+      6 * (1 + qccl::formats().size()));
 }
 
 TEST_CASE("quantized tensors travel as their codes", "[local]") {

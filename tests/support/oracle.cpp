@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <stdexcept>
 
 namespace qccl::oracle {
 namespace {
@@ -48,18 +49,20 @@ FloatType float_type(DType dtype) {
 
 struct Scheme {
   std::size_t bits;
-  float top;        ///< The largest code.
-  float half_step;  ///< Half the widest gap between codes.
+  std::size_t low_bits;  ///< Those in the first plane. Any others are in a second.
+  float top;             ///< The largest code.
+  float half_step;       ///< Half the widest gap between codes.
   bool affine;
 };
 
 Scheme scheme_of(Encoding encoding) {
-  if (encoding == Encoding::int8) return {8, 127, 0.5F, false};
-  if (encoding == Encoding::qint8) return {8, 255, 0.5F, true};
-  if (encoding == Encoding::int6) return {6, 63, 0.5F, true};
-  if (encoding == Encoding::int4) return {4, 15, 0.5F, true};
-  if (encoding == Encoding::fp8) return {8, 448, 16, false};
-  return {16, 65504, 16, false};
+  if (encoding == Encoding::bf16 || encoding == Encoding::fp16) return {16, 16, 65504, 16, false};
+  if (encoding == Encoding::int8) return {8, 8, 127, 0.5F, false};
+  if (encoding == Encoding::qint8) return {8, 8, 255, 0.5F, true};
+  if (encoding == Encoding::fp8) return {8, 8, 448, 16, false};
+  if (encoding == Encoding::int6) return {6, 4, 63, 0.5F, true};
+  if (encoding == Encoding::int4) return {4, 4, 15, 0.5F, true};
+  throw std::logic_error("the oracle does not know this format yet");
 }
 
 /// The offsets of the parts of an encoded form.
@@ -67,13 +70,13 @@ struct Layout {
   Layout(Format format, std::size_t count)
       : block(static_cast<std::size_t>(format.block)),
         padded((count + block - 1) / block * block),
-        high_bits(padded / 2),
+        high_plane(padded * scheme_of(format.encoding).low_bits / 8),
         headers(padded * scheme_of(format.encoding).bits / 8),
         size(headers + (format.encoding == Encoding::bf16 ? 0 : padded / block * 4)) {}
 
   std::size_t block;
   std::size_t padded;
-  std::size_t high_bits;
+  std::size_t high_plane;
   std::size_t headers;
   std::size_t size;
 };
@@ -301,6 +304,8 @@ Bytes encode(Format format, std::span<const float> values) {
     for (float& value : padded) value = clamp_finite(value, largest(DType::bfloat16));
     return to_tensor(DType::bfloat16, padded);
   }
+  const std::size_t low = scheme_of(format.encoding).low_bits;
+  const std::size_t high = scheme_of(format.encoding).bits - low;
   Bytes encoded(layout.size);
   for (std::size_t first = 0; first < layout.padded; first += layout.block) {
     const auto block = std::span(padded).subspan(first, layout.block);
@@ -309,12 +314,8 @@ Bytes encode(Format format, std::span<const float> values) {
         std::bit_cast<std::uint32_t>(header.scale) + header.zero_point);
     for (std::size_t i = first; i < first + layout.block && !std::isnan(header.scale); ++i) {
       const std::uint64_t code = code_for(format.encoding, padded[i], header);
-      if (format.encoding == Encoding::int6) {
-        put(encoded.data(), i, 4, code % 16);
-        put(&encoded[layout.high_bits], i, 2, code / 16);
-      } else {
-        put(encoded.data(), i, scheme_of(format.encoding).bits, code);
-      }
+      put(encoded.data(), i, low, code % (1U << low));
+      if (high != 0) put(&encoded[layout.high_plane], i, high, code >> low);
     }
   }
   return encoded;
@@ -323,11 +324,12 @@ Bytes encode(Format format, std::span<const float> values) {
 std::vector<float> decode(Format format, DType dtype, const std::byte* encoded, std::size_t count) {
   const Layout layout(format, count);
   const double limit = largest(dtype);
+  const std::size_t low = scheme_of(format.encoding).low_bits;
+  const std::size_t high = scheme_of(format.encoding).bits - low;
   std::vector<float> values(count);
   for (std::size_t i = 0; i < count; ++i) {
-    const std::uint64_t code = format.encoding == Encoding::int6
-                                   ? get(encoded, i, 4) + 16 * get(encoded + layout.high_bits, i, 2)
-                                   : get(encoded, i, scheme_of(format.encoding).bits);
+    std::uint64_t code = get(encoded, i, low);
+    if (high != 0) code += get(encoded + layout.high_plane, i, high) << low;
     if (format.encoding == Encoding::bf16) {
       values[i] = clamp_finite(static_cast<float>(from_bits(DType::bfloat16, code)), limit);
     } else {

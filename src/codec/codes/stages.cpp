@@ -91,11 +91,13 @@ QCCL_INLINE LaneParameters parameters_at(TileParameters tile, std::size_t first,
   }
 }
 
-/// The lossy format that lays its codes out as a tensor of this dtype does.
-constexpr Encoding stored_like(DType dtype) {
-  if (bits_of(dtype) == 4) return Encoding::int4;
-  return dtype == DType::int8 ? Encoding::int8 : Encoding::qint8;
-}
+/// How a tensor of this dtype stores its codes. The sign of an int4 is dealt with apart.
+template <DType dtype>
+struct TensorCode {
+  static constexpr int low_bits = static_cast<int>(bits_of(dtype));
+  static constexpr int high_bits = 0;
+  static constexpr bool is_signed = dtype == DType::int8;
+};
 
 template <DType dtype>
 QCCL_INLINE Float load_fp8(const std::byte* from) {
@@ -113,7 +115,7 @@ template <DType dtype, bool per_lane>
 QCCL_INLINE Quad load_values(const std::byte* from, TileParameters tile, std::size_t first) {
   [[maybe_unused]] QuadCodes codes;
   if constexpr (dtype != DType::int32 && !is_fp8(dtype)) {
-    codes = load_codes<stored_like(dtype)>({from}, first);
+    codes = load_codes<TensorCode<dtype>>({from}, first);
   }
   Quad values;
   for (std::size_t k = 0; k < 4; ++k) {
@@ -174,7 +176,7 @@ void quantize_quads(const std::byte* values, TileParameters tile, std::size_t si
       codes[k] = narrow_code<dtype>(x[k] * inverse, zero_point);
       if constexpr (dtype == DType::int4) codes[k] = codes[k] & splat(0xF);
     }
-    store_codes<stored_like(dtype)>(codes, {to}, first);
+    store_codes<TensorCode<dtype>>(codes, {to}, first);
   }
 }
 

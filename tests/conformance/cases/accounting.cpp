@@ -149,15 +149,14 @@ CASE("stats: a call that travels exact is counted by the first reason", .min_ran
 }
 
 CASE("stats: each format keeps to its bits a value", .min_ranks = 2) {
-  constexpr std::array bits{16., 16.25, 8.25, 8.4, 8.25, 6.4, 4.4};
   constexpr std::size_t header = 512;
   const auto [comm, probe] = connect_probed(ctx, {.timeout = test_config.timeout});
-  for (std::size_t i = 0; i < bits.size(); ++i) {
+  for (std::size_t i = 0; i < formats().size(); ++i) {
+    const double bits = double(code_bits(formats()[i])) + (formats()[i] == bf16 ? 0 : 0.25);
     for (const Collective collective : {all_reduce, collectives[1 + i % 5]}) {
       const std::size_t count = collective == all_reduce ? 100000 : 128 * 80;
       const std::size_t before = probe->sent_bytes;
-      Trial(ctx, comm, {.collective = collective, .count = count, .format = lossy_formats[i]})
-          .run();
+      Trial(ctx, comm, {.collective = collective, .count = count, .format = formats()[i]}).run();
       double sent = 0;
       for (const Values& one : ctx.exchange(Values{double(probe->sent_bytes - before)}))
         sent += one[0];
@@ -167,9 +166,9 @@ CASE("stats: each format keeps to its bits a value", .min_ranks = 2) {
                                           : collective == all_reduce ? 2
                                                                      : 1);
       const double payload =
-          double(count) / 8 * (copies * bits[i] + (collective == reduce && ctx.size > 2 ? 32 : 0));
+          double(count) / 8 * (copies * bits + (collective == reduce && ctx.size > 2 ? 32 : 0));
       EXPECT(sent <= payload + double(header * ctx.size * ctx.last()), sent, " bytes for ", payload,
-             " in ", to_string(collective), " of ", to_string(lossy_formats[i]));
+             " in ", to_string(collective), " of ", to_string(formats()[i]));
     }
   }
 }

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "harness/trial.hpp"
+#include "qccl/encode.hpp"
 
 namespace qccl::conformance {
 namespace {
@@ -117,7 +118,7 @@ CASE("C1: a format applies from exact_below_bytes up", .min_ranks = 2) {
 
 CASE("C2: every format and float dtype gives the same bits on all ranks, within the bound") {
   std::size_t turn = 0;
-  for (const Format format : lossy_formats) {
+  for (const Format format : formats()) {
     for (const DType dtype : compressible) {
       // all_reduce, and two of the other five in turn, so that each meets every format and dtype.
       for (const Collective collective :
@@ -208,9 +209,21 @@ CASE("C3: partial sums are never quantized, nor is the result of a reduce", .min
 }
 
 CASE("C4: a format's bound is about half of its step", .max_ranks = 1) {
-  constexpr std::array steps{0x1p-7, 0x1p-10, 1. / 127, 2. / 255, 0x1p-3, 2. / 63, 2. / 15};
-  for (std::size_t i = 0; i < steps.size(); ++i) {
-    EXPECT(error_bound(lossy_formats[i]) <= 0.6 * steps[i], to_string(lossy_formats[i]));
+  // A ramp, finer than any format's steps, in blocks that all reach this far on both sides of zero.
+  constexpr float largest = 1 + 0x1p-7F;
+  std::vector<float> ramp;
+  for (int i = -(1 << 13); i <= 1 << 13; ++i) {
+    if (ramp.size() % 128 == 0) ramp.insert(ramp.end(), {-largest, largest});
+    ramp.push_back(static_cast<float>(i) * 0x1p-13F);
+  }
+  for (const Format format : formats()) {
+    std::vector<float> decoded(ramp.size());
+    qccl::decode(qccl::encode(ramp, format), format, decoded);
+    std::ranges::sort(decoded);
+    float step = 0;
+    for (std::size_t i = 1; i < decoded.size(); ++i)
+      step = std::max(step, decoded[i] - decoded[i - 1]);
+    EXPECT(error_bound(format) <= 0.6 * step / largest, to_string(format));
   }
   check(ctx, {.bytes = large, .format = int4});
 }
@@ -234,7 +247,7 @@ CASE("C4: the bound holds from 1e-30 to the largest value, block by block") {
     return values;
   };
   check(ctx, {.count = 1024, .format = int8, .values = mixed});
-  for (const Format format : lossy_formats) {
+  for (const Format format : formats()) {
     const Values sum = check_values(ctx, {.count = 17000, .format = format, .values = mixed});
     const auto positive = std::span(sum).subspan(5 * std::size_t{128}, 128);
     EXPECT(std::ranges::min(positive) >= 0, "a sign flipped in ", to_string(format));
@@ -259,7 +272,7 @@ CASE("C4: the largest value stays finite, and AVG never overflows") {
     Call call{.dtype = dtype, .bytes = small, .op = Op::avg, .values = extremes};
     if (ctx.world().own_exact_sums) check(ctx, call);
     call.bytes = large;
-    for (const Format format : lossy_formats) {
+    for (const Format format : formats()) {
       call.format = format;
       check(ctx, call);
       check(ctx, {.collective = broadcast,
@@ -306,11 +319,11 @@ CASE("C4: a SUM that only quantization would overflow stays finite", .min_ranks 
       }
       return values;
     };
-    for (std::size_t i = 0; i < lossy_formats.size(); ++i) {
+    for (std::size_t i = 0; i < formats().size(); ++i) {
       check(ctx, {.collective = i % 3 == 2 ? reduce_scatter : all_reduce,
                   .dtype = dtype,
                   .bytes = large,
-                  .format = lossy_formats[i],
+                  .format = formats()[i],
                   .values = shares});
     }
   }
@@ -343,7 +356,9 @@ auto spoiled(DType dtype, int ranks) {
 
 CASE("C5: a NaN or Inf reaches every receiver and spoils only its block") {
   std::size_t turn = 0;
-  for (const Format format : {exact, bf16, fp16, int8, qint8, fp8, int6, int4}) {
+  std::vector all{exact};
+  all.insert(all.end(), formats().begin(), formats().end());
+  for (const Format format : all) {
     for (const Collective collective : {all_reduce, collectives[1 + turn % 5]}) {
       const DType dtype = collective == all_reduce ? DType::float32 : compressible[turn % 3];
       Call call{.collective = collective,
@@ -362,7 +377,7 @@ CASE("C5: a NaN or Inf reaches every receiver and spoils only its block") {
 }
 
 CASE("C5: a spoiled block has one form, whatever NaN spoiled it", .min_ranks = 2) {
-  for (const Format format : lossy_formats) {
+  for (const Format format : formats()) {
     std::vector<Bytes> results;
     // All ones, which rounding to bf16 would carry into the sign; and a signalling NaN whose
     // payload lies in the bits that 16-bit formats drop.

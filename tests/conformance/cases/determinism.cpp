@@ -9,12 +9,12 @@ namespace {
 Values lossy_digests(Context& ctx, const Config& config, Layout layout = Layout::dense) {
   Communicator& comm = ctx.connect(config);
   Values digests;
-  for (std::size_t i = 0; i < lossy_formats.size(); ++i) {
+  for (std::size_t i = 0; i < formats().size(); ++i) {
     Trial trial(ctx, comm,
                 {.collective = collectives[i % 6],
                  .dtype = compressible[i % 3],
                  .bytes = large + 444,
-                 .format = lossy_formats[i],
+                 .format = formats()[i],
                  .input = layout,
                  .output = layout});
     trial.run();

@@ -86,10 +86,10 @@ void check_conserves(Context& ctx, const Options& options, DType dtype, std::siz
 
 CASE("feedback: what a call drops is kept in input units, and added to the next") {
   EXPECT(ErrorFeedback().count() == 0 && ErrorFeedback().values().empty());
-  for (std::size_t i = 0; i < lossy_formats.size(); ++i) {
+  for (std::size_t i = 0; i < formats().size(); ++i) {
     ErrorFeedback feedback;
     const Options options{
-        .op = i % 2 == 0 ? Op::avg : Op::sum, .format = lossy_formats[i], .feedback = &feedback};
+        .op = i % 2 == 0 ? Op::avg : Op::sum, .format = formats()[i], .feedback = &feedback};
     const DType dtype = i < 4 ? DType::float32 : compressible[i % 3];
     check_conserves(ctx, options, dtype, 0);
     check_conserves(ctx, options, dtype, 1, i % 2 == 0 ? Layout::list : Layout::strided);

@@ -33,7 +33,7 @@ CASE("hosts: every collective is right on two levels", .min_ranks = 3) {
   for (const std::vector<int>& hosts : two_level_layouts(ctx.size)) {
     Communicator& comm = on_hosts(ctx, hosts);
     for (const Collective collective : collectives) {
-      for (const Format format : {exact, exact, lossy_formats[turn % 7], int8}) {
+      for (const Format format : {exact, exact, formats()[turn % formats().size()], int8}) {
         ++turn;
         const bool in_place = turn % 5 < 2;
         const Layout layout = turn % 7 < 2 ? Layout::strided : Layout::dense;

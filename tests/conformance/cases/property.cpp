@@ -116,7 +116,7 @@ class Sequence {
     if (ctx_.size > 8 && call.dtype == DType::int64) call.dtype = DType::int32;
     if (ctx_.size > 8 && call.dtype == DType::uint64) call.dtype = DType::uint32;
     if (reduces(call.collective)) call.op = static_cast<Op>(all_.below(all_.one_in(3) ? 5 : 2));
-    call.format = {static_cast<Encoding>(all_.below(8)), 32 << all_.below(4)};
+    call.format = {static_cast<Encoding>(all_.below(formats().size() + 1)), 32 << all_.below(4)};
     if (all_.one_in(12)) call.format = automatic;
     call.root = all_.below(ctx_.size);
     call.in_place = all_.one_in(2);

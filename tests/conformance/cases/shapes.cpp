@@ -114,7 +114,8 @@ CASE("C7: any strides, alignment or list") {
       // Ranks need not share a layout. A repeated input changes the values, so they do share that.
       call.dtype = compressible[turn / 2 % 2];
       call.bytes = large;
-      call.format = turn % 3 == 0 ? exact : lossy_formats[2 + turn % 5];
+      const auto narrow = formats().subspan(2);  // The first two do not compress 16-bit dtypes.
+      call.format = turn % 3 == 0 ? exact : narrow[turn % narrow.size()];
       call.in_place = call.input != Layout::repeated && (turn + turn / 6) % 2 == 0;
       call.output = outputs[(turn + ctx.rank) % (call.in_place ? 4 : 5)];
       check(ctx, call);

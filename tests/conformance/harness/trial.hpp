@@ -21,7 +21,6 @@ inline constexpr std::array collectives{reductions[0], reductions[1], reductions
 /// Those whose tensors have a part for each rank.
 inline constexpr std::array parted{Collective::all_gather, Collective::reduce_scatter,
                                    Collective::all_to_all};
-inline constexpr std::array lossy_formats{bf16, fp16, int8, qint8, fp8, int6, int4};
 inline constexpr std::array compressible{DType::float32, DType::float16, DType::bfloat16};
 
 bool reduces(Collective collective);

@@ -1,0 +1,103 @@
+// The public functions of qccl/encode.hpp.
+
+#include "codec/codec.hpp"
+#include "format/check.hpp"
+#include "format/layout.hpp"
+#include "qccl/encode.hpp"
+#include "support/text.hpp"
+#include "tensor/check.hpp"
+
+namespace qccl {
+namespace {
+
+using detail::reject;
+
+/// Checks the arguments that all the functions have, and returns the size of the encoded form.
+std::size_t checked_size(const TensorView& values, Format format) {
+  detail::check(format);
+  if (format.encoding == Encoding::exact) reject("the format is exact: expected a lossy one");
+  detail::check_readable(values, "values");
+  if (values.count() != 0 && values.device() != Device::cpu) {
+    reject("values is in CUDA memory, and this function takes host tensors");
+  }
+  if (!is_compressible(values.dtype())) {
+    reject("values has dtype ", to_string(values.dtype()),
+           ": expected float32, float16 or bfloat16");
+  }
+  return detail::encoded_bytes(format, values.count());
+}
+
+void check_apart(const TensorView& values, std::span<const std::byte> encoded) {
+  if (detail::overlap(values, TensorView(encoded.data(), DType::byte, {std::ssize(encoded)}))) {
+    reject("values shares memory with its encoded form");
+  }
+}
+
+/// The view's own memory if that is contiguous, or else room for a copy of it.
+std::shared_ptr<std::byte> contiguous_memory(const TensorView& values) {
+  if (!values.contiguous()) return detail::cpu_codec()->allocate(values.bytes());
+  return {std::shared_ptr<void>(), static_cast<std::byte*>(values.data())};
+}
+
+void encode_checked(const TensorView& values, Format format, std::byte* to) {
+  if (values.count() == 0) return;
+  detail::Codec& codec = *detail::cpu_codec();
+  const auto flat = contiguous_memory(values);
+  if (!values.contiguous())
+    codec.gather(detail::strided(values), 0, values.bytes(), flat.get(), {});
+  const detail::Term term{flat.get()};
+  const detail::FusedStep step{.count = values.count(), .terms = {&term, 1}, .encoded = to};
+  codec.fuse(format, values.dtype(), {&step, 1}, {});
+}
+
+void decode_checked(const std::byte* from, Format format, const TensorView& values) {
+  if (values.count() == 0) return;
+  detail::Codec& codec = *detail::cpu_codec();
+  const auto flat = contiguous_memory(values);
+  const detail::Term term{.data = from, .encoded = true};
+  const detail::FusedStep step{.count = values.count(), .terms = {&term, 1}, .stored = flat.get()};
+  codec.fuse(format, values.dtype(), {&step, 1}, detail::output_launch(nullptr, values.bytes()));
+  if (!values.contiguous())
+    codec.scatter(flat.get(), detail::strided(values), 0, values.bytes(), {});
+}
+
+}  // namespace
+
+std::size_t encoded_bytes(const TensorView& values, Format format) {
+  return detail::in_call("encoded_bytes", [&] { return checked_size(values, format); });
+}
+
+std::span<std::byte> encode(const TensorView& values, Format format, std::span<std::byte> buffer) {
+  return detail::in_call("encode", [&] {
+    const std::size_t size = checked_size(values, format);
+    if (buffer.size() < size) {
+      reject("the buffer has ", buffer.size(), " bytes: expected at least ", size);
+    }
+    check_apart(values, buffer.first(size));
+    encode_checked(values, format, buffer.data());
+    return buffer.first(size);
+  });
+}
+
+std::vector<std::byte> encode(const TensorView& values, Format format) {
+  return detail::in_call("encode", [&] {
+    std::vector<std::byte> encoded(checked_size(values, format));
+    encode_checked(values, format, encoded.data());
+    return encoded;
+  });
+}
+
+void decode(std::span<const std::byte> encoded, Format format, const TensorView& values) {
+  detail::in_call("decode", [&] {
+    const std::size_t size = checked_size(values, format);
+    detail::check_writable(values, "values");
+    if (encoded.size() != size) {
+      reject("the encoded form has ", encoded.size(), " bytes: expected ", size, " for ",
+             values.count(), " values in ", to_string(format));
+    }
+    check_apart(values, encoded);
+    decode_checked(encoded.data(), format, values);
+  });
+}
+
+}  // namespace qccl
