@@ -1,3 +1,5 @@
+#include <dlpack/dlpack.h>
+
 #include <algorithm>
 #include <array>
 #include <cstdint>
@@ -17,28 +19,28 @@ bool product_fits(std::int64_t a, std::int64_t b) {
 }
 
 struct DLPackType {
-  int code;
+  DLDataTypeCode code;
   DType dtype;
 };
 
 constexpr std::array<DLPackType, 17> dlpack_types{{
-    {0, DType::int4},
-    {0, DType::int8},
-    {0, DType::int16},
-    {0, DType::int32},
-    {0, DType::int64},
-    {1, DType::uint4},
-    {1, DType::uint8},
-    {1, DType::uint16},
-    {1, DType::uint32},
-    {1, DType::uint64},
-    {2, DType::float16},
-    {2, DType::float32},
-    {2, DType::float64},
-    {4, DType::bfloat16},
-    {6, DType::boolean},
-    {10, DType::float8_e4m3fn},
-    {12, DType::float8_e5m2},
+    {kDLInt, DType::int4},
+    {kDLInt, DType::int8},
+    {kDLInt, DType::int16},
+    {kDLInt, DType::int32},
+    {kDLInt, DType::int64},
+    {kDLUInt, DType::uint4},
+    {kDLUInt, DType::uint8},
+    {kDLUInt, DType::uint16},
+    {kDLUInt, DType::uint32},
+    {kDLUInt, DType::uint64},
+    {kDLFloat, DType::float16},
+    {kDLFloat, DType::float32},
+    {kDLFloat, DType::float64},
+    {kDLBfloat, DType::bfloat16},
+    {kDLBool, DType::boolean},
+    {kDLFloat8_e4m3fn, DType::float8_e4m3fn},
+    {kDLFloat8_e5m2, DType::float8_e5m2},
 }};
 
 }  // namespace
@@ -79,7 +81,8 @@ TensorView::TensorView(void* data, DType dtype, Dims shape, Dims strides, Device
 
 void TensorView::adopt_dlpack(int code, int bits, int lanes, int device_type) noexcept {
   const auto* type = std::find_if(dlpack_types.begin(), dlpack_types.end(), [&](DLPackType known) {
-    return known.code == code && bits_of(known.dtype) == static_cast<std::size_t>(bits);
+    return static_cast<int>(known.code) == code &&
+           bits_of(known.dtype) == static_cast<std::size_t>(bits);
   });
   if (type == dlpack_types.end() || lanes != 1) {
     defect_ = "has a DLPack dtype that qccl does not take";
@@ -87,10 +90,9 @@ void TensorView::adopt_dlpack(int code, int bits, int lanes, int device_type) no
     dtype_ = type->dtype;
   }
 
-  constexpr int cpu = 1, cuda = 2, cuda_host = 3, cuda_managed = 13;
-  if (device_type == cuda || device_type == cuda_managed) {
+  if (device_type == kDLCUDA || device_type == kDLCUDAManaged) {
     device_ = Device::cuda;
-  } else if (device_type != cpu && device_type != cuda_host) {
+  } else if (device_type != kDLCPU && device_type != kDLCUDAHost) {
     defect_ = "is on a DLPack device that is neither a CPU nor a CUDA GPU";
   }
 }
