@@ -7,7 +7,7 @@ add_library(qccl_perf STATIC
   buffer.cpp dataset.cpp elements.cpp footprint.cpp json.cpp local.cpp measure.cpp memory.cpp
   names.cpp npy.cpp quantized_workload.cpp reference.cpp settings.cpp spawn.cpp sweep.cpp
   table.cpp timing.cpp workload.cpp world.cpp)
-target_include_directories(qccl_perf INTERFACE .. PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(qccl_perf INTERFACE .. PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(qccl_perf
   PUBLIC qccl::qccl fmt::fmt
   PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)

@@ -1,23 +1,17 @@
 // Ranks on this machine, as threads or as child processes, that meet in shared memory.
 
-#include <fmt/core.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <csignal>
-#include <cstdio>
 #include <cstdlib>
 #include <memory>
-#include <set>
 #include <span>
 #include <system_error>
 #include <thread>
 
+#include "bench/common/rank_processes.hpp"
 #include "world.hpp"
 
 namespace qccl::perf {
@@ -62,27 +56,6 @@ class SharedWorld final : public World {
   int rank_;
 };
 
-[[noreturn]] void fail(const char* call) {
-  throw std::system_error(errno, std::generic_category(), call);
-}
-
-// Reaps all children. The first to fail takes the others with it, since they would wait for it.
-int supervise(std::set<pid_t> children) {
-  int result = EXIT_SUCCESS;
-  while (!children.empty()) {
-    int status = 0;
-    const pid_t child = wait(&status);
-    if (child < 0) fail("wait");
-    if (children.erase(child) == 0 || status == 0 || result != EXIT_SUCCESS) continue;
-    if (WIFSIGNALED(status)) {
-      fmt::print(stderr, "qccl-perf: a rank was ended by signal {}\n", WTERMSIG(status));
-    }
-    result = EXIT_FAILURE;
-    for (const pid_t other : children) kill(other, SIGKILL);
-  }
-  return result;
-}
-
 }  // namespace
 
 int run_threads(int ranks, const RankMain& rank_main) {
@@ -103,23 +76,17 @@ int run_threads(int ranks, const RankMain& rank_main) {
 int run_processes(int ranks, const RankMain& rank_main) {
   void* const memory = mmap(nullptr, sizeof(Seat) * ranks, PROT_READ | PROT_WRITE,
                             MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  if (memory == MAP_FAILED) fail("mmap");
+  if (memory == MAP_FAILED) throw std::system_error(errno, std::generic_category(), "mmap");
   const std::span seats(static_cast<Seat*>(memory), ranks);
   std::uninitialized_default_construct(seats.begin(), seats.end());
 
-  const pid_t parent = getpid();
-  std::set<pid_t> children;
-  for (int rank = 0; rank < ranks; ++rank) {
-    const pid_t child = fork();
-    if (child < 0) fail("fork");
-    if (child == 0) {
-      prctl(PR_SET_PDEATHSIG, SIGKILL);
-      SharedWorld world(seats, rank);
-      return getppid() == parent ? rank_main(world) : EXIT_FAILURE;
-    }
-    children.insert(child);
-  }
-  return supervise(std::move(children));
+  common::RankProcesses children(ranks, [&](int rank) {
+    SharedWorld world(seats, rank);
+    return rank_main(world);
+  });
+  // The others would wait for a rank that has failed.
+  return children.wait(common::RankProcesses::Others::are_killed) == 0 ? EXIT_SUCCESS
+                                                                       : EXIT_FAILURE;
 }
 
 }  // namespace qccl::perf

@@ -6,7 +6,8 @@ add_library(qccl_conformance OBJECT
   cases/determinism.cpp
   cases/failure.cpp cases/feedback.cpp cases/groups.cpp cases/hosts.cpp cases/property.cpp
   cases/quantized.cpp cases/requests.cpp cases/shapes.cpp)
-target_include_directories(qccl_conformance PUBLIC . ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(qccl_conformance PUBLIC . ${PROJECT_SOURCE_DIR}/src
+                                            PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(qccl_conformance PUBLIC qccl::qccl)
 # Every rank's oracle reads every rank's input, and that is most of the run time.
 set_source_files_properties(harness/numbers.cpp harness/oracle.cpp PROPERTIES COMPILE_OPTIONS -O2)

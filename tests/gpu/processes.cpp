@@ -2,18 +2,17 @@
 
 #include "processes.hpp"
 
-#include <sys/prctl.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <optional>
 #include <system_error>
+
+#include "bench/common/rank_processes.hpp"
 
 namespace qccl::conformance {
 namespace {
@@ -40,7 +39,6 @@ std::optional<std::string> get(int socket) {
 }
 
 [[noreturn]] void be_rank(World world, int socket, const std::function<int(World&)>& rank_main) {
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
   world.exchange = [&](const std::string& mine) {
     put(socket, mine);
     std::vector<std::string> texts;
@@ -74,28 +72,28 @@ void relay(const std::vector<int>& sockets) {
 }  // namespace
 
 int run_processes(int ranks, const std::function<int(World&)>& rank_main) {
-  std::vector<int> sockets;
+  std::vector<int> ours;
+  std::vector<int> theirs;
   for (int rank = 0; rank < ranks; ++rank) {
     std::array<int, 2> ends{};
-    const pid_t child = socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) == 0 ? fork() : -1;
-    if (child < 0) throw std::system_error(errno, std::generic_category(), "starting a rank");
-    sockets.push_back(ends[0]);
-    if (child == 0) {
-      std::ranges::for_each(sockets, close);
-      be_rank({.rank = rank, .size = ranks}, ends[1], rank_main);
+    if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) != 0) {
+      throw std::system_error(errno, std::generic_category(), "socketpair");
     }
-    close(ends[1]);
+    ours.push_back(ends[0]);
+    theirs.push_back(ends[1]);
   }
-  relay(sockets);
-  std::ranges::for_each(sockets, close);
-
-  int worst = EXIT_SUCCESS;
-  for (int status = 0; wait(&status) > 0;) {
-    if (WIFSIGNALED(status))
-      std::fprintf(stderr, "A rank was ended by signal %d.\n", WTERMSIG(status));
-    worst = std::max(worst, WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_FAILURE);
-  }
-  return worst;
+  common::RankProcesses children(ranks, [&](int rank) -> int {
+    // A socket shows that its owner has gone only if nobody else holds it.
+    std::ranges::for_each(ours, close);
+    for (const int other : theirs) {
+      if (other != theirs[rank]) close(other);
+    }
+    be_rank({.rank = rank, .size = ranks}, theirs[rank], rank_main);
+  });
+  std::ranges::for_each(theirs, close);
+  relay(ours);
+  std::ranges::for_each(ours, close);
+  return children.wait(common::RankProcesses::Others::finish);
 }
 
 }  // namespace qccl::conformance

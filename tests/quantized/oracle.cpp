@@ -6,64 +6,27 @@
 #include <numeric>
 #include <sstream>
 
+#include "bench/common/soft_float.hpp"
 #include "support/catch.hpp"
 
 namespace oracle {
 namespace {
 
-struct FloatFormat {
-  int exponent_bits = 0, fraction_bits = 0;
-
-  int bias() const { return (1 << (exponent_bits - 1)) - 1; }
-  std::uint64_t unit() const { return std::uint64_t{1} << fraction_bits; }
-  std::uint64_t sign() const { return unit() << exponent_bits; }
-  std::uint64_t infinity() const { return sign() - unit(); }
-};
-
-FloatFormat format_of(DType dtype) {
-  if (dtype == DType::float8_e4m3fn) return {4, 3};
-  if (dtype == DType::float8_e5m2) return {5, 2};
-  if (dtype == DType::float16) return {5, 10};
-  if (dtype == DType::bfloat16) return {8, 7};
-  if (dtype == DType::float32) return {8, 23};
-  if (dtype == DType::float64) return {11, 52};
-  return {};
-}
+using qccl::common::SoftFloat;
 
 bool is_signed(DType dtype) { return to_string(dtype).starts_with("int"); }
 int width(DType dtype) { return static_cast<int>(bits_of(dtype)); }
 
 double decode(DType dtype, std::uint64_t bits) {
-  if (!is_float(dtype)) {
-    const int spare = 64 - width(dtype);
-    return is_signed(dtype) ? static_cast<double>(static_cast<std::int64_t>(bits << spare) >> spare)
-                            : static_cast<double>(bits);
-  }
-  const FloatFormat f = format_of(dtype);
-  const std::uint64_t magnitude = bits % f.sign();
-  const auto exponent = static_cast<int>(magnitude / f.unit());
-  double value = std::ldexp(static_cast<double>(bits % f.unit() + (exponent > 0 ? f.unit() : 0)),
-                            std::max(exponent, 1) - f.bias() - f.fraction_bits);
-  if (dtype == DType::float8_e4m3fn) {
-    if (magnitude == 0x7f) value = NAN;
-  } else if (magnitude >= f.infinity()) {
-    value = magnitude == f.infinity() ? INFINITY : NAN;
-  }
-  return bits >= f.sign() ? -value : value;
+  if (is_float(dtype)) return SoftFloat::of(dtype).from_bits(bits);
+  const int spare = 64 - width(dtype);
+  return is_signed(dtype) ? static_cast<double>(static_cast<std::int64_t>(bits << spare) >> spare)
+                          : static_cast<double>(bits);
 }
 
-int exponent_of(FloatFormat f, double value) { return std::max(std::ilogb(value), 1 - f.bias()); }
-
 std::uint64_t encode(DType dtype, double value) {
-  if (!is_float(dtype)) return static_cast<std::uint64_t>(static_cast<std::int64_t>(value));
-  const FloatFormat f = format_of(dtype);
-  if (std::isnan(value)) return dtype == DType::float8_e4m3fn ? 0x7f : f.infinity() + f.unit() / 2;
-  const std::uint64_t sign = std::signbit(value) ? f.sign() : 0;
-  value = std::abs(round_to(dtype, value));
-  if (std::isinf(value)) return sign + f.infinity();
-  const int exponent = exponent_of(f, value);
-  return sign + static_cast<std::uint64_t>(exponent + f.bias() - 1) * f.unit() +
-         static_cast<std::uint64_t>(std::ldexp(value, f.fraction_bits - exponent));
+  if (is_float(dtype)) return SoftFloat::of(dtype).to_bits(value);
+  return static_cast<std::uint64_t>(static_cast<std::int64_t>(value));
 }
 
 std::int64_t product(const Shape& shape) {
@@ -77,11 +40,10 @@ T pick(const std::vector<T>& options, Random& random) {
 
 }  // namespace
 
-bool is_float(DType dtype) { return format_of(dtype).exponent_bits != 0; }
+bool is_float(DType dtype) { return SoftFloat::find(dtype).has_value(); }
 
 double highest(DType dtype) {
-  if (dtype == DType::float8_e4m3fn) return 448;
-  if (is_float(dtype)) return decode(dtype, format_of(dtype).infinity() - 1);
+  if (is_float(dtype)) return SoftFloat::of(dtype).largest();
   return std::ldexp(1, width(dtype) - (is_signed(dtype) ? 1 : 0)) - 1;
 }
 
@@ -92,10 +54,8 @@ double lowest(DType dtype) {
 
 double round_to(DType dtype, double value) {
   if (!std::isfinite(value)) return value;
-  const FloatFormat f = format_of(dtype);
-  const int step = exponent_of(f, value) - f.fraction_bits;
-  value = std::ldexp(std::nearbyint(std::ldexp(value, -step)), step);
-  return std::abs(value) > highest(dtype) ? std::copysign(INFINITY, value) : value;
+  const double rounded = decode(dtype, encode(dtype, value));
+  return std::isfinite(rounded) ? rounded : std::copysign(INFINITY, value);
 }
 
 Array::Array(DType dtype, Shape shape)

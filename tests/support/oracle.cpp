@@ -8,6 +8,8 @@
 #include <limits>
 #include <stdexcept>
 
+#include "bench/common/soft_float.hpp"
+
 namespace qccl::oracle {
 namespace {
 
@@ -29,22 +31,6 @@ void put(std::byte* data, std::size_t index, std::size_t width, std::uint64_t fi
   } else {
     std::memcpy(data + index * width / 8, &field, width / 8);
   }
-}
-
-struct FloatType {
-  int mantissa;
-  int bias;
-  std::uint64_t largest;
-  std::uint64_t nan;
-};
-
-FloatType float_type(DType dtype) {
-  if (dtype == DType::float8_e4m3fn) return {3, 7, 0x7E, 0x7F};
-  if (dtype == DType::float8_e5m2) return {2, 15, 0x7B, 0x7E};
-  if (dtype == DType::float16) return {10, 15, 0x7BFF, 0x7E00};
-  if (dtype == DType::bfloat16) return {7, 127, 0x7F7F, 0x7FC0};
-  if (dtype == DType::float32) return {23, 127, 0x7F7FFFFF, 0x7FC00000};
-  return {52, 1023, 0x7FEFFFFFFFFFFFFF, 0x7FF8000000000000};
 }
 
 struct Scheme {
@@ -152,7 +138,7 @@ float out_of_range(Format format, DType dtype, const detail::FusedStep& step, co
                    std::size_t i) {
   const auto prescale = prescale_for<float>(terms.size());
   const auto limit = static_cast<float>(largest(dtype));
-  const double ulp = limit - from_bits(dtype, float_type(dtype).largest - 1);
+  const double ulp = limit - from_bits(dtype, to_bits(dtype, limit) - 1);
   float tolerance = static_cast<float>(ulp / 2) * prescale;
   float sum = 0;
   for (std::size_t t = 0; t < terms.size(); ++t) {
@@ -252,32 +238,14 @@ std::uint64_t reduce_integers(DType dtype, Op op, const std::vector<std::uint64_
 
 }  // namespace
 
-double largest(DType dtype) { return from_bits(dtype, float_type(dtype).largest); }
+double largest(DType dtype) { return common::SoftFloat::of(dtype).largest(); }
 
 std::uint64_t to_bits(DType dtype, double value) {
-  const FloatType type = float_type(dtype);
-  if (std::isnan(value)) return type.nan;
-  std::uint64_t code = type.largest + 1;
-  if (std::isfinite(value)) {
-    const int exponent = value == 0 ? 1 - type.bias : std::max(std::ilogb(value), 1 - type.bias);
-    const double steps = std::nearbyint(std::ldexp(std::abs(value), type.mantissa - exponent));
-    const auto binades = static_cast<std::uint64_t>(exponent + type.bias - 1);
-    code = std::min(code, (binades << type.mantissa) + static_cast<std::uint64_t>(steps));
-  }
-  const std::uint64_t sign = std::uint64_t{1} << (bits_of(dtype) - 1);
-  return std::signbit(value) && code != type.nan ? code | sign : code;
+  return common::SoftFloat::of(dtype).to_bits(value);
 }
 
 double from_bits(DType dtype, std::uint64_t bits) {
-  const FloatType type = float_type(dtype);
-  const std::uint64_t sign = std::uint64_t{1} << (bits_of(dtype) - 1);
-  const std::uint64_t code = bits % sign;
-  if (code > type.largest + 1 || code == type.nan) return nan;
-  const std::uint64_t binades = std::max<std::uint64_t>(code >> type.mantissa, 1) - 1;
-  const auto steps = static_cast<double>(code - (binades << type.mantissa));
-  const int exponent = static_cast<int>(binades) + 1 - type.bias - type.mantissa;
-  const double size = code > type.largest ? infinity : std::ldexp(steps, exponent);
-  return bits >= sign ? -size : size;
+  return common::SoftFloat::of(dtype).from_bits(bits);
 }
 
 Bytes to_tensor(DType dtype, std::span<const float> values) {

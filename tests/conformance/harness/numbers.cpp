@@ -3,60 +3,23 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cfloat>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <mutex>
+#include <optional>
 #include <string_view>
+
+#include "bench/common/soft_float.hpp"
 
 namespace qccl::conformance {
 namespace {
 
-/// A float narrower than fp32, by the widths of its fields.
-struct Narrow {
-  int exponent = 0;
-  int mantissa = 0;
+using common::SoftFloat;
 
-  int bias() const { return (1 << (exponent - 1)) - 1; }
-  std::uint64_t sign() const { return std::uint64_t{1} << (exponent + mantissa); }
-  /// E4M3 has no infinity, and one NaN in its place.
-  std::uint64_t first_non_finite() const { return sign() - (exponent == 4 ? 1 : 1U << mantissa); }
-
-  std::uint64_t to_bits(double value) const {
-    if (std::isnan(value)) return sign() - 1;
-    auto bits = std::bit_cast<std::uint64_t>(std::fabs(value));
-    if (static_cast<int>(bits >> 52) - 1023 < 1 - bias()) {
-      bits = std::llrint(std::ldexp(std::fabs(value), bias() - 1 + mantissa));
-    } else {
-      const int dropped = 52 - mantissa;
-      bits += (std::uint64_t{1} << (dropped - 1)) - 1 + (bits >> dropped & 1);
-      bits = (bits >> dropped) - (static_cast<std::uint64_t>(1023 - bias()) << mantissa);
-    }
-    return std::min(bits, first_non_finite()) | (std::signbit(value) ? sign() : 0);
-  }
-
-  double from_bits(std::uint64_t bits) const {
-    const std::uint64_t magnitude = bits & (sign() - 1);
-    double value = 0;
-    if (magnitude >= first_non_finite()) {
-      value = magnitude % (1U << mantissa) == 0 ? inf : not_a_number;
-    } else if (magnitude >> mantissa == 0) {
-      value = std::ldexp(static_cast<double>(magnitude), 1 - bias() - mantissa);
-    } else {
-      value = std::bit_cast<double>((magnitude << (52 - mantissa)) +
-                                    (static_cast<std::uint64_t>(1023 - bias()) << 52));
-    }
-    return (bits & sign()) != 0 ? -value : value;
-  }
-};
-
-Narrow narrow_of(DType dtype) {
-  if (dtype == DType::float16) return {5, 10};
-  if (dtype == DType::bfloat16) return {8, 7};
-  if (dtype == DType::float8_e4m3fn) return {4, 3};
-  if (dtype == DType::float8_e5m2) return {5, 2};
-  return {};
+/// The floats that the language has no type for.
+std::optional<SoftFloat> narrow_of(DType dtype) {
+  return bits_of(dtype) < 32 ? SoftFloat::find(dtype) : std::nullopt;
 }
 
 /// Element i of little-endian, low-nibble-first storage.
@@ -108,12 +71,9 @@ const Values& pool_of(DType dtype) {
 }  // namespace
 
 Limits limits_of(DType dtype) {
-  if (const Narrow narrow = narrow_of(dtype); narrow.exponent != 0) {
-    const double highest = narrow.from_bits(narrow.first_non_finite() - 1);
-    return {-highest, highest, std::ldexp(0.5, -narrow.mantissa), narrow.from_bits(1)};
+  if (const auto type = SoftFloat::find(dtype)) {
+    return {-type->largest(), type->largest(), type->roundoff(), type->tiniest()};
   }
-  if (dtype == DType::float32) return {-FLT_MAX, FLT_MAX, 0x1p-24, FLT_TRUE_MIN};
-  if (dtype == DType::float64) return {-DBL_MAX, DBL_MAX, 0x1p-53, DBL_TRUE_MIN};
   if (dtype == DType::boolean) return {0, 1};
   const double values = std::min(std::ldexp(1, static_cast<int>(bits_of(dtype))), 0x1p52);
   if (to_string(dtype).starts_with("int")) return {-values / 2, values / 2 - 1};
@@ -126,8 +86,10 @@ Bytes encode(DType dtype, std::span<const double> values) {
     for (std::size_t i = 0; i < values.size(); ++i)
       store(to_bits(values[i]), bytes.data(), bits, i);
   };
-  if (const Narrow narrow = narrow_of(dtype); narrow.exponent != 0) {
-    each(bits_of(dtype), [&](double x) { return narrow.to_bits(x); });
+  if (const auto narrow = narrow_of(dtype)) {
+    // A NaN is all ones, which careless rounding would carry into the sign.
+    const std::uint64_t nan = (std::uint64_t{1} << (bits_of(dtype) - 1)) - 1;
+    each(bits_of(dtype), [&](double x) { return std::isnan(x) ? nan : narrow->to_bits(x); });
   } else if (dtype == DType::float32) {
     each(32, [](double x) { return std::bit_cast<std::uint32_t>(static_cast<float>(x)); });
   } else if (dtype == DType::float64) {
@@ -146,8 +108,8 @@ Values decode(DType dtype, std::span<const std::byte> bytes, std::size_t count) 
     }
   };
   const std::size_t bits = bits_of(dtype);
-  if (const Narrow narrow = narrow_of(dtype); narrow.exponent != 0) {
-    each(bits, [&](std::uint64_t word) { return narrow.from_bits(word); });
+  if (const auto narrow = narrow_of(dtype)) {
+    each(bits, [&](std::uint64_t word) { return narrow->from_bits(word); });
   } else if (dtype == DType::float32) {
     each(32, [](auto word) { return std::bit_cast<float>(static_cast<std::uint32_t>(word)); });
   } else if (dtype == DType::float64) {
