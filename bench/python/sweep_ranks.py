@@ -14,7 +14,7 @@ from speed import median_times
 
 import qccl
 
-FORMATS = ["exact", "bf16", "fp16", "int8", "qint8", "fp8", "int6", "int4", "auto"]
+FORMATS = ["exact", *qccl.formats(), "auto"]
 
 
 def collectives(api: ModuleType, x: torch.Tensor, y: torch.Tensor) -> dict[str, Callable]:

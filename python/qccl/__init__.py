@@ -21,7 +21,7 @@ from ._collectives import (
     reduce_scatter_tensor,
 )
 from ._compress import Compression, compress
-from ._native import ArgumentError, TimeoutError, TransportError, error_bound
+from ._native import ArgumentError, TimeoutError, TransportError, error_bound, formats
 from ._observers import sync_observers
 from ._parts import Quantized
 from ._stats import reset_stats, stats
@@ -41,6 +41,7 @@ __all__ = [
     "broadcast",
     "compress",
     "error_bound",
+    "formats",
     "reduce",
     "reduce_scatter",
     "reduce_scatter_tensor",

@@ -121,7 +121,7 @@ def _warn_if_exact(format: str, ranks: int, gradients: Iterable[tuple[torch.dtyp
         counts[dtype] += count
     # At best, all the gradients of a dtype travel in one call.
     reasons = {dtype: why_exact(dtype, count, format, ranks) for dtype, count in counts.items()}
-    if ranks == 1:
+    if ranks == 1 and all(reasons.values()):
         reason = "the gradients, because the group has one rank"
     elif dtypes := sorted(str(dtype) for dtype in reasons if reasons[dtype] == "dtype"):
         reason = f"gradients of dtype {' or '.join(dtypes)}"

@@ -91,6 +91,9 @@ def code_bits(format: str, /) -> int:
 def error_bound(format: str, /) -> float:
     """The most that one quantization changes a value, over its block's largest magnitude."""
 
+def formats() -> list[str]:
+    """The name of every lossy format. "exact" and "auto" are not among them."""
+
 def why_exact(tensor: torch.Tensor, format: str, ranks: int, /) -> str | None:
     """Why an average of `tensor` would travel exact: for its "dtype" or "size", or not at all."""
 

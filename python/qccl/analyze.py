@@ -16,7 +16,6 @@ from . import _native
 from ._compress import why_exact
 from ._files import Unread, load
 
-FORMATS = ("bf16", "fp16", "int8", "qint8", "fp8", "int6", "int4")
 _PIECE = 1 << 22  # Values at a time: a multiple of every block.
 _RANKS = 2  # Any number but 1 compresses the same calls.
 
@@ -65,6 +64,10 @@ def _why_exact(call: Named, format: str) -> str | None:
     return why_exact(call[0][1].dtype, sum(len(values) for _, values in call), format, _RANKS)
 
 
+def _always_exact(dtype: torch.dtype) -> bool:
+    return all(why_exact(dtype, 1, format, _RANKS) == "dtype" for format in _native.formats())
+
+
 def _pieces(call: Named) -> Iterator[Named]:
     """The tensors end to end, cut after every `_PIECE` values."""
     parts: Named = []
@@ -105,7 +108,10 @@ def _obstacle(value: Tensor | np.ndarray | Unread) -> str | None:
         return "collectives take no nested tensors"
     if value.layout != torch.strided:
         return "sparse tensors always travel exact"
-    if not (value.is_floating_point() or value.is_complex()) or value.itemsize == 1:
+    # float64 travels exact too, but is analyzed as float32.
+    if value.is_quantized or (
+        value.dtype.to_real() != torch.float64 and _always_exact(value.dtype)
+    ):
         return f"{str(value.dtype).removeprefix('torch.')} always travels exact"
     return None
 
@@ -183,7 +189,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     )
     parser.add_argument("file", type=Path, help="a .npy, .npz, .pt or .safetensors file")
     parser.add_argument(
-        "--format", default=",".join(FORMATS), help="formats to try, such as int8,int4:64"
+        "--format",
+        default=",".join(_native.formats()),
+        help="formats to try, such as int8,int4:64",
     )
     options = parser.parse_args(arguments)
     try:

@@ -7,7 +7,6 @@
 
 #include <torch/csrc/distributed/c10d/reducer.hpp>
 
-#include "format/layout.hpp"
 #include "torch/backend.hpp"
 #include "torch/compressor.hpp"
 #include "torch/interpreter.hpp"
@@ -145,8 +144,12 @@ PYBIND11_MODULE(_native, module) {
 
   module.attr("exact_below_bytes") = exact_below_bytes;
   module.def("canonical_format", [](py::handle format) { return to_string(format_of(format)); });
-  module.def("code_bits",
-             [](py::handle format) { return detail::code_bits(format_of(format).encoding); });
+  module.def("code_bits", [](py::handle format) { return code_bits(format_of(format)); });
+  module.def("formats", [] {
+    std::vector<std::string> names;
+    for (const Format format : formats()) names.push_back(to_string(format));
+    return names;
+  });
   module.def("error_bound", [](py::handle format) { return error_bound(format_of(format)); });
   module.def("why_exact", why_average_is_exact);
   module.def("round_trip", round_trip, Unlocked());

@@ -27,6 +27,7 @@ def table(capsys, *arguments):
 def test_figures_match_the_formats(tmp_path, capsys):
     np.save(tmp_path / "x.npy", VALUES.numpy())
     rows, _ = table(capsys, tmp_path / "x.npy")
+    assert list(rows) == qccl.formats()
     scale = VALUES.abs().amax(1, keepdim=True) / 127
     int8 = (VALUES / scale).round() * scale
     assert rows["int8"][:2] == pytest.approx([8.25, relative_error(int8, VALUES)], rel=0.01)
@@ -168,3 +169,14 @@ def test_damage_gives_a_table_or_one_line(tmp_path, kind):
             assert "\n" not in str(exit)
             refused += 1
     assert refused > 10
+
+
+def test_dtypes_that_always_travel_exact_are_left_out():
+    codes = torch.quantize_per_tensor(VALUES, 0.1, 0, torch.qint8)
+    content = {"w": VALUES, "q": codes, "f": VALUES.to(torch.float8_e5m2), "i": VALUES.int()}
+    notes = []
+    assert [name for name, _ in analyze.float_tensors(content, notes)] == ["w"]
+    assert notes == [
+        f"left out {name}: {dtype} always travels exact"
+        for name, dtype in [("q", "qint8"), ("f", "float8_e5m2"), ("i", "int32")]
+    ]

@@ -7,16 +7,16 @@ from ranks import assert_same_everywhere, gloo, on_ranks, sample
 from torch.distributed import ReduceOp
 
 import qccl
+from qccl import _native
 
 COUNT = 3 * 128 * 100
-BITS = {"bf16": 16, "fp16": 16.25, "int8": 8.25, "qint8": 8.25, "fp8": 8.25, "int4:64": 4.5}
 
 
 def assert_lossy_but_within(value, truth, bound):
     assert 0 < (value - truth).abs().max() <= bound
 
 
-@pytest.mark.parametrize("format", BITS)
+@pytest.mark.parametrize("format", [*qccl.formats(), "int4:64"])
 @on_ranks(3)
 def test_all_reduce(rank, size, format):
     inputs = torch.stack([sample(r, (COUNT,)) for r in range(size)])
@@ -26,7 +26,7 @@ def test_all_reduce(rank, size, format):
 
     counters = qccl.stats()[format]
     assert (counters["calls"], counters["logical_bytes"]) == (1, x.nbytes)
-    two_shots = 2 * (size - 1) / size * COUNT * BITS[format] / 8
+    two_shots = 2 * (size - 1) / size * _native.round_trip(inputs[0], format)[1]
     assert counters["wire_bytes"] == pytest.approx(two_shots, rel=0.02)
     assert_lossy_but_within(
         x, inputs.sum(0), 2.1 * qccl.error_bound(format) * size * inputs.abs().max()
