@@ -6,6 +6,6 @@ target_include_directories(qccl PRIVATE . PUBLIC
 target_link_libraries(qccl PUBLIC Threads::Threads PRIVATE hwy::hwy)
 qccl_install(qccl qccl)
 
-foreach(part tensor format codec quantized pack plan engine communicator transport)
+foreach(part format tensor codec quantized pack plan protocol transport engine communicator)
   add_subdirectory(${part})
 endforeach()

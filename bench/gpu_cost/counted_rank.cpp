@@ -13,13 +13,13 @@ using namespace detail;
 CountedRank::CountedRank(std::span<const std::uint64_t> hosts, int rank, const Config& config) {
   ledger = Ledger();
   const auto size = static_cast<int>(hosts.size());
-  auto fabric = std::make_shared<Fabric>(make_nccl_transport(0, rank, size, {}, {}));
+  auto shared = std::make_shared<SharedTransport>(make_nccl_transport(0, rank, size, {}, {}));
   std::vector<Member> members;
   for (const std::uint64_t host : hosts) {
     const auto address = static_cast<int>(members.size());
     members.push_back({address, 0, address, host});
   }
-  engine_ = std::make_unique<Engine>(std::move(fabric), std::move(members), rank, config);
+  engine_ = std::make_unique<Engine>(std::move(shared), std::move(members), rank, config);
 }
 
 Counts CountedRank::count(const Job& job) {
@@ -29,7 +29,7 @@ Counts CountedRank::count(const Job& job) {
   std::size_t whole = job.bytes / bytes_of(job.dtype);
   if (gathers || scatters || job.collective == Collective::all_to_all) whole -= whole % ranks;
 
-  Codec& codec = *engine_->fabric()->gpu()->codec();
+  Codec& codec = *engine_->shared()->gpu()->codec();
   const auto tensor = [&](std::size_t count) {
     void* const data = codec.borrow(bytes_of(job.dtype, count), nullptr).get();
     return TensorView(data, job.dtype, {static_cast<std::int64_t>(count)}, {}, Device::cuda);
@@ -38,7 +38,7 @@ Counts CountedRank::count(const Job& job) {
   const TensorView output = tensor(scatters ? whole / ranks : whole);
   ErrorFeedback feedback(
       {reinterpret_cast<float*>(codec.borrow(whole * sizeof(float), nullptr).get()), whole});
-  const Call call{.body = run_plain,
+  const Call call{.body = run_dense,
                   .collective = job.collective,
                   .options = {job.op, job.format, job.feedback ? &feedback : nullptr},
                   .inputs = {&input, 1},

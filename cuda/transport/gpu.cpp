@@ -28,7 +28,7 @@ std::unique_ptr<Fence> CudaGpu::mark(Stream stream) {
   return std::make_unique<EventFence>(fence(stream));
 }
 
-bool CudaLane::begin(Collective collective, Stream stream) {
+bool CudaEndpoint::begin(Collective collective, Stream stream) {
   const DeviceScope scope(gpu_.device());
   const Capture capture(stream);
   cudaError_t status{};
@@ -45,7 +45,7 @@ bool CudaLane::begin(Collective collective, Stream stream) {
   return capture.active;
 }
 
-void CudaLane::end(Stream stream) {
+void CudaEndpoint::end(Stream stream) {
   nvtxRangeEnd(range_);
   const DeviceScope scope(gpu_.device());
   const Capture capture(stream);
@@ -56,7 +56,7 @@ void CudaLane::end(Stream stream) {
   capture_ = capture.id;
 }
 
-void CudaLane::drain() const noexcept {
+void CudaEndpoint::drain() const noexcept {
   const IgnoreCaptures relaxed;
   cudaEventSynchronize(last_.get());
 }

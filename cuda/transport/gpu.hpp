@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "cuda/transport/stream.hpp"
-#include "engine/gpu.hpp"
+#include "transport/gpu.hpp"
 
 // What the transports that serve GPU tensors have in common.
 namespace qccl::detail {
@@ -43,8 +43,8 @@ class CudaGpu : public Gpu {
   std::shared_ptr<Codec> codec_;
 };
 
-/// Orders a lane's calls across streams and graphs. The GPU must be current when it is made.
-class CudaLane : public GpuLane {
+/// Orders a team's calls across streams and graphs. The GPU must be current when it is made.
+class CudaEndpoint : public GpuEndpoint {
  public:
   Stream side_stream() final { return side_.get(); }
   bool begin(Collective collective, Stream stream) override;
@@ -54,7 +54,7 @@ class CudaLane : public GpuLane {
   bool idle() const { return has_happened(last_.get()); }
 
  protected:
-  explicit CudaLane(CudaGpu& gpu) : gpu_(gpu) {}
+  explicit CudaEndpoint(CudaGpu& gpu) : gpu_(gpu) {}
 
   /// Returns once idle.
   void drain() const noexcept;

@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "cuda/transport/gpu.hpp"
-#include "engine/workspace.hpp"
 #include "qccl/cuda.hpp"
+#include "support/arena.hpp"
 #include "support/memory.hpp"
 #include "support/text.hpp"
 
@@ -34,10 +34,10 @@ std::shared_ptr<std::byte> allocate_registered(Transport& transport, std::size_t
           }};
 }
 
-class StagedLane final : public CudaLane {
+class StagedEndpoint final : public CudaEndpoint {
  public:
-  StagedLane(CudaGpu& gpu, Transport& transport, std::size_t staging_bytes)
-      : CudaLane(gpu), transport_(transport), mirror_bytes_(staging_bytes / fewest_in_flight) {}
+  StagedEndpoint(CudaGpu& gpu, Transport& transport, std::size_t staging_bytes)
+      : CudaEndpoint(gpu), transport_(transport), mirror_bytes_(staging_bytes / fewest_in_flight) {}
 
   /// Blocks until the batch's stream has reached it. By then every earlier copy from pinned memory
   /// is done too, since that stream has waited for them.
@@ -67,24 +67,24 @@ class StagedLane final : public CudaLane {
 
   class StagedFlight final : public Flight {
    public:
-    StagedFlight(StagedLane& lane, Mirror& mirror, Stream stream)
-        : lane_(lane),
+    StagedFlight(StagedEndpoint& endpoint, Mirror& mirror, Stream stream)
+        : endpoint_(endpoint),
           mirror_(mirror),
           stream_(stream),
-          inner_(lane.transport_.post({mirror.sends, mirror.receives})) {
+          inner_(endpoint.transport_.post({mirror.sends, mirror.receives})) {
       mirror_.busy = true;
     }
     ~StagedFlight() override { mirror_.busy = false; }
 
     bool wait(const Wait& how) override {
       if (!inner_->wait(how)) return false;
-      lane_.deliver(mirror_, stream_);
+      endpoint_.deliver(mirror_, stream_);
       return true;
     }
     std::vector<int> pending() const override { return inner_->pending(); }
 
    private:
-    StagedLane& lane_;
+    StagedEndpoint& endpoint_;
     Mirror& mirror_;
     Stream stream_;
     std::unique_ptr<Flight> inner_;
@@ -182,9 +182,10 @@ class StagedTransport final : public Transport, CudaGpu {
   void configure(const Config& /*config*/) override {}
   StreamOrdered* stream_ordered() override { return nullptr; }
 
-  std::unique_ptr<GpuLane> open_lane(Transport& transport, std::size_t staging_bytes) override {
+  std::unique_ptr<GpuEndpoint> open_endpoint(Transport& transport,
+                                             std::size_t staging_bytes) override {
     const DeviceScope scope(device());
-    return std::make_unique<StagedLane>(static_cast<CudaGpu&>(*this), transport, staging_bytes);
+    return std::make_unique<StagedEndpoint>(static_cast<CudaGpu&>(*this), transport, staging_bytes);
   }
 
   std::unique_ptr<Transport> host_;

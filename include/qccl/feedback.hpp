@@ -12,7 +12,8 @@ namespace qccl {
 
 namespace detail {
 class Codec;
-}
+struct Residual;
+}  // namespace detail
 
 /// What quantization has dropped from one tensor's all_reduce, to be added to the next. It is fp32,
 /// in the input's units, and takes its size and device from the first call that uses it.
@@ -38,14 +39,9 @@ class ErrorFeedback {
   /// Reads what `save` wrote. Throws ArgumentError if that is cut short, damaged or too new.
   static ErrorFeedback load(std::istream& in);
 
-  /// For qccl's use: the residual in `codec`'s memory, made of `count` zeros if there is none yet.
-  float* bind(const std::shared_ptr<detail::Codec>& codec, std::size_t count, Stream stream);
-  /// For qccl's use: whether `bind` would find the residual in place.
-  bool bound_to(const detail::Codec& codec) const {
-    return borrowed_ != nullptr || codec_.get() == &codec;
-  }
-
  private:
+  friend detail::Residual;
+
   std::shared_ptr<detail::Codec> codec_;
   std::shared_ptr<std::byte> memory_;
   float* borrowed_ = nullptr;

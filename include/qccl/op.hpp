@@ -23,6 +23,12 @@ enum class Collective : std::uint8_t {
   connect,  ///< Making a Communicator.
 };
 
+/// Whether the collective takes an Op.
+constexpr bool reduces(Collective collective) {
+  return collective == Collective::all_reduce || collective == Collective::reduce ||
+         collective == Collective::reduce_scatter;
+}
+
 /// "SUM", "AVG", "MIN", "MAX", "PRODUCT", or "unknown".
 std::string_view to_string(Op op);
 

@@ -5,8 +5,9 @@
 namespace qccl {
 
 namespace detail {
+class Engine;
 class Job;
-}
+}  // namespace detail
 
 /// An asynchronous call. Its tensors and error feedback belong to qccl until it has finished.
 /// Requests may be waited for in any order, and may outlive their communicator.
@@ -14,7 +15,6 @@ class [[nodiscard]] Request {
  public:
   /// A finished request.
   Request() = default;
-  explicit Request(std::shared_ptr<detail::Job> job) : job_(std::move(job)) {}
   Request(Request&&) noexcept = default;
   Request& operator=(Request other) noexcept;
 
@@ -30,6 +30,9 @@ class [[nodiscard]] Request {
   void wait();
 
  private:
+  friend detail::Engine;
+  explicit Request(std::shared_ptr<detail::Job> job) : job_(std::move(job)) {}
+
   std::shared_ptr<detail::Job> job_;
 };
 

@@ -3,11 +3,11 @@ target_sources(qccl PRIVATE
   communicator.cpp
   connect.cpp
   control.cpp
+  dense.cpp
   exactness.cpp
   feedback.cpp
   gpu_model.cpp
-  link.cpp
-  plain.cpp
+  link_speed.cpp
   quantized_arguments.cpp
   quantized_move.cpp
   quantized_reduce.cpp

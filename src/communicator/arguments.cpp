@@ -7,7 +7,7 @@
 
 namespace qccl::detail {
 
-Flat::Flat(const Lane& lane, std::span<const TensorView> views, bool output)
+Flat::Flat(const Team& team, std::span<const TensorView> views, bool output)
     : views(views), output(output) {
   const std::string_view name = output ? "the output" : "the input";
   if (views.size() > max_tensors) {
@@ -15,7 +15,7 @@ Flat::Flat(const Lane& lane, std::span<const TensorView> views, bool output)
   }
   for (const TensorView& view : views) {
     output ? check_writable(view, name) : check_readable(view, name);
-    lane.check_memory(view);
+    team.check_memory(view);
     if (view.count() == 0 && view.dtype() == DType::byte) continue;
     if (bits_of(view.dtype()) < 8) {
       reject(name, " is ", to_string(view.dtype()), ", which travels only as a QuantizedView");
@@ -41,7 +41,7 @@ void Flat::add_to(Aliasing& aliasing, std::size_t position) const {
   }
 }
 
-void describe(const Lane& lane, const Call& call, Descriptor& descriptor) {
+void describe(const Team& team, const Call& call, Descriptor& descriptor) {
   const Options& options = call.options;
   const Collective collective = call.collective;
   descriptor.collective = call.point_to_point() ? Collective::send : collective;
@@ -60,8 +60,8 @@ void describe(const Lane& lane, const Call& call, Descriptor& descriptor) {
 
   if (call.obstacle != nullptr) reject(call.obstacle);
   if (descriptor.op > Op::product) reject("the op is none of qccl::Op");
-  if (descriptor.root < 0 || descriptor.root >= lane.ranks().size) {
-    reject("the root is ", call.root, ", but must be a rank below ", lane.ranks().size);
+  if (descriptor.root < 0 || descriptor.root >= team.ranks().size) {
+    reject("the root is ", call.root, ", but must be a rank below ", team.ranks().size);
   }
   const bool all_to_all = collective == Collective::all_to_all;
   if (!options.send_counts.empty() && !all_to_all && collective != Collective::reduce_scatter) {
@@ -71,7 +71,7 @@ void describe(const Lane& lane, const Call& call, Descriptor& descriptor) {
     reject("recv_counts applies only to all_gather and all_to_all");
   }
   if (options.feedback != nullptr &&
-      (collective != Collective::all_reduce || call.form != Form::plain)) {
+      (collective != Collective::all_reduce || call.form != Form::dense)) {
     reject("error feedback applies only to all_reduce of plain tensors");
   }
 }
@@ -98,10 +98,6 @@ std::vector<Range> parts_of(std::span<const std::size_t> counts, std::string_vie
   if (offset != total)
     reject(option, " adds up to ", offset, ", but ", tensor, " has ", total, " elements");
   return parts;
-}
-
-void check_count(std::string_view tensor, std::size_t count, std::size_t expected) {
-  if (count != expected) reject(tensor, " has a count of ", count, ", but should have ", expected);
 }
 
 }  // namespace qccl::detail

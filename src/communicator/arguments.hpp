@@ -10,14 +10,14 @@
 #include "engine/call.hpp"
 #include "tensor/aliasing.hpp"
 
-// Checks that plain and quantized calls share. Each throws ArgumentError.
+// Checks that dense and quantized calls share. Each throws ArgumentError.
 namespace qccl::detail {
 
-/// A list of plain tensors, taken as one.
+/// A list of dense tensors, taken as one.
 struct Flat {
   Flat() = default;
   /// Checks the views, for writing too if `output`.
-  Flat(const Lane& lane, std::span<const TensorView> views, bool output);
+  Flat(const Team& team, std::span<const TensorView> views, bool output);
 
   /// Adds the views, the first at `position`.
   void add_to(Aliasing& aliasing, std::size_t position) const;
@@ -31,20 +31,13 @@ struct Flat {
 };
 
 /// Fills in the fields of the descriptor that come from the call itself, and checks its options.
-void describe(const Lane& lane, const Call& call, Descriptor& descriptor);
+void describe(const Team& team, const Call& call, Descriptor& descriptor);
 
-constexpr bool reduces(Collective collective) {
-  return collective == Collective::all_reduce || collective == Collective::reduce ||
-         collective == Collective::reduce_scatter;
-}
-
-/// The root within the lane: for send and recv, the sender.
+/// The root within the team: for send and recv, the sender.
 inline int root_of(const Call& call) { return call.point_to_point() ? 0 : call.root; }
 
 /// Each rank's range of a tensor of `total` elements, from the option called `option`.
 std::vector<Range> parts_of(std::span<const std::size_t> counts, std::string_view option,
                             std::size_t total, std::string_view tensor, int ranks);
-
-void check_count(std::string_view tensor, std::size_t count, std::size_t expected);
 
 }  // namespace qccl::detail

@@ -4,23 +4,22 @@
 
 #include "engine/call.hpp"
 
-// What each kind of call does on its lane: check, agree, then execute plans.
+// What each kind of call does on its team: check, agree, then execute plans.
 namespace qccl::detail {
 
-/// Any collective, send or recv of plain tensors.
-Task run_plain(Lane& lane, const Call& call, Outcome& outcome);
+/// Any collective, send or recv of dense tensors.
+Task run_dense(CallContext& context, const Call& call, Outcome& outcome);
 
-/// all_gather, broadcast, send or recv of quantized tensors. If their form is `allocated`, the
-/// call's result is a std::vector<QuantizedTensor>.
-Task move_quantized(Lane& lane, const Call& call, Outcome& outcome);
+/// all_gather, broadcast, send or recv of quantized tensors, into the call's outputs or into new
+/// tensors, which are `allocated`.
+Task move_quantized(CallContext& context, const Call& call, Outcome& outcome);
+Task move_into_new(CallContext& context, const Call& call, Outcome& outcome,
+                   std::vector<QuantizedTensor>& allocated);
 
 /// all_reduce of a quantized tensor.
-Task reduce_quantized(Lane& lane, const Call& call, Outcome& outcome);
+Task reduce_quantized(CallContext& context, const Call& call, Outcome& outcome);
 
-Task run_barrier(Lane& lane, const Call& call, Outcome& outcome);
-
-/// The call's result is a Split.
-Task run_split(Lane& lane, const Call& call, Outcome& outcome);
+Task run_barrier(CallContext& context, const Call& call, Outcome& outcome);
 
 struct Split {
   int color;
@@ -29,5 +28,7 @@ struct Split {
   std::vector<Member> members;
   int rank = 0;
 };
+
+Task run_split(CallContext& context, const Call& call, Split& split);
 
 }  // namespace qccl::detail

@@ -14,9 +14,9 @@ namespace {
 using detail::Call;
 using detail::Form;
 
-Call plain(Collective collective, const Tensors& input, const Tensors& output, int root,
+Call dense(Collective collective, const Tensors& input, const Tensors& output, int root,
            const Options& options) {
-  return {detail::run_plain, collective, Form::plain, options, root, input.views(), output.views()};
+  return {detail::run_dense, collective, Form::dense, options, root, input.views(), output.views()};
 }
 
 Call::Body quantized_body(Collective collective) {
@@ -52,7 +52,7 @@ Call dequantized(Collective collective, const QuantizedViews& input, const Tenso
 std::vector<QuantizedTensor> run_allocating(detail::Engine& engine, Call call) {
   std::vector<QuantizedTensor> tensors;
   call.form = Form::allocated;
-  call.result = &tensors;
+  call.body = [&](auto&... arguments) { return detail::move_into_new(arguments..., tensors); };
   engine.run(call);
   return tensors;
 }
@@ -72,13 +72,13 @@ detail::Engine& Communicator::engine() const {
 }
 
 void Communicator::abort(std::string_view reason) noexcept {
-  if (engine_) engine_->fabric()->fail(std::string(reason));
+  if (engine_) engine_->shared()->fail(std::string(reason));
 }
 
 void Communicator::check() const {
-  detail::Fabric& fabric = *engine().fabric();
-  fabric.watch(Clock::now());
-  if (fabric.stream_ordered() != nullptr) fabric.stream_ordered()->check();
+  detail::SharedTransport& shared = *engine().shared();
+  shared.watch(Clock::now());
+  if (shared.stream_ordered() != nullptr) shared.stream_ordered()->check();
 }
 
 ExactReason Communicator::why_exact(Collective collective, DType dtype, Op op, Format format,
@@ -89,10 +89,10 @@ ExactReason Communicator::why_exact(Collective collective, DType dtype, Op op, F
 bool Communicator::shares_memory(int rank) const {
   if (rank < 0 || rank >= size()) detail::reject("there is no rank ", rank, " among ", size());
   const detail::Hosts& hosts = engine().collectives().hosts();
-  return engine().fabric()->traits().lends && hosts.of(rank) == hosts.of(this->rank());
+  return engine().shared()->traits().lends && hosts.of(rank) == hosts.of(this->rank());
 }
 
-Transport& Communicator::transport() const { return engine().fabric()->transport(); }
+Transport& Communicator::transport() const { return engine().shared()->transport(); }
 int Communicator::rank() const { return engine().rank(); }
 int Communicator::size() const { return engine().size(); }
 std::vector<Counter> Communicator::stats() const { return engine().counters().read(); }
@@ -100,18 +100,21 @@ void Communicator::reset_stats() { engine().counters().reset(); }
 
 std::optional<Communicator> Communicator::split(int color, int key) {
   detail::Split group{color, key};
-  engine().run({.body = detail::run_split, .collective = Collective::split, .result = &group});
+  const auto body = [&](auto& context, auto& call, auto& /*outcome*/) {
+    return detail::run_split(context, call, group);
+  };
+  engine().run({body, Collective::split});
   if (group.members.empty()) return std::nullopt;
-  return Communicator(std::make_unique<detail::Engine>(engine().fabric(), std::move(group.members),
+  return Communicator(std::make_unique<detail::Engine>(engine().shared(), std::move(group.members),
                                                        group.rank, engine().config()));
 }
 
 void Communicator::synchronize() {
-  detail::Fabric& fabric = *engine().fabric();
-  if (fabric.stream_ordered() == nullptr) return;
-  detail::Queue::drain(fabric);
-  fabric.check();
-  fabric.stream_ordered()->synchronize();
+  detail::SharedTransport& shared = *engine().shared();
+  if (shared.stream_ordered() == nullptr) return;
+  detail::Queue::drain(shared);
+  shared.check();
+  shared.stream_ordered()->synchronize();
 }
 
 void Communicator::barrier() { engine().run({detail::run_barrier, Collective::barrier}); }
@@ -120,82 +123,82 @@ Request Communicator::barrier_async() {
 }
 
 void Communicator::all_reduce(const Tensors& data, const Options& options) {
-  engine().run(plain(Collective::all_reduce, data, data, 0, options));
+  engine().run(dense(Collective::all_reduce, data, data, 0, options));
 }
 Request Communicator::all_reduce_async(const Tensors& data, const Options& options) {
-  return engine().submit(plain(Collective::all_reduce, data, data, 0, options));
+  return engine().submit(dense(Collective::all_reduce, data, data, 0, options));
 }
 
 void Communicator::all_reduce(const Tensors& input, const Tensors& output, const Options& options) {
-  engine().run(plain(Collective::all_reduce, input, output, 0, options));
+  engine().run(dense(Collective::all_reduce, input, output, 0, options));
 }
 Request Communicator::all_reduce_async(const Tensors& input, const Tensors& output,
                                        const Options& options) {
-  return engine().submit(plain(Collective::all_reduce, input, output, 0, options));
+  return engine().submit(dense(Collective::all_reduce, input, output, 0, options));
 }
 
 void Communicator::reduce_scatter(const Tensors& input, const Tensors& output,
                                   const Options& options) {
-  engine().run(plain(Collective::reduce_scatter, input, output, 0, options));
+  engine().run(dense(Collective::reduce_scatter, input, output, 0, options));
 }
 Request Communicator::reduce_scatter_async(const Tensors& input, const Tensors& output,
                                            const Options& options) {
-  return engine().submit(plain(Collective::reduce_scatter, input, output, 0, options));
+  return engine().submit(dense(Collective::reduce_scatter, input, output, 0, options));
 }
 
 void Communicator::all_gather(const Tensors& input, const Tensors& output, const Options& options) {
-  engine().run(plain(Collective::all_gather, input, output, 0, options));
+  engine().run(dense(Collective::all_gather, input, output, 0, options));
 }
 Request Communicator::all_gather_async(const Tensors& input, const Tensors& output,
                                        const Options& options) {
-  return engine().submit(plain(Collective::all_gather, input, output, 0, options));
+  return engine().submit(dense(Collective::all_gather, input, output, 0, options));
 }
 
 void Communicator::all_to_all(const Tensors& input, const Tensors& output, const Options& options) {
-  engine().run(plain(Collective::all_to_all, input, output, 0, options));
+  engine().run(dense(Collective::all_to_all, input, output, 0, options));
 }
 Request Communicator::all_to_all_async(const Tensors& input, const Tensors& output,
                                        const Options& options) {
-  return engine().submit(plain(Collective::all_to_all, input, output, 0, options));
+  return engine().submit(dense(Collective::all_to_all, input, output, 0, options));
 }
 
 void Communicator::reduce(const Tensors& input, const Tensors& output, int root,
                           const Options& options) {
-  engine().run(plain(Collective::reduce, input, output, root, options));
+  engine().run(dense(Collective::reduce, input, output, root, options));
 }
 Request Communicator::reduce_async(const Tensors& input, const Tensors& output, int root,
                                    const Options& options) {
-  return engine().submit(plain(Collective::reduce, input, output, root, options));
+  return engine().submit(dense(Collective::reduce, input, output, root, options));
 }
 
 void Communicator::broadcast(const Tensors& data, int root, const Options& options) {
-  engine().run(plain(Collective::broadcast, data, data, root, options));
+  engine().run(dense(Collective::broadcast, data, data, root, options));
 }
 Request Communicator::broadcast_async(const Tensors& data, int root, const Options& options) {
-  return engine().submit(plain(Collective::broadcast, data, data, root, options));
+  return engine().submit(dense(Collective::broadcast, data, data, root, options));
 }
 
 void Communicator::broadcast(const Tensors& input, const Tensors& output, int root,
                              const Options& options) {
-  engine().run(plain(Collective::broadcast, input, output, root, options));
+  engine().run(dense(Collective::broadcast, input, output, root, options));
 }
 Request Communicator::broadcast_async(const Tensors& input, const Tensors& output, int root,
                                       const Options& options) {
-  return engine().submit(plain(Collective::broadcast, input, output, root, options));
+  return engine().submit(dense(Collective::broadcast, input, output, root, options));
 }
 
 void Communicator::send(const Tensors& input, int peer, const Options& options) {
-  engine().run(plain(Collective::send, input, {}, peer, options));
+  engine().run(dense(Collective::send, input, {}, peer, options));
 }
 Request Communicator::send_async(const Tensors& input, int peer, const Options& options) {
-  return engine().submit(plain(Collective::send, input, {}, peer, options));
+  return engine().submit(dense(Collective::send, input, {}, peer, options));
 }
 
 void Communicator::recv(const Tensors& output, int peer, const Options& options) {
-  engine().run(plain(Collective::recv, {}, output, peer, options));
+  engine().run(dense(Collective::recv, {}, output, peer, options));
 }
 Request Communicator::recv_async(const Tensors& output, int peer, const Options& options) {
-  return engine().submit(plain(Collective::recv, {}, output, peer, options));
+  return engine().submit(dense(Collective::recv, {}, output, peer, options));
 }
 
 void Communicator::all_gather(const QuantizedViews& inputs, const QuantizedViews& outputs,

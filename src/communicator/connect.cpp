@@ -69,11 +69,11 @@ std::string_view environment(const char* name) {
   return value != nullptr ? value : "";
 }
 
-bool wants_shared_memory(const Fabric& fabric, const Config& config) {
+bool wants_shared_memory(const SharedTransport& shared, const Config& config) {
   // There it carries no data, only word of a neighbor's end.
-  if (fabric.stream_ordered() != nullptr) return true;
-  return config.shared_memory && shm_switch.on() && !fabric.traits().in_process &&
-         !fabric.traits().lends;
+  if (shared.stream_ordered() != nullptr) return true;
+  return config.shared_memory && shm_switch.on() && !shared.traits().in_process &&
+         !shared.traits().lends;
 }
 
 /// What went wrong in a step of setting up shared memory, if anything did.
@@ -130,19 +130,18 @@ void check_alike(const Greeting& first, const Greeting& other, int rank) {
   check("link_speed", &Greeting::link_speed);
 }
 
-Task meet(Lane& lane, const Call& call, Outcome& /*outcome*/) {
-  Meeting& meeting = *static_cast<Meeting*>(call.result);
+Task meet(CallContext& context, const Call& call, Meeting& meeting) {
   const Config& config = meeting.config;
-  const int rank = lane.ranks().rank, size = lane.ranks().size;
+  const int rank = context.team.ranks().rank, size = context.team.ranks().size;
   std::optional<shm::Rendezvous> rendezvous;
-  Agreement agreement(lane, nullptr);
+  Agreement agreement(context, nullptr);
   agreement.listen();
   agreement.attempt([&] {
-    describe(lane, call, agreement.mine);
-    collective_limits(lane.fabric(), config, size);
+    describe(context.team, call, agreement.mine);
+    collective_limits(context.team.shared(), config, size);
     shm_switch.check();
     log_switch.check();
-    if (meeting.insists || wants_shared_memory(lane.fabric(), config)) {
+    if (meeting.insists || wants_shared_memory(context.team.shared(), config)) {
       obstacle_to(rank, [&] { rendezvous.emplace(); });
     }
     agreement.attach(
@@ -181,26 +180,29 @@ std::unique_ptr<Transport> convene(std::unique_ptr<Transport> transport, Meeting
   if (rank < 0 || rank >= size || size > max_ranks) {
     reject("the transport has rank ", rank, " of ", size, "; the limit is ", max_ranks, " ranks");
   }
-  auto fabric = std::make_shared<Fabric>(std::move(transport));
-  const int channel = fabric->claim_channels();
+  auto shared = std::make_shared<SharedTransport>(std::move(transport));
+  const int channel = shared->claim_channels();
   meeting.members.reserve(static_cast<std::size_t>(size));
   for (int member = 0; member < size; ++member)
     meeting.members.push_back({member, channel, member});
   {
     // The ranks may not agree on anything else yet.
     const Config& config = meeting.config;
-    Engine lobby(fabric, meeting.members, rank,
+    Engine lobby(shared, meeting.members, rank,
                  {.timeout = config.timeout,
                   .while_waiting = config.while_waiting,
                   .on_gpu_failure = config.on_gpu_failure});
-    if (Gpu* gpu = fabric->gpu()) gpu->configure(lobby.config());
-    lobby.run({.body = meet, .collective = Collective::connect, .result = &meeting});
+    if (Gpu* gpu = shared->gpu()) gpu->configure(lobby.config());
+    const auto body = [&](CallContext& context, const Call& call, Outcome& /*outcome*/) {
+      return meet(context, call, meeting);
+    };
+    lobby.run({body, Collective::connect});
   }
-  if (meeting.host && fabric->stream_ordered() != nullptr) {
-    fabric->stream_ordered()->watch(
+  if (meeting.host && shared->stream_ordered() != nullptr) {
+    shared->stream_ordered()->watch(
         std::make_unique<SharedNeighbours>(std::move(meeting.host), meeting.members));
   }
-  transport = std::move(*fabric).release();
+  transport = std::move(*shared).release();
   if (!meeting.host) return transport;
   return shm::wrap(std::move(transport), std::move(meeting.host));
 }
@@ -209,10 +211,10 @@ std::unique_ptr<Transport> convene(std::unique_ptr<Transport> transport, Meeting
 
 std::unique_ptr<Engine> connect(std::unique_ptr<Transport> transport, const Config& config) {
   Meeting meeting{config};
-  auto fabric = std::make_shared<Fabric>(convene(std::move(transport), meeting));
-  fabric->claim_channels();  // Those of the meeting, which its members keep.
-  const int rank = fabric->transport().rank();
-  return std::make_unique<Engine>(std::move(fabric), std::move(meeting.members), rank, config);
+  auto shared = std::make_shared<SharedTransport>(convene(std::move(transport), meeting));
+  shared->claim_channels();  // Those of the meeting, which its members keep.
+  const int rank = shared->transport().rank();
+  return std::make_unique<Engine>(std::move(shared), std::move(meeting.members), rank, config);
 }
 
 }  // namespace qccl::detail

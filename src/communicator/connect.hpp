@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "engine/engine.hpp"
+#include "qccl/communicator.hpp"
 
 namespace qccl::detail {
 

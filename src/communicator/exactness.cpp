@@ -1,7 +1,6 @@
 #include "communicator/exactness.hpp"
 
-#include "communicator/arguments.hpp"
-#include "communicator/link.hpp"
+#include "communicator/link_speed.hpp"
 #include "format/layout.hpp"
 
 namespace qccl {
@@ -15,7 +14,7 @@ ExactReason why_exact(Collective collective, DType dtype, Op op, Format format, 
   if (!is_compressible(dtype) || detail::code_bits(format.encoding) >= bits_of(dtype)) {
     return &ExactCalls::dtype;
   }
-  if (detail::reduces(collective) && op > Op::avg) return &ExactCalls::op;
+  if (reduces(collective) && op > Op::avg) return &ExactCalls::op;
   // all_to_all decides pair by pair.
   const bool small = bytes < exact_below_bytes && collective != Collective::all_to_all;
   return ranks == 1 || small ? &ExactCalls::size : nullptr;
@@ -31,12 +30,12 @@ bool nccl_reduces(DType dtype, Op op) {
   return known && op != Op::avg;
 }
 
-ExactReason detail::why_exact(const Lane& lane, const Signature& call) {
+ExactReason detail::why_exact(const Team& team, const Signature& call) {
   const auto& [collective, dtype, op, format, bytes, device] = call;
   const ExactReason reason =
-      qccl::why_exact(collective, dtype, op, format, bytes, lane.ranks().size);
-  if (reason != nullptr || !format.adaptive || lane.link_speed == 0) return reason;
-  return compression_pays(lane, call) ? nullptr : &ExactCalls::link;
+      qccl::why_exact(collective, dtype, op, format, bytes, team.ranks().size);
+  if (reason != nullptr || !format.adaptive || team.link().speed == 0) return reason;
+  return compression_pays(team, call) ? nullptr : &ExactCalls::link;
 }
 
 }  // namespace qccl

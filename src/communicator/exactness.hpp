@@ -2,12 +2,12 @@
 
 #include <cstddef>
 
-#include "engine/lane.hpp"
+#include "engine/team.hpp"
 #include "qccl/stats.hpp"
 
 namespace qccl::detail {
 
-/// What decides whether a call of plain tensors is compressed. All ranks have the same.
+/// What decides whether a call of dense tensors is compressed. All ranks have the same.
 struct Signature {
   Collective collective;
   DType dtype;
@@ -19,6 +19,6 @@ struct Signature {
 };
 
 /// Why the call travels exact although it names a format, or null.
-ExactReason why_exact(const Lane& lane, const Signature& call);
+ExactReason why_exact(const Team& team, const Signature& call);
 
 }  // namespace qccl::detail

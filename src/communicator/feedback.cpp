@@ -9,7 +9,7 @@
 #include <ostream>
 #include <utility>
 
-#include "codec/codec.hpp"
+#include "communicator/residual.hpp"
 #include "support/text.hpp"
 
 namespace qccl {
@@ -86,11 +86,11 @@ std::vector<float> ErrorFeedback::values() const {
   return values;
 }
 
-float* ErrorFeedback::bind(const std::shared_ptr<detail::Codec>& codec, std::size_t count,
-                           Stream stream) {
-  if (borrowed_ != nullptr) return borrowed_;
-  if (count > 0 && (count_ == 0 || codec != codec_)) {
-    const std::vector<float> old = values();
+float* detail::Residual::bind(ErrorFeedback& feedback, const std::shared_ptr<detail::Codec>& codec,
+                              std::size_t count, Stream stream) {
+  if (feedback.borrowed_ != nullptr) return feedback.borrowed_;
+  if (count > 0 && (feedback.count_ == 0 || codec != feedback.codec_)) {
+    const std::vector<float> old = feedback.values();
     auto memory = codec->allocate(count * sizeof(float));
     if (old.empty()) {
       codec->zero(memory.get(), count * sizeof(float), {stream});
@@ -99,12 +99,12 @@ float* ErrorFeedback::bind(const std::shared_ptr<detail::Codec>& codec, std::siz
                   count * sizeof(float), {stream});
       codec->synchronize(stream);
     }
-    memory_ = std::move(memory);
-    codec_ = codec;
-    count_ = count;
+    feedback.memory_ = std::move(memory);
+    feedback.codec_ = codec;
+    feedback.count_ = count;
   }
-  stream_ = stream;
-  return reinterpret_cast<float*>(memory_.get());
+  feedback.stream_ = stream;
+  return reinterpret_cast<float*>(feedback.memory_.get());
 }
 
 void ErrorFeedback::save(std::ostream& out) const {
@@ -138,7 +138,7 @@ ErrorFeedback ErrorFeedback::load(std::istream& in) {
   }
   ErrorFeedback feedback;
   std::copy(residual.begin(), residual.end(),
-            feedback.bind(detail::cpu_codec(), residual.size(), nullptr));
+            detail::Residual::bind(feedback, detail::cpu_codec(), residual.size(), nullptr));
   return feedback;
 }
 

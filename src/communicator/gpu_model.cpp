@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "communicator/arguments.hpp"
 #include "format/layout.hpp"
 #include "support/memory.hpp"
 

@@ -5,13 +5,13 @@
 
 namespace qccl::detail {
 
-Device device_of(const Lane& lane, std::span<const QuantizedView> inputs,
+Device device_of(const Team& team, std::span<const QuantizedView> inputs,
                  std::span<const QuantizedView> outputs) {
   std::optional<Device> device, of_empty;
   for (const auto views : {inputs, outputs}) {
     for (const QuantizedView& view : views) {
       for (const TensorView* part : {&view.data, &view.scale, &view.zero_point})
-        lane.check_memory(*part);
+        team.check_memory(*part);
       const TensorView& part =
           view.data.count() > 0 || view.scale.count() == 0 ? view.data : view.scale;
       if (part.count() > 0 && device && device != part.device())
@@ -43,8 +43,8 @@ void check_inputs(Agreement& agreement, Workspace& workspace, Stream stream,
   }
 }
 
-Flat float_output(const Lane& lane, const Call& call, const QuantizedView* input) {
-  Flat output(lane, call.outputs, true);
+Flat float_output(const Team& team, const Call& call, const QuantizedView* input) {
+  Flat output(team, call.outputs, true);
   if (output.dtype && !is_compressible(*output.dtype)) {
     reject("the output has dtype ", to_string(*output.dtype),
            ", but dequantized values are float32, float16 or bfloat16");

@@ -12,7 +12,7 @@
 namespace qccl::detail {
 
 /// The one device of a call's quantized tensors.
-Device device_of(const Lane& lane, std::span<const QuantizedView> inputs,
+Device device_of(const Team& team, std::span<const QuantizedView> inputs,
                  std::span<const QuantizedView> outputs);
 
 /// Checks the scales and zero points of inputs whose layouts are in `table`. If the agreement is
@@ -21,7 +21,7 @@ void check_inputs(Agreement& agreement, Workspace& workspace, Stream stream,
                   std::span<const QuantizedView> inputs, const Table& table);
 
 /// The output of `call`, which must be able to take the dequantized values of `input`, if any.
-Flat float_output(const Lane& lane, const Call& call, const QuantizedView* input);
+Flat float_output(const Team& team, const Call& call, const QuantizedView* input);
 
 /// Adds the parts of tensors at their places in a packed buffer that starts at `position`.
 void add_packed(Aliasing& aliasing, std::span<const QuantizedView> views, const Table& table,

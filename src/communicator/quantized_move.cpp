@@ -7,8 +7,8 @@
 #include "communicator/bodies.hpp"
 #include "communicator/quantized_arguments.hpp"
 #include "communicator/routes.hpp"
+#include "engine/dense_payload.hpp"
 #include "engine/native.hpp"
-#include "engine/plain_payload.hpp"
 #include "engine/quantized_payload.hpp"
 #include "support/text.hpp"
 #include "tensor/check.hpp"
@@ -38,25 +38,27 @@ void append_packed(Buffer& buffer, std::span<const QuantizedView> views, const T
 /// Otherwise the tables travel as notes.
 class Move {
  public:
-  Move(Lane& lane, const Call& call, Agreement& agreement)
-      : lane_(lane),
+  Move(CallContext& context, const Call& call, Agreement& agreement,
+       std::vector<QuantizedTensor>* allocated)
+      : context_(context),
+        allocated_(allocated),
         call_(call),
         agreement_(agreement),
-        ranks_(lane.ranks()),
+        ranks_(context.team.ranks()),
         gathers_(call.collective == Collective::all_gather),
         offers_(gathers_ || ranks_.rank == root_of(call)),
         form_(call.form),
         tables_(gathers_ ? static_cast<std::size_t>(ranks_.size) : 1) {
     Descriptor& descriptor = agreement.mine;
-    describe(lane, call, descriptor);
+    describe(context.team, call, descriptor);
     if (offers_) inputs_ = call.quantized_inputs;
     if (gathers_ || !offers_) outputs_ = call.quantized_outputs;
     mine_.assign(inputs_, "input");
     check_tensor_count(outputs_.size() / tables_.size());
-    descriptor.device = device_of(lane, inputs_, outputs_);
+    descriptor.device = device_of(context.team, inputs_, outputs_);
 
     if (form_ == Form::dequantized) {
-      floats_ = float_output(lane, call, offers_ ? inputs_.data() : nullptr);
+      floats_ = float_output(context.team, call, offers_ ? inputs_.data() : nullptr);
       if (floats_.count > 0 || !offers_) descriptor.device = floats_.device.value_or(Device::cpu);
       descriptor.output_dtype = floats_.dtype.value_or(DType::float32);
       parts_ = parts_of(call.options.recv_counts, "recv_counts", floats_.count, "the output",
@@ -66,7 +68,7 @@ class Move {
     } else if (form_ == Form::quantized) {
       expect_outputs();
     }
-    workspace_ = &lane.workspace(descriptor.device);
+    workspace_ = &context.workspace(descriptor.device);
 
     learns_ = call.point_to_point() || form_ == Form::allocated ||
               (form_ == Form::dequantized && (!gathers_ || descriptor.uneven != 0));
@@ -82,9 +84,9 @@ class Move {
     }
     if (!payload_ && !native_) plan_packed();
     if (native_) {
-      co_await run_native(lane_, agreement_, *native_, from_, to_);
+      co_await run_native(context_, agreement_, *native_, from_, to_);
     } else {
-      co_await execute(lane_, plan_, *payload_, carried_ ? &agreement_ : nullptr);
+      co_await execute(context_, plan_, *payload_, carried_ ? &agreement_ : nullptr);
     }
     for (const Table& table : tables_) {
       for (const Entry& entry : table.entries()) outcome.logical_bytes += entry.layout.data_bytes();
@@ -161,7 +163,7 @@ class Move {
     }
     plan_packed();
     carried_ = payload_ && workspace_->device == Device::cpu;
-    if (carried_) payload_->enclose(lane_, plan_, agreement_);
+    if (carried_) payload_->enclose(context_.team, plan_, agreement_);
   }
 
   /// Replaces the expected tables with the real ones, if the outputs can take them.
@@ -185,7 +187,7 @@ class Move {
   }
 
   std::string misfit(std::size_t index, const Table& actual) const {
-    const int from = lane_.name(origin(index)), to = lane_.name(ranks_.rank);
+    const int from = context_.team.name(origin(index)), to = context_.team.name(ranks_.rank);
     if (call_.form == Form::quantized) return compare(from, actual, to, tables_[index]);
     if (call_.form == Form::allocated) return {};
     const auto entries = actual.entries();
@@ -197,12 +199,12 @@ class Move {
     return count == room ? "" : disagreement("count", from, concat(count), to, concat(room));
   }
 
-  Plan make_plan(std::span<const Range> parts, bool encoded) const {
+  Plan make_plan(std::span<const Range> parts, SlotKind kind) const {
     std::size_t bytes = 0;
     for (const Table& table : tables_) bytes += table.total_bytes();
-    if (gathers_) return gather_plan(lane_, parts, bytes, encoded);
-    if (call_.point_to_point()) return plan::send(ranks_, parts[0].count, 0, encoded);
-    return broadcast_plan(lane_, parts[0].count, root_of(call_), bytes, encoded);
+    if (gathers_) return gather_plan(context_.team, parts, bytes, kind);
+    if (call_.point_to_point()) return plan::send(ranks_, parts[0].count, 0, kind);
+    return broadcast_plan(context_.team, parts[0].count, root_of(call_), bytes, kind);
   }
 
   /// Bit for bit, each origin's tensors travel as the bytes of their packed form.
@@ -224,8 +226,8 @@ class Move {
         append_packed(to_, outputs_from(index), tables_[index], to_.size());
       }
     }
-    if (goes_native(lane_, call_.collective, DType::byte, Op::sum, parts)) {
-      propose_native(lane_, agreement_, from_, to_);
+    if (goes_native(context_, DType::byte, Op::sum, parts)) {
+      propose_native(context_, agreement_, from_, to_);
       native_ = {.collective = call_.collective,
                  .dtype = DType::byte,
                  .root = root_of(call_),
@@ -233,8 +235,9 @@ class Move {
                  .stream = call_.options.stream};
       return;
     }
-    plan_ = make_plan(parts, false);
-    payload_.emplace(*workspace_, call_.options.stream, DType::byte, from_, to_);
+    plan_ = make_plan(parts, SlotKind::raw);
+    payload_.emplace(*workspace_, call_.options.stream, DensePayload::Settings{DType::byte}, from_,
+                     to_);
   }
 
   void allocate(const Table& table) {
@@ -242,8 +245,7 @@ class Move {
     const auto storage = workspace_->codec->allocate(table.total_bytes());
     to_.append(std::span(storage.get(), table.total_bytes()));
     for (const Entry& entry : table.entries()) {
-      static_cast<std::vector<QuantizedTensor>*>(call_.result)
-          ->emplace_back(view_of(entry, storage.get(), device), storage);
+      allocated_->emplace_back(view_of(entry, storage.get(), device), storage);
     }
   }
 
@@ -259,16 +261,21 @@ class Move {
     }
     const Buffer output(floats_.views);
     outcome.logical_bytes = std::max(outcome.logical_bytes, output.size());
-    QuantizedPayload payload(*workspace_, call_.options.stream, std::move(sources),
-                             offers_ ? inputs_.data() : nullptr,
-                             floats_.dtype.value_or(DType::float32), output);
-    std::function move = [this](std::span<const Range> bytes) { return make_plan(bytes, false); };
-    co_await payload.send_parameters_ahead(lane_, std::move(move));
-    const Plan plan = make_plan(parts, true);
-    co_await execute(lane_, plan, payload);
+    const Stream stream = call_.options.stream;
+    const QuantizedView* const input = offers_ ? inputs_.data() : nullptr;
+    std::function move = [this](std::span<const Range> bytes) {
+      return make_plan(bytes, SlotKind::raw);
+    };
+    co_await send_parameters_ahead(context_, *workspace_, stream, sources, input, std::move(move));
+    QuantizedPayload payload(*workspace_, stream, {floats_.dtype.value_or(DType::float32)}, sources,
+                             input, output);
+    const Plan plan = make_plan(parts, SlotKind::codes);
+    co_await execute(context_, plan, payload);
   }
 
-  Lane& lane_;
+  CallContext& context_;
+  /// Set if the form is `allocated`.
+  std::vector<QuantizedTensor>* allocated_;
   const Call& call_;
   Agreement& agreement_;
   Ranks ranks_;
@@ -284,19 +291,29 @@ class Move {
   Workspace* workspace_ = nullptr;
   Buffer from_, to_;
   Plan plan_;
-  std::optional<PlainPayload> payload_;
+  std::optional<DensePayload> payload_;
   std::optional<NativeCall> native_;
 };
 
-}  // namespace
-
-Task move_quantized(Lane& lane, const Call& call, Outcome& outcome) {
-  Agreement agreement(lane, call.options.stream);
+Task run_move(CallContext& context, const Call& call, Outcome& outcome,
+              std::vector<QuantizedTensor>* allocated) {
+  Agreement agreement(context, call.options.stream);
   std::optional<Move> move;
-  agreement.attempt([&] { move.emplace(lane, call, agreement); });
+  agreement.attempt([&] { move.emplace(context, call, agreement, allocated); });
   co_await agreement.reach();
   outcome.exact = call.point_to_point() ? &ExactCalls::collective : &ExactCalls::dtype;
   co_await move->run(outcome);
+}
+
+}  // namespace
+
+Task move_quantized(CallContext& context, const Call& call, Outcome& outcome) {
+  return run_move(context, call, outcome, nullptr);
+}
+
+Task move_into_new(CallContext& context, const Call& call, Outcome& outcome,
+                   std::vector<QuantizedTensor>& allocated) {
+  return run_move(context, call, outcome, &allocated);
 }
 
 }  // namespace qccl::detail

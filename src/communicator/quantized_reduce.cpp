@@ -7,7 +7,7 @@
 #include "communicator/bodies.hpp"
 #include "communicator/quantized_arguments.hpp"
 #include "communicator/routes.hpp"
-#include "engine/plain_payload.hpp"
+#include "engine/dense_payload.hpp"
 #include "engine/quantized_payload.hpp"
 #include "support/text.hpp"
 
@@ -17,10 +17,13 @@ namespace {
 /// An all_reduce of quantized inputs that this rank has checked.
 class Sum {
  public:
-  Sum(Lane& lane, const Call& call, Agreement& agreement)
-      : lane_(lane), call_(call), ranks_(lane.ranks()), input_(call.quantized_inputs[0]) {
+  Sum(CallContext& context, const Call& call, Agreement& agreement)
+      : context_(context),
+        call_(call),
+        ranks_(context.team.ranks()),
+        input_(call.quantized_inputs[0]) {
     Descriptor& descriptor = agreement.mine;
-    describe(lane, call, descriptor);
+    describe(context.team, call, descriptor);
     if (call.options.op > Op::avg) {
       reject("quantized tensors reduce by SUM or AVG, not ", to_string(call.options.op));
     }
@@ -28,11 +31,11 @@ class Sum {
     if (!layouts[0].quantized()) reject("input has no scale");
     descriptor.dtype = layouts[0].dtype;
     descriptor.count = layouts[0].count();
-    descriptor.device = device_of(lane, call.quantized_inputs, call.quantized_outputs);
-    workspace_ = &lane.workspace(descriptor.device);
+    descriptor.device = device_of(context.team, call.quantized_inputs, call.quantized_outputs);
+    workspace_ = &context.workspace(descriptor.device);
 
     if (call.form == Form::dequantized) {
-      const Flat floats = float_output(lane, call, &input_);
+      const Flat floats = float_output(context.team, call, &input_);
       check_count("the output", floats.count, descriptor.count);
       dtype_ = floats.dtype.value_or(DType::float32);
       output_ = Buffer(floats.views);
@@ -56,29 +59,36 @@ class Sum {
 
   Task run() {
     const Layout& layout = table_.entries()[0].layout;
-    std::vector<QuantizedPayload::Source> sources(static_cast<std::size_t>(ranks_.size), {layout});
-    QuantizedPayload payload(*workspace_, call_.options.stream, std::move(sources), &input_, dtype_,
-                             output_);
-    payload.op = call_.options.op;
+    sources_.assign(static_cast<std::size_t>(ranks_.size), {layout});
     std::function gather = [this](std::span<const Range> parts) {
-      return plan::all_gather(ranks_, parts, false);
+      return plan::all_gather(ranks_, parts, SlotKind::raw);
     };
-    co_await payload.send_parameters_ahead(lane_, std::move(gather));
+    co_await send_parameters_ahead(context_, *workspace_, call_.options.stream, sources_, &input_,
+                                   std::move(gather));
     if (call_.form == Form::requantized) {
-      co_await requantize(payload, table_.entries()[1].layout);
+      co_await requantize(table_.entries()[1].layout);
       co_return;
     }
     // Direct, a rank sends its codes to all. Sharded, it sends them once and then its floats once.
     const bool direct =
         static_cast<std::size_t>(ranks_.size - 1) * bits_of(layout.dtype) <= bits_of(dtype_) ||
-        layout.data_bytes() <= lane_.limits().small_bytes;
+        layout.data_bytes() <= context_.team.limits().small_bytes;
     const Plan plan =
         plan::all_reduce(ranks_, layout.count(), direct ? Route::direct : Route::sharded, codes_in);
-    co_await execute(lane_, plan, payload);
+    co_await sum(plan);
   }
 
  private:
-  static constexpr Encoded codes_in{.inputs = true};
+  static constexpr SlotKinds codes_in{.inputs = SlotKind::codes};
+
+  /// Runs a plan on the input. The other arguments are those of QuantizedPayload::Settings.
+  Task sum(const Plan& plan, std::size_t base = 0, const Codes* requantize = nullptr,
+           Reach* reach = nullptr) {
+    QuantizedPayload payload(*workspace_, call_.options.stream,
+                             {dtype_, call_.options.op, base, requantize, reach}, sources_, &input_,
+                             output_);
+    co_await execute(context_, plan, payload);
+  }
 
   Layout check_requantized(const Layout& of_input) const {
     const QuantizedView& output = call_.quantized_outputs[0];
@@ -100,7 +110,7 @@ class Sum {
 
   /// The sum is too large to keep while its range is found, so it is computed twice. Working
   /// through so many groups at a time bounds the memory for their ranges too.
-  Task requantize(QuantizedPayload& payload, const Layout& layout) {
+  Task requantize(const Layout& layout) {
     constexpr std::size_t bytes_a_group = sizeof(Reach) + sizeof(double) + sizeof(std::int64_t);
     const std::size_t room =
         std::max<std::size_t>(workspace_->ranges.limit() / bytes_a_group / 2 * 2, 2);
@@ -108,23 +118,22 @@ class Sum {
         layout.interleaved() ? layout.groups() : std::min(layout.groups(), room);
     std::byte* const memory = workspace_->ranges.reserve(step * bytes_a_group);
     Codec& codec = *workspace_->codec;
-    const Launch launch{payload.stream};
+    const Launch launch{call_.options.stream};
     const Codes output = codes_of(layout, call_.quantized_outputs[0]);
 
     for (std::size_t first = 0; first < layout.groups(); first += step) {
       Codes fresh = codes_of(layout, nullptr, memory + step * sizeof(Reach),
                              memory + step * (sizeof(Reach) + sizeof(double)));
       fresh.groups = std::min(step, layout.groups() - first);
-      payload.base = std::min(first * fresh.run, layout.count());
-      payload.requantize = &fresh;
-      const std::size_t left = layout.count() - payload.base;
+      const std::size_t base = std::min(first * fresh.run, layout.count());
+      const std::size_t left = layout.count() - base;
       const std::size_t count =
           first + step >= layout.groups() ? left : std::min(left, step * fresh.run);
 
-      co_await observe(payload, count, memory);
+      co_await observe(fresh, base, count, memory);
       codec.calibrate(reinterpret_cast<const Reach*>(memory), fresh, launch);
       const Plan plan = plan::all_reduce(ranks_, count, Route::sharded, codes_in);
-      co_await execute(lane_, plan, payload);
+      co_await sum(plan, base, &fresh);
 
       // Only now, as in place these are the input's too.
       const auto publish = [&](const std::byte* from, std::byte* all, DType dtype) {
@@ -137,26 +146,25 @@ class Sum {
   }
 
   /// Leaves the reach of each group of the sum in `memory`, on every rank.
-  Task observe(QuantizedPayload& payload, std::size_t count, std::byte* memory) {
-    const std::size_t bytes = payload.requantize->groups * sizeof(Reach);
-    workspace_->codec->zero(memory, bytes, {payload.stream});
+  Task observe(const Codes& fresh, std::size_t base, std::size_t count, std::byte* memory) {
+    const std::size_t bytes = fresh.groups * sizeof(Reach);
+    workspace_->codec->zero(memory, bytes, {call_.options.stream});
     std::vector<Range> shards;
     for (int rank = 0; rank < ranks_.size; ++rank)
       shards.push_back(shard_of(count, rank, ranks_.size));
-    const Plan sum = plan::reduce_scatter(ranks_, shards, true);
-    payload.reach = reinterpret_cast<Reach*>(memory);
-    co_await execute(lane_, sum, payload);
-    payload.reach = nullptr;
+    const Plan scatter = plan::reduce_scatter(ranks_, shards, SlotKind::codes);
+    co_await sum(scatter, base, &fresh, reinterpret_cast<Reach*>(memory));
 
     const Buffer reaches(std::span(memory, bytes));
-    PlainPayload widest(*workspace_, payload.stream, DType::uint32, reaches, reaches);
-    widest.op = Op::max;
-    const Plan merge = reduction_plan(lane_, {Collective::all_reduce, widest.dtype, widest.op,
-                                              exact, false, bytes / sizeof(std::uint32_t)});
-    co_await execute(lane_, merge, widest);
+    DensePayload widest(*workspace_, call_.options.stream, {DType::uint32, Op::max}, reaches,
+                        reaches);
+    const Plan merge =
+        reduction_plan(context_.team, {Collective::all_reduce, DType::uint32, Op::max, exact, false,
+                                       bytes / sizeof(std::uint32_t)});
+    co_await execute(context_, merge, widest);
   }
 
-  Lane& lane_;
+  CallContext& context_;
   const Call& call_;
   Ranks ranks_;
   const QuantizedView& input_;
@@ -165,19 +173,21 @@ class Sum {
   Table table_;
   DType dtype_{};
   Buffer output_;
+  std::vector<QuantizedPayload::Source> sources_;
 };
 
 }  // namespace
 
-Task reduce_quantized(Lane& lane, const Call& call, Outcome& outcome) {
-  Agreement agreement(lane, call.options.stream);
+Task reduce_quantized(CallContext& context, const Call& call, Outcome& outcome) {
+  Agreement agreement(context, call.options.stream);
   std::optional<Sum> reduction;
-  agreement.attempt([&] { reduction.emplace(lane, call, agreement); });
+  agreement.attempt([&] { reduction.emplace(context, call, agreement); });
   co_await agreement.reach();
   if (!agreement.balanced()) {
     const Table& mine = reduction->table();
     co_await agreement.share(std::string(text_of(mine)));
-    std::string complaint = compare(0, table_in(agreement.note(0)), lane.ranks().rank, mine);
+    std::string complaint =
+        compare(0, table_in(agreement.note(0)), context.team.ranks().rank, mine);
     co_await agreement.settle(std::move(complaint));
   }
   outcome = {reduction->logical_bytes(), &ExactCalls::dtype};

@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "communicator/arguments.hpp"
-#include "engine/gossip.hpp"
+#include "engine/bruck.hpp"
 #include "format/layout.hpp"
 
 namespace qccl::detail {
@@ -16,9 +15,9 @@ constexpr std::size_t most_for_one_hop = std::size_t{512} << 10;
 
 /// Whether a call on `bytes` is worth a plan with two levels. On NCCL, where each peer takes a
 /// connection, even a small one is, if its result is the same on `any_plan`.
-bool spans_hosts(const Lane& lane, std::size_t bytes, bool any_plan = true) {
-  return lane.hosts().two_level() &&
-         (bytes >= exact_below_bytes || (any_plan && lane.clique() != nullptr));
+bool spans_hosts(const Team& team, std::size_t bytes, bool any_plan = true) {
+  return team.hosts().two_level() &&
+         (bytes >= exact_below_bytes || (any_plan && team.clique() != nullptr));
 }
 
 /// Whether a host's partial result is as good as its terms when it has the tensor's own dtype.
@@ -38,69 +37,68 @@ Route reduce_route(const Reduction& reduction, int senders) {
 
 }  // namespace
 
-bool goes_native(const Lane& lane, Collective collective, DType dtype, Op op,
-                 std::span<const Range> gathered) {
-  if (lane.clique() == nullptr || lane.ranks().size == 1) return false;
+bool goes_native(const CallContext& context, DType dtype, Op op, std::span<const Range> gathered) {
+  const Collective collective = context.collective;
+  if (context.team.clique() == nullptr || context.team.ranks().size == 1) return false;
   // In a graph both ends must pass NCCL one kind of memory, and only staging memory is sure to be.
-  if (collective == Collective::send || collective == Collective::recv) return !lane.capturing;
+  if (collective == Collective::send || collective == Collective::recv) return !context.capturing();
   if (reduces(collective)) return nccl_reduces(dtype, op);
   const auto as_first = [&](Range part) { return part.count == gathered[0].count; };
   return collective != Collective::all_to_all && std::ranges::all_of(gathered, as_first);
 }
 
-Plan gather_plan(const Lane& lane, std::span<const Range> parts, std::size_t bytes, bool encoded) {
-  return spans_hosts(lane, bytes)
-             ? two_level::all_gather(lane.ranks(), lane.hosts(), parts, encoded)
-             : plan::all_gather(lane.ranks(), parts, encoded);
+Plan gather_plan(const Team& team, std::span<const Range> parts, std::size_t bytes, SlotKind kind) {
+  return spans_hosts(team, bytes) ? two_level::all_gather(team.ranks(), team.hosts(), parts, kind)
+                                  : plan::all_gather(team.ranks(), parts, kind);
 }
 
-Plan broadcast_plan(const Lane& lane, std::size_t count, int root, std::size_t bytes,
-                    bool encoded) {
-  const Ranks ranks = lane.ranks();
-  if (lane.clique() != nullptr && spans_hosts(lane, bytes)) {
-    return two_level::broadcast(ranks, lane.hosts(), count, root, encoded);
+Plan broadcast_plan(const Team& team, std::size_t count, int root, std::size_t bytes,
+                    SlotKind kind) {
+  const Ranks ranks = team.ranks();
+  if (team.clique() != nullptr && spans_hosts(team, bytes)) {
+    return two_level::broadcast(ranks, team.hosts(), count, root, kind);
   }
-  if (ranks.size <= 2 || bytes <= lane.limits().small_bytes) {
-    return plan::broadcast(ranks, count, root, Route::direct, encoded);
+  if (ranks.size <= 2 || bytes <= team.limits().small_bytes) {
+    return plan::broadcast(ranks, count, root, Route::direct, kind);
   }
-  if (ranks.size > gossip_above &&
+  if (ranks.size > bruck_above &&
       bytes / static_cast<std::size_t>(ranks.size) < least_shard_bytes) {
-    return plan::broadcast_tree(ranks, count, root, encoded);
+    return plan::broadcast_tree(ranks, count, root, kind);
   }
-  return spans_hosts(lane, bytes) ? two_level::broadcast(ranks, lane.hosts(), count, root, encoded)
-                                  : plan::broadcast(ranks, count, root, Route::sharded, encoded);
+  return spans_hosts(team, bytes) ? two_level::broadcast(ranks, team.hosts(), count, root, kind)
+                                  : plan::broadcast(ranks, count, root, Route::sharded, kind);
 }
 
-Plan reduction_plan(const Lane& lane, const Reduction& reduction) {
+Plan reduction_plan(const Team& team, const Reduction& reduction) {
   const auto& [collective, dtype, op, format, lossy, count, root, parts] = reduction;
-  const Ranks ranks = lane.ranks();
+  const Ranks ranks = team.ranks();
   const bool scatters = collective == Collective::reduce_scatter;
   const bool rooted = collective == Collective::reduce;
 
-  // A host's sum that is encoded and not lossy travels as fp32.
-  const bool encoded = lossy || !dtype_holds_partials(dtype, op);
+  const SlotKind sent = lossy ? SlotKind::encoded : SlotKind::raw;
+  const SlotKind host_sums = lossy || dtype_holds_partials(dtype, op) ? sent : SlotKind::wide;
   const std::size_t bytes = bytes_of(dtype, count);
   const bool any_order = op == Op::min || op == Op::max || dtype < DType::float16;  // Integers.
-  if (spans_hosts(lane, bytes, any_order) &&
-      (!encoded || (is_compressible(dtype) && op <= Op::avg))) {
-    const Hosts& hosts = lane.hosts();
-    if (scatters) return two_level::reduce_scatter(ranks, hosts, parts, encoded);
-    if (!rooted) return two_level::all_reduce(ranks, hosts, count, {encoded, lossy});
+  if (spans_hosts(team, bytes, any_order) &&
+      (host_sums != SlotKind::wide || (is_compressible(dtype) && op <= Op::avg))) {
+    const Hosts& hosts = team.hosts();
+    if (scatters) return two_level::reduce_scatter(ranks, hosts, parts, host_sums);
+    if (!rooted) return two_level::all_reduce(ranks, hosts, count, {host_sums, sent});
     return two_level::reduce(ranks, hosts, count, root, reduce_route(reduction, hosts.size() - 1),
-                             encoded);
+                             host_sums);
   }
 
-  if (scatters) return plan::reduce_scatter(ranks, parts, lossy);
+  if (scatters) return plan::reduce_scatter(ranks, parts, sent);
   // Two ranks send as much either way, so twice the arithmetic saves a hop. That pays only where
   // the input need not be staged.
   const bool saves_a_hop =
-      ranks.size == 2 && lane.fabric().traits().cancellable && bytes <= most_for_one_hop;
+      ranks.size == 2 && team.shared().traits().cancellable && bytes <= most_for_one_hop;
   const bool small =
-      ranks.size == 1 || (!lossy && (bytes <= lane.limits().small_bytes || saves_a_hop));
+      ranks.size == 1 || (!lossy && (bytes <= team.limits().small_bytes || saves_a_hop));
   if (!rooted)
-    return plan::all_reduce(ranks, count, small ? Route::direct : Route::sharded, {lossy, lossy});
+    return plan::all_reduce(ranks, count, small ? Route::direct : Route::sharded, {sent, sent});
   return plan::reduce(ranks, count, root,
-                      small ? Route::direct : reduce_route(reduction, ranks.size - 1), lossy);
+                      small ? Route::direct : reduce_route(reduction, ranks.size - 1), sent);
 }
 
 }  // namespace qccl::detail

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <span>
 
-#include "engine/lane.hpp"
+#include "engine/call_context.hpp"
 #include "plan/plan.hpp"
 
 // Which plan serves a call. Every choice depends only on what the ranks have agreed on.
@@ -11,15 +11,16 @@ namespace qccl::detail {
 
 /// Whether a call that travels exact goes to the transport's own collective, and needs no plan.
 /// `gathered` has the parts of an all_gather.
-bool goes_native(const Lane& lane, Collective collective, DType dtype, Op op,
+bool goes_native(const CallContext& context, DType dtype, Op op,
                  std::span<const Range> gathered = {});
 
 /// `bytes` is the size of the whole output. Values travel unchanged once encoded, so the result is
 /// the same on every plan.
-Plan gather_plan(const Lane& lane, std::span<const Range> parts, std::size_t bytes, bool encoded);
-Plan broadcast_plan(const Lane& lane, std::size_t count, int root, std::size_t bytes, bool encoded);
+Plan gather_plan(const Team& team, std::span<const Range> parts, std::size_t bytes, SlotKind kind);
+Plan broadcast_plan(const Team& team, std::size_t count, int root, std::size_t bytes,
+                    SlotKind kind);
 
-/// An all_reduce, reduce or reduce_scatter of plain values.
+/// An all_reduce, reduce or reduce_scatter of dense values.
 struct Reduction {
   Collective collective;
   DType dtype;
@@ -36,6 +37,6 @@ struct Reduction {
 
 /// A lossy plan decides which terms stay unquantized, so it depends only on the format, the dtype
 /// and the layout of the ranks.
-Plan reduction_plan(const Lane& lane, const Reduction& reduction);
+Plan reduction_plan(const Team& team, const Reduction& reduction);
 
 }  // namespace qccl::detail

@@ -1,17 +1,16 @@
 target_sources(qccl PRIVATE
   agreement.cpp
+  bruck.cpp
   buffer.cpp
+  call_context.cpp
   counters.cpp
-  descriptor.cpp
+  dense_payload.cpp
   engine.cpp
   executor.cpp
-  fabric.cpp
-  gossip.cpp
-  lane.cpp
   native.cpp
-  pace.cpp
-  plain_payload.cpp
+  pipeline_shape.cpp
   quantized_payload.cpp
   queue.cpp
+  shared_transport.cpp
   slots.cpp
-  tally.cpp)
+  team.cpp)

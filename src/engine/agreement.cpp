@@ -4,7 +4,7 @@
 #include <array>
 #include <cstring>
 
-#include "engine/gossip.hpp"
+#include "engine/bruck.hpp"
 #include "support/memory.hpp"
 #include "support/text.hpp"
 
@@ -38,19 +38,19 @@ Statement open(int name, const std::byte* envelope, std::size_t room, std::size_
 
 }  // namespace
 
-std::size_t Agreement::small_bytes(const Fabric& fabric, int ranks) {
+std::size_t Agreement::small_bytes(const SharedTransport& shared, int ranks) {
   // There an envelope carries only a note.
-  if (fabric.stream_ordered() != nullptr) return envelope_bytes - sizeof(Descriptor);
+  if (shared.stream_ordered() != nullptr) return envelope_bytes - sizeof(Descriptor);
   return share_of(std::size_t{96} << 10, ranks, exact_below_bytes);
 }
 
-std::size_t Agreement::capacity(const Fabric& fabric, int ranks, const Config& config) {
-  const std::size_t least = small_bytes(fabric, ranks);
+std::size_t Agreement::capacity(const SharedTransport& shared, int ranks, const Config& config) {
+  const std::size_t least = small_bytes(shared, ranks);
   // Copying into an envelope saves a hop, which does not pay where a hop only lends memory.
-  if (fabric.stream_ordered() != nullptr || fabric.traits().lends || ranks > gossip_above) {
+  if (shared.stream_ordered() != nullptr || shared.traits().lends || ranks > bruck_above) {
     return least;
   }
-  const std::size_t most = std::min(fabric.chunk_bytes(config), most_enclosed);
+  const std::size_t most = std::min(shared.chunk_bytes(config), most_enclosed);
   return share_of(config.staging_bytes / 256, ranks, most, least);
 }
 
@@ -58,16 +58,17 @@ std::size_t Agreement::footprint(int ranks, std::size_t capacity) {
   return 2 * static_cast<std::size_t>(ranks - 1) * (sizeof(Descriptor) + capacity);
 }
 
-Agreement::Agreement(Lane& lane, Stream stream)
-    : lane_(lane),
+Agreement::Agreement(CallContext& context, Stream stream)
+    : context_(context),
       stream_(stream),
-      ranks_(lane.ranks()),
-      stride_(sizeof(Descriptor) + lane.limits().inline_bytes),
-      envelopes_(lane.envelopes(footprint(ranks_.size, lane.limits().inline_bytes))),
+      ranks_(context.team.ranks()),
+      stride_(sizeof(Descriptor) + context.team.limits().inline_bytes),
+      envelopes_(
+          context.team.envelopes(footprint(ranks_.size, context.team.limits().inline_bytes))),
       peers_(static_cast<std::size_t>(ranks_.size)) {}
 
-bool Agreement::gossips(const Lane& lane) {
-  return lane.ranks().size > gossip_above && lane.fabric().stream_ordered() == nullptr;
+bool Agreement::uses_bruck(const Team& team) {
+  return team.ranks().size > bruck_above && team.shared().stream_ordered() == nullptr;
 }
 
 std::byte* Agreement::outbox(int peer) const {
@@ -82,7 +83,7 @@ void Agreement::pair(int peer, std::uint64_t offer, std::uint64_t expectation) {
 }
 
 std::byte* Agreement::enclose(int peer, std::size_t bytes) {
-  if (gossips(lane_)) {
+  if (uses_bruck(context_.team)) {
     peers_[ranks_.rank].enclosed = bytes;
     return envelopes_ + sizeof(Descriptor);
   }
@@ -102,21 +103,21 @@ std::size_t Agreement::seal(int peer, std::size_t page, std::byte* envelope) {
 
 /// Fills each peer's inbox with its envelope.
 Task Agreement::trade(std::size_t page) {
-  Flights flights(lane_);
+  Flights flights(context_);
   std::vector<std::byte> gathered;
-  if (Clique* clique = lane_.clique()) {
+  if (Clique* clique = context_.team.clique()) {
     std::array<std::byte, envelope_bytes> envelope{};
     seal(ranks_.rank, page, envelope.data());
     gathered.resize(peers_.size() * envelope_bytes);
     flights.add(clique->gather(envelope, gathered));
-    lane_.bytes_sent += ranks_.peers() * envelope_bytes;
+    context_.count_sent(ranks_.peers() * envelope_bytes);
   } else {
     for (int peer = 0; peer < ranks_.size; ++peer) {
       if (peer == ranks_.rank) continue;
-      lane_.receive(peer, inbox(peer), stride_);
-      lane_.send(peer, outbox(peer), seal(peer, page, outbox(peer)));
+      context_.receive(peer, inbox(peer), stride_);
+      context_.send(peer, outbox(peer), seal(peer, page, outbox(peer)));
     }
-    flights.add(lane_.post({.stream = stream_}));
+    flights.add(context_.post({.stream = stream_}));
   }
   co_await flights.finish();
   for (int peer = 0; !gathered.empty() && peer < ranks_.size; ++peer) {
@@ -133,10 +134,10 @@ Task Agreement::exchange(bool first) {
     for (int rank = 0; rank < ranks_.size; ++rank) {
       Statement& statement = statements_[rank];
       if (rank == ranks_.rank) {
-        statement = {lane_.name(rank), mine, note_};
+        statement = {context_.team.name(rank), mine, note_};
         statement.descriptor.offer = peers_[rank].offer;
       } else {
-        statement = open(lane_.name(rank), inbox(rank), room, page);
+        statement = open(context_.team.name(rank), inbox(rank), room, page);
         if (page == 0) peers_[rank].note.clear();
         statement.note = peers_[rank].note += statement.note;
       }
@@ -149,18 +150,19 @@ Task Agreement::exchange(bool first) {
   if (first) refuse(judge(statements_, ranks_.rank));
 }
 
-/// Gossip has no room for notes and offers, so if either matters the ranks also meet directly.
+/// Bruck's all-gather has no room for notes and offers, so if either matters the ranks also meet
+/// directly.
 Task Agreement::spread() {
   mine.note_bytes = static_cast<std::uint32_t>(note_.size());
   mine.offer = peers_[ranks_.rank].enclosed;
   std::memcpy(envelopes_, &mine, sizeof mine);
-  gossiped_.resize(peers_.size());
-  co_await gossip(lane_, envelopes_, stride_, gossiped_);
+  gathered_.resize(peers_.size());
+  co_await bruck_all_gather(context_, envelopes_, stride_, gathered_);
 
   bool notes = false;
   statements_.reserve(peers_.size());
   for (int rank = 0; rank < ranks_.size; ++rank) {
-    notes |= statements_.emplace_back(open(lane_.name(rank), gossiped_[rank], 0))
+    notes |= statements_.emplace_back(open(context_.team.name(rank), gathered_[rank], 0))
                  .descriptor.note_bytes != 0;
   }
   if (notes || !balanced()) {
@@ -179,49 +181,47 @@ Tally Agreement::own_tally() const {
   }
   if (mine.collective == Collective::all_to_all) parts.clear();
   auto capture = temporaries ? Tally::Capture::temporaries : Tally::Capture::callers_memory;
-  if (!lane_.capturing) capture = Tally::Capture::none;
-  return Tally::of({lane_.name(ranks_.rank), mine, note_},
-                   {.communicator = lane_.identity(),
+  if (!context_.capturing()) capture = Tally::Capture::none;
+  return Tally::of({context_.team.name(ranks_.rank), mine, note_},
+                   {.communicator = context_.team.identity(),
                     .parts = hash_bytes(std::as_bytes(std::span(parts))),
                     .learns = listens_,
                     .capture = capture});
 }
 
 Task Agreement::vote() {
-  Clique& clique = *lane_.clique();
-  const Statement own{lane_.name(ranks_.rank), mine, note_};
-  if (ranks_.size > 1) lane_.bytes_sent += sizeof(Tally);
+  Clique& clique = *context_.team.clique();
+  const Statement own{context_.team.name(ranks_.rank), mine, note_};
+  if (ranks_.size > 1) context_.count_sent(sizeof(Tally));
   if (deferred()) {
-    lane_.announced.push_back(clique.announce({lane_.collective, own_tally(), stream_, faults}));
-  } else if (lane_.capturing) {
+    context_.run_beside(clique.announce({context_.collective, own_tally(), stream_, faults}));
+  } else if (context_.capturing()) {
     // Peers that are capturing too cannot be told.
     refuse(with_rejection({}, own.name, mine.rejected != 0 ? note_ : first_call_in_a_graph));
   } else {
     Tally tally = own_tally();
-    Flights flights(lane_);
+    Flights flights(context_);
     flights.add(clique.vote(tally));
     co_await flights.finish();
     refuse(tally.verdict(mine.rejected != 0 ? std::optional(own) : std::nullopt));
   }
   // Each rank of an all_to_all knows only its own counts, and no maximum can check those.
   if (mine.collective == Collective::all_to_all && ranks_.size > 1) {
-    lane_.announced.push_back(clique.audit(lane_.collective, mine.balance, stream_));
+    context_.run_beside(clique.audit(context_.collective, mine.balance, stream_));
   }
-  // A graph may run its branches in any order, and NCCL's communicators need one on all ranks.
-  if (lane_.capturing) lane_.join_announced();
   if (listens_) co_await exchange(false);
 }
 
 void Agreement::listen() {
-  if (lane_.capturing) {
+  if (context_.capturing()) {
     reject("this call learns sizes from its peers, so it cannot be captured in a CUDA graph");
   }
   awaits_ = listens_ = true;
 }
 
 Task Agreement::reach() {
-  if (lane_.clique() != nullptr) return vote();
-  return gossips(lane_) ? spread() : exchange(true);
+  if (context_.team.clique() != nullptr) return vote();
+  return uses_bruck(context_.team) ? spread() : exchange(true);
 }
 
 Task Agreement::share(std::string note) {

@@ -9,9 +9,9 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/descriptor.hpp"
-#include "engine/lane.hpp"
+#include "engine/call_context.hpp"
 #include "engine/task.hpp"
+#include "protocol/descriptor.hpp"
 
 namespace qccl::detail {
 
@@ -37,6 +37,9 @@ T from_note(std::string_view note) {
 /// How a call starts: each rank sends every other an envelope with its descriptor, so all reach the
 /// same verdict before any writes an output.
 ///
+/// A descriptor states the call's collective, count, dtype and so on. A rank that finds a fault in
+/// its own arguments rejects them, and says why in a note. The verdict is what all ranks conclude.
+///
 /// An envelope's capacity depends only on the communicator, so whatever a peer thinks the call
 /// is, its envelope fits. The room after the descriptor holds a note, or a small call's payload.
 ///
@@ -44,13 +47,13 @@ T from_note(std::string_view note) {
 /// exchange envelopes only if the call needs their notes.
 class Agreement {
  public:
-  Agreement(Lane& lane, Stream stream);
+  Agreement(CallContext& context, Stream stream);
 
   /// Up to this size, a whole tensor may as well go to every peer. An envelope always has room.
-  static std::size_t small_bytes(const Fabric& fabric, int ranks);
+  static std::size_t small_bytes(const SharedTransport& shared, int ranks);
   /// What fits after the descriptor on a communicator of this size.
-  static std::size_t capacity(const Fabric& fabric, int ranks, const Config& config);
-  /// The memory that a lane of `ranks` ranks needs for envelopes of that capacity.
+  static std::size_t capacity(const SharedTransport& shared, int ranks, const Config& config);
+  /// The memory that a team of `ranks` ranks needs for envelopes of that capacity.
   static std::size_t footprint(int ranks, std::size_t capacity);
 
   Descriptor mine;
@@ -71,15 +74,15 @@ class Agreement {
 
   /// Sends every peer a note, of any length.
   void attach(std::string note) { note_ = std::move(note); }
-  /// Whether a lane's agreements pass envelopes from rank to rank, so that all peers get the same.
-  static bool gossips(const Lane& lane);
+  /// Whether a team's agreements pass envelopes from rank to rank, so that all peers get the same.
+  static bool uses_bruck(const Team& team);
   /// Where to put `bytes` of payload for `peer`, instead of a note.
   std::byte* enclose(int peer, std::size_t bytes);
 
   /// Whether `reach` will only enqueue the vote, as it does on a stream-ordered transport unless
   /// the host has to wait anyway. The transport then reports a verdict against the call later.
   bool deferred() const {
-    const Clique* clique = lane_.clique();
+    const Clique* clique = context_.team.clique();
     return clique != nullptr && clique->connected() && !awaits_ && mine.rejected == 0;
   }
   /// Makes `reach` wait for the verdict.
@@ -95,14 +98,16 @@ class Agreement {
   Task reach();
 
   /// Whether every offer was the one expected. A tally has that in its verdict.
-  bool balanced() const { return lane_.clique() != nullptr || detail::balanced(statements_); }
+  bool balanced() const {
+    return context_.team.clique() != nullptr || detail::balanced(statements_);
+  }
   /// The first count that this rank is offered and does not expect, as a message.
   std::string unexpected_count() const {
     return detail::unexpected_count(statements_, ranks_.rank, expected_);
   }
   std::string_view note(int rank) const { return statements_[rank].note; }
   std::byte* enclosed(int peer) const {
-    return (gossiped_.empty() ? inbox(peer) : gossiped_[peer]) + sizeof(Descriptor);
+    return (gathered_.empty() ? inbox(peer) : gathered_[peer]) + sizeof(Descriptor);
   }
 
   /// A further exchange, which replaces the notes and payloads.
@@ -126,7 +131,7 @@ class Agreement {
   std::byte* outbox(int peer) const;
   std::byte* inbox(int peer) const { return outbox(peer) + stride_; }
 
-  Lane& lane_;
+  CallContext& context_;
   Stream stream_;
   Ranks ranks_;
   std::size_t stride_;
@@ -136,7 +141,7 @@ class Agreement {
   std::vector<Peer> peers_;
   std::vector<std::uint64_t> expected_;
   std::vector<Statement> statements_;
-  std::vector<std::byte*> gossiped_;
+  std::vector<std::byte*> gathered_;
 };
 
 }  // namespace qccl::detail

@@ -3,49 +3,43 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <vector>
 
-#include "engine/descriptor.hpp"
-#include "engine/lane.hpp"
+#include "engine/call_context.hpp"
 #include "engine/task.hpp"
-#include "qccl/communicator.hpp"
+#include "protocol/descriptor.hpp"
+#include "qccl/options.hpp"
+#include "qccl/quantized.hpp"
 
 namespace qccl::detail {
 
-/// What a call that succeeded reports to the counters.
-struct Outcome {
-  std::size_t logical_bytes = 0;
-  /// Why it travelled exact, should it have named a format. Null if it did not.
-  std::uint64_t ExactCalls::* exact = nullptr;
-};
-
 /// A call as the user made it, unchecked. It owns nothing.
 struct Call {
-  using Body = Task (*)(Lane&, const Call&, Outcome&);
+  /// A blocking call with a result gives it to its body as a capture.
+  using Body = std::function<Task(CallContext&, const Call&, Outcome&)>;
 
-  Body body = nullptr;
+  Body body;
   Collective collective{};
-  Form form = Form::plain;
+  Form form = Form::dense;
   Options options;
   /// The root, or the peer of a send or recv.
   int root = 0;
   std::span<const TensorView> inputs, outputs;
   std::span<const QuantizedView> quantized_inputs, quantized_outputs;
-  /// Where a blocking call's body leaves its result, of a type that the two agree on.
-  void* result = nullptr;
   /// Set by the queue: why the GPU cannot serve the call.
   const char* obstacle = nullptr;
-  /// Set by the queue if `options.stream` has become a stream of the lane's.
+  /// Set by the queue if `options.stream` has become a stream of the team's.
   std::optional<Stream> callers_stream;
 
   bool on_gpu() const {
-    const auto plain = [](const TensorView& view) { return view.device() != Device::cpu; };
+    const auto dense = [](const TensorView& view) { return view.device() != Device::cpu; };
     const auto quantized = [&](const QuantizedView& view) {
-      return plain(view.data) || plain(view.scale);
+      return dense(view.data) || dense(view.scale);
     };
-    return std::ranges::any_of(inputs, plain) || std::ranges::any_of(outputs, plain) ||
+    return std::ranges::any_of(inputs, dense) || std::ranges::any_of(outputs, dense) ||
            std::ranges::any_of(quantized_inputs, quantized) ||
            std::ranges::any_of(quantized_outputs, quantized);
   }

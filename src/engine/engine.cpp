@@ -15,11 +15,11 @@ constexpr std::size_t collective_parts = 3;
 
 constexpr std::size_t mebibyte = std::size_t{1} << 20;
 
-std::size_t pair_lanes(int ranks) { return 2 * static_cast<std::size_t>(std::max(ranks - 1, 1)); }
+std::size_t pair_teams(int ranks) { return 2 * static_cast<std::size_t>(std::max(ranks - 1, 1)); }
 
 }  // namespace
 
-Lane::Limits collective_limits(const Fabric& fabric, Config config, int ranks) {
+Team::Limits collective_limits(const SharedTransport& shared, Config config, int ranks) {
   if (config.timeout.count() <= 0) {
     reject("the timeout must be positive, not ", config.timeout.count(), " ms");
   }
@@ -36,16 +36,16 @@ Lane::Limits collective_limits(const Fabric& fabric, Config config, int ranks) {
     reject("gpu_staging_bytes is ", config.gpu_staging_bytes, ", below the least of 1 MiB");
   }
 
-  const std::size_t capacity = Agreement::capacity(fabric, ranks, config);
+  const std::size_t capacity = Agreement::capacity(shared, ranks, config);
   const std::size_t envelopes =
-      Agreement::footprint(ranks, capacity) + pair_lanes(ranks) * Agreement::footprint(2, capacity);
+      Agreement::footprint(ranks, capacity) + pair_teams(ranks) * Agreement::footprint(2, capacity);
   if (const std::size_t least = std::max(mebibyte, envelopes + envelopes / 2);
       config.staging_bytes < least) {
     reject("staging_bytes is ", config.staging_bytes, ", and ", ranks, " ranks need ", least);
   }
   std::size_t host = config.staging_bytes - envelopes;
   std::size_t gpu = config.gpu_staging_bytes / mebibyte * mebibyte;
-  if (fabric.gpu() != nullptr && fabric.stream_ordered() == nullptr) {
+  if (shared.gpu() != nullptr && shared.stream_ordered() == nullptr) {
     // What is in flight on the GPU has a pinned copy on the host.
     host /= 2;
     gpu = std::min(gpu, host);
@@ -53,17 +53,17 @@ Lane::Limits collective_limits(const Fabric& fabric, Config config, int ranks) {
   const auto share = [](std::size_t bytes) {
     return bytes / (collective_parts + 1) * collective_parts;
   };
-  return {config, Agreement::small_bytes(fabric, ranks), capacity, share(host), share(gpu)};
+  return {config, Agreement::small_bytes(shared, ranks), capacity, share(host), share(gpu)};
 }
 
-Engine::Engine(std::shared_ptr<Fabric> fabric, std::vector<Member> members, int rank,
+Engine::Engine(std::shared_ptr<SharedTransport> shared, std::vector<Member> members, int rank,
                const Config& config)
-    : fabric_(std::move(fabric)),
+    : shared_(std::move(shared)),
       members_(std::move(members)),
       rank_(rank),
-      limits_(collective_limits(*fabric_, config, size())),
+      limits_(collective_limits(*shared_, config, size())),
       counters_(rank),
-      collectives_(*fabric_, members_, rank, limits_, counters_) {}
+      collectives_(*shared_, members_, rank, limits_, counters_) {}
 
 /// Receives come last, as an exception may give up on one, which fails whatever is left.
 Engine::~Engine() {
@@ -85,14 +85,14 @@ Queue& Engine::queue_for(const Call& call) {
   const std::lock_guard lock(mutex_);
   if (const auto found = pairs_.find(pair); found != pairs_.end()) return found->second;
 
-  // The sender is the root of a lane of two.
+  // The sender is the root of a team of two.
   std::vector<Member> ends{members_[pair.first], members_[pair.second]};
   const int direction = ends[0].address < ends[1].address ? 1 : 2;
   for (Member& end : ends) end.channel += direction;
-  Lane::Limits limits = limits_;
-  limits.host_budget /= collective_parts * pair_lanes(size());
-  limits.gpu_budget /= collective_parts * pair_lanes(size());
-  return pairs_.try_emplace(pair, *fabric_, std::move(ends), sending ? 0 : 1, limits, counters_)
+  Team::Limits limits = limits_;
+  limits.host_budget /= collective_parts * pair_teams(size());
+  limits.gpu_budget /= collective_parts * pair_teams(size());
+  return pairs_.try_emplace(pair, *shared_, std::move(ends), sending ? 0 : 1, limits, counters_)
       .first->second;
 }
 

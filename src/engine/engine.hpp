@@ -8,6 +8,7 @@
 #include "engine/call.hpp"
 #include "engine/counters.hpp"
 #include "engine/queue.hpp"
+#include "qccl/request.hpp"
 
 namespace qccl::detail {
 
@@ -15,14 +16,14 @@ namespace qccl::detail {
 inline constexpr int max_ranks = 1 << 16;
 
 /// The limits of a communicator's collectives. Throws ArgumentError for a bad `config`.
-Lane::Limits collective_limits(const Fabric& fabric, Config config, int ranks);
+Team::Limits collective_limits(const SharedTransport& shared, Config config, int ranks);
 
 /// What is behind a Communicator: a queue for its collectives, and one for each peer and direction
 /// of send and recv that it has used, so that none of them waits for another.
 class Engine {
  public:
   /// Throws ArgumentError for a bad `config`.
-  Engine(std::shared_ptr<Fabric> fabric, std::vector<Member> members, int rank,
+  Engine(std::shared_ptr<SharedTransport> shared, std::vector<Member> members, int rank,
          const Config& config);
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
@@ -30,9 +31,9 @@ class Engine {
 
   int rank() const { return rank_; }
   int size() const { return static_cast<int>(members_.size()); }
-  const std::shared_ptr<Fabric>& fabric() const { return fabric_; }
+  const std::shared_ptr<SharedTransport>& shared() const { return shared_; }
   const Config& config() const { return limits_.config; }
-  const Lane& collectives() const { return collectives_.lane(); }
+  const Team& collectives() const { return collectives_.team(); }
   Counters& counters() { return counters_; }
 
   void run(const Call& call) { queue_for(call).run(call); }
@@ -41,10 +42,10 @@ class Engine {
  private:
   Queue& queue_for(const Call& call);
 
-  std::shared_ptr<Fabric> fabric_;
+  std::shared_ptr<SharedTransport> shared_;
   std::vector<Member> members_;
   int rank_;
-  Lane::Limits limits_;
+  Team::Limits limits_;
   Counters counters_;
   Queue collectives_;
   std::mutex mutex_;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "engine/pace.hpp"
+#include "engine/pipeline_shape.hpp"
 #include "engine/slots.hpp"
 
 namespace qccl::detail {
@@ -11,32 +11,32 @@ namespace {
 
 class Pipeline {
  public:
-  Pipeline(Lane& lane, const Plan& plan, Payload& payload, const Agreement* carrier,
-           const Pace& pace)
-      : lane_(lane),
+  Pipeline(CallContext& context, const Plan& plan, Payload& payload, const Agreement* carrier,
+           const PipelineShape& shape)
+      : context_(context),
         plan_(plan),
         payload_(payload),
-        pace_(pace),
-        slots_(lane, plan, payload, carrier, pace.chunk, pace.depth) {
-    rows_.reserve(pace.depth);
-    while (rows_.size() < pace.depth) rows_.push_back({Flights(lane)});
+        shape_(shape),
+        slots_(context, plan, payload, carrier, shape.chunk, shape.depth) {
+    rows_.reserve(shape.depth);
+    while (rows_.size() < shape.depth) rows_.push_back({Flights(context)});
   }
 
   /// All ranks post in the order of these loops, and wait only for what all post earlier in it, so
   /// messages match without tags and no wait is circular.
   Task run() {
     const std::size_t rounds = plan_.rounds.size();
-    for (std::size_t tick = 0; tick < pace_.chunks + (rounds - 1) * pace_.lag; ++tick) {
-      if (tick < pace_.chunks) {
+    for (std::size_t tick = 0; tick < shape_.chunks + (rounds - 1) * shape_.lag; ++tick) {
+      if (tick < shape_.chunks) {
         if (!row(tick).flights.empty()) co_await row(tick).flights.finish();
         slots_.place(tick);
       }
-      for (std::size_t round = 0; round < rounds && round * pace_.lag <= tick; ++round) {
-        const std::size_t index = tick - round * pace_.lag;
-        if (index >= pace_.chunks) continue;
+      for (std::size_t round = 0; round < rounds && round * shape_.lag <= tick; ++round) {
+        const std::size_t index = tick - round * shape_.lag;
+        if (index >= shape_.chunks) continue;
         if (row(index).latest != nullptr) co_await land(index);
         payload_.run(plan_.rounds[round].steps, slots_.chunk(index));
-        for (std::size_t wave = 0; wave < pace_.waves; ++wave) {
+        for (std::size_t wave = 0; wave < shape_.waves; ++wave) {
           if (row(index).latest != nullptr) co_await land(index);
           post(index, round, wave);
         }
@@ -63,53 +63,53 @@ class Pipeline {
     const Round& round = plan_.rounds[number];
     const Chunk chunk = slots_.chunk(index);
     Row& mine = row(index);
-    const Ranks ranks = lane_.ranks();
+    const Ranks ranks = context_.team.ranks();
     const auto bytes = [&](Slots::Run message, int from, int to) -> std::size_t {
       const auto distance = static_cast<std::size_t>((to - from + ranks.size) % ranks.size);
-      if (distance * pace_.waves / static_cast<std::size_t>(ranks.size) != wave) return 0;
+      if (distance * shape_.waves / static_cast<std::size_t>(ranks.size) != wave) return 0;
       return number == 0 && slots_.carried(message.first) ? 0 : slots_.bytes(index, message);
     };
     mine.receives.clear();
     slots_.each_message(round.receives, [&](int peer, Slots::Run message) {
       const int slot = message.first;
       const std::size_t size = bytes(message, peer, ranks.rank);
-      lane_.receive(peer, chunk.slots[slot], size, pace_.lends && !slots_.forwarded(slot));
-      if (pace_.lends && size > 0) mine.receives.push_back(slot);
+      context_.receive(peer, chunk.slots[slot], size, shape_.lends && !slots_.forwarded(slot));
+      if (shape_.lends && size > 0) mine.receives.push_back(slot);
     });
     slots_.each_message(round.sends, [&](int peer, Slots::Run message) {
-      lane_.send(peer, chunk.slots[message.first], bytes(message, ranks.rank, peer));
+      context_.send(peer, chunk.slots[message.first], bytes(message, ranks.rank, peer));
     });
-    mine.latest = mine.flights.add(lane_.post(
-        {.device = payload_.workspace.device, .stream = payload_.stream, .lends = pace_.lends}));
+    mine.latest = mine.flights.add(context_.post(
+        {.device = payload_.workspace.device, .stream = payload_.stream, .lends = shape_.lends}));
   }
 
   Task land(std::size_t index) {
     Row& mine = row(index);
     Flight& flight = *std::exchange(mine.latest, nullptr);
-    if (!pace_.lends) {
+    if (!shape_.lends) {
       co_await mine.flights.finish();
       co_return;
     }
-    co_await lane_.land(flight);
+    co_await context_.land(flight);
     for (std::size_t i = 0; i < mine.receives.size(); ++i) {
       if (std::byte* lent = flight.borrowed(i)) slots_.relocate(index, mine.receives[i], lent);
     }
   }
 
-  Lane& lane_;
+  CallContext& context_;
   const Plan& plan_;
   Payload& payload_;
-  Pace pace_;
+  PipelineShape shape_;
   Slots slots_;
   std::vector<Row> rows_;
 };
 
 }  // namespace
 
-Task execute(Lane& lane, const Plan& plan, Payload& payload, const Agreement* carrier) {
-  const Pace pace(lane, plan, payload);
-  if (pace.chunks == 0) co_return;
-  Pipeline pipeline(lane, plan, payload, carrier, pace);
+Task execute(CallContext& context, const Plan& plan, Payload& payload, const Agreement* carrier) {
+  const PipelineShape shape(context.team, plan, payload);
+  if (shape.chunks == 0) co_return;
+  Pipeline pipeline(context, plan, payload, carrier, shape);
   co_await pipeline.run();
 }
 

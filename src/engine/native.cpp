@@ -32,27 +32,28 @@ bool is_scattered(const Buffer& buffer) { return buffer.size() > 0 && whole(buff
 
 }  // namespace
 
-void propose_native(const Lane& lane, Agreement& agreement, const Buffer& input,
+void propose_native(const CallContext& context, Agreement& agreement, const Buffer& input,
                     const Buffer& output) {
-  if (!lane.capturing) return;
-  if (!lane.clique()->prepared()) reject(first_call_in_a_graph);
+  if (!context.capturing()) return;
+  if (!context.team.clique()->prepared()) reject(first_call_in_a_graph);
   // NCCL registers no memory for a reduce.
   agreement.temporaries =
-      lane.collective != Collective::reduce && (is_scattered(input) || is_scattered(output));
+      context.collective != Collective::reduce && (is_scattered(input) || is_scattered(output));
 }
 
-Task run_native(Lane& lane, Agreement& agreement, NativeCall call, const Buffer& input,
+Task run_native(CallContext& context, Agreement& agreement, NativeCall call, const Buffer& input,
                 const Buffer& output) {
   if (call.count == 0) co_return;
-  Clique& clique = *lane.clique();
+  Clique& clique = *context.team.clique();
   if (!clique.prepared()) {
     std::string invitation;
-    if (lane.ranks().rank == 0) invitation = lane.fabric().stream_ordered()->invite();
+    if (context.team.ranks().rank == 0)
+      invitation = context.team.shared().stream_ordered()->invite();
     co_await agreement.share(std::move(invitation));
     clique.prepare(agreement.note(0));
   }
 
-  Codec& codec = *lane.fabric().gpu()->codec();
+  Codec& codec = *context.team.shared().gpu()->codec();
   std::shared_ptr<std::byte> input_copy, output_copy;
   const auto contiguous = [&](const Buffer& buffer,
                               std::shared_ptr<std::byte>& copy) -> std::byte* {
@@ -64,9 +65,9 @@ Task run_native(Lane& lane, Agreement& agreement, NativeCall call, const Buffer&
   call.to = contiguous(output, output_copy);
   if (input_copy) input.read(codec, 0, input.size(), input_copy.get(), {call.stream});
 
-  Flights flights(lane);
+  Flights flights(context);
   flights.add(clique.run(call));
-  lane.bytes_sent += ring_bytes(call, lane.ranks());
+  context.count_sent(ring_bytes(call, context.team.ranks()));
   co_await flights.finish();
   if (output_copy) output.write(codec, output_copy.get(), 0, output.size(), {call.stream});
 }

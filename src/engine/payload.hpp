@@ -23,8 +23,8 @@ struct Chunk {
 /// What a plan's slots hold and its steps compute.
 class Payload {
  public:
-  Payload(Workspace& workspace, Stream stream, DType dtype)
-      : workspace(workspace), stream(stream), dtype(dtype) {}
+  Payload(Workspace& workspace, Stream stream, bool bundles = false)
+      : workspace(workspace), stream(stream), bundles(bundles) {}
   virtual ~Payload() = default;
 
   /// The size of `count` elements in `slot`.
@@ -33,7 +33,7 @@ class Payload {
   /// Bounds for a chunk of `count` elements that are the same on all ranks.
   struct Footprint {
     std::size_t raw_slot;
-    std::size_t encoded_slot;
+    std::size_t other_slot;
     std::size_t scratch;
   };
   virtual Footprint footprint(std::size_t count) const = 0;
@@ -44,13 +44,10 @@ class Payload {
   virtual void run(std::span<const Step> steps, const Chunk& chunk) = 0;
 
   Workspace& workspace;
-  Stream stream;
-  /// Of the output, and of slots that are not encoded.
-  DType dtype;
-  Op op = Op::sum;
+  const Stream stream;
   /// Whether each bundle goes as one message, which is the same on all ranks. Its slots may then
   /// have to be copied to be adjacent.
-  bool bundles = false;
+  const bool bundles;
 };
 
 }  // namespace qccl::detail

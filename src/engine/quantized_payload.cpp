@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "engine/plain_payload.hpp"
+#include "engine/dense_payload.hpp"
 #include "support/memory.hpp"
 
 namespace qccl::detail {
@@ -43,26 +43,27 @@ Codes codes_in(std::byte* slot, const QuantizedPayload::Source& source, std::siz
 
 }  // namespace
 
-QuantizedPayload::QuantizedPayload(Workspace& workspace, Stream stream, std::vector<Source> sources,
-                                   const QuantizedView* input, DType output_dtype,
+QuantizedPayload::QuantizedPayload(Workspace& workspace, Stream stream, const Settings& settings,
+                                   std::span<const Source> sources, const QuantizedView* input,
                                    const Buffer& output)
-    : Payload(workspace, stream, output_dtype),
-      sources_(std::move(sources)),
+    : Payload(workspace, stream),
+      settings_(settings),
+      sources_(sources),
       output_(output),
       to_output_(output_launch(stream, output.size())) {
   if (input == nullptr) return;
   codes_.append(input->data);
-  scales_and_zero_points_.append(input->scale);
-  scales_and_zero_points_.append(input->zero_point);
   parameters_ = codes_of(*input);
 }
 
-Task QuantizedPayload::send_parameters_ahead(Lane& lane,
-                                             std::function<Plan(std::span<const Range>)> move) {
-  if (std::ranges::none_of(sources_, &Layout::interleaved, &Source::layout)) co_return;
+Task send_parameters_ahead(CallContext& context, Workspace& workspace, Stream stream,
+                           std::span<QuantizedPayload::Source> sources, const QuantizedView* input,
+                           std::function<Plan(std::span<const Range>)> move) {
+  using Source = QuantizedPayload::Source;
+  if (std::ranges::none_of(sources, &Layout::interleaved, &Source::layout)) co_return;
   std::vector<Range> parts;
   std::size_t total = 0;
-  for (const Source& source : sources_) {
+  for (const Source& source : sources) {
     parts.push_back({total, source.layout.scale_bytes() + source.layout.zero_point_bytes()});
     total = round_up(total + parts.back().count, cache_line);
   }
@@ -70,10 +71,15 @@ Task QuantizedPayload::send_parameters_ahead(Lane& lane,
 
   std::byte* const memory = workspace.parameters.reserve(total);
   const Buffer all(std::span(memory, total));
-  PlainPayload bytes(workspace, stream, DType::byte, scales_and_zero_points_, all);
+  Buffer mine;
+  if (input != nullptr) {
+    mine.append(input->scale);
+    mine.append(input->zero_point);
+  }
+  DensePayload bytes(workspace, stream, {DType::byte}, mine, all);
   const Plan plan = move(parts);
-  co_await execute(lane, plan, bytes);
-  for (std::size_t i = 0; i < parts.size(); ++i) sources_[i].parameters = memory + parts[i].offset;
+  co_await execute(context, plan, bytes);
+  for (std::size_t i = 0; i < parts.size(); ++i) sources[i].parameters = memory + parts[i].offset;
 }
 
 const QuantizedPayload::Source& QuantizedPayload::source_of(int rank) const {
@@ -81,19 +87,19 @@ const QuantizedPayload::Source& QuantizedPayload::source_of(int rank) const {
 }
 
 std::size_t QuantizedPayload::bytes(const Slot& slot, std::size_t count) const {
-  return slot.encoded ? Window(source_of(slot.origin), count).end : bytes_of(dtype, count);
+  return !slot.raw() ? Window(source_of(slot.origin), count).end : bytes_of(settings_.dtype, count);
 }
 
 Payload::Footprint QuantizedPayload::footprint(std::size_t count) const {
   std::size_t slot = 0;
   for (const Source& source : sources_) slot = std::max(slot, Window(source, count).end);
-  return {bytes_of(dtype, count), slot, 2 * count * sizeof(float) + slot};
+  return {bytes_of(settings_.dtype, count), slot, 2 * count * sizeof(float) + slot};
 }
 
 std::byte* QuantizedPayload::home(const Slot& slot, Range part) const {
-  if (slot.encoded) return nullptr;
-  return output_.find(bytes_of(dtype, base + slot.range.offset + part.offset),
-                      bytes_of(dtype, part.count));
+  if (!slot.raw()) return nullptr;
+  return output_.find(bytes_of(settings_.dtype, settings_.base + slot.range.offset + part.offset),
+                      bytes_of(settings_.dtype, part.count));
 }
 
 /// Stages elements of this rank's input.
@@ -131,22 +137,23 @@ void QuantizedPayload::gather_terms(const Step& step, const Chunk& chunk, Range 
     const int index = step.sources[term];
     const Slot& slot = chunk.plan.slots[index];
     const Source& source = source_of(slot.origin);
-    const std::size_t position = base + slot.range.offset - source.start + part.offset;
+    const std::size_t position = settings_.base + slot.range.offset - source.start + part.offset;
     terms_.push_back(codes_in(chunk.slots[index], source, position, part.count));
   }
   if (!step.input) return;
-  const bool offers = step.fills && chunk.plan.slots[*step.fills].encoded;
+  const bool offers = step.fills && !chunk.plan.slots[*step.fills].raw();
   terms_.insert(terms_.begin() + step.sources.own,
                 fill(offers ? chunk.plan.slots[*step.fills].origin : step.sources.own,
-                     base + *step.input + part.offset, part.count,
+                     settings_.base + *step.input + part.offset, part.count,
                      offers ? chunk.slots[*step.fills] : spare));
 }
 
 void QuantizedPayload::run(const Step& step, const Chunk& chunk, Range part) {
   Codec& codec = *workspace.codec;
-  const std::size_t at = bytes_of(dtype, base + step.output.value_or(0) + part.offset);
-  const std::size_t size = bytes_of(dtype, part.count);
-  if (step.sources.count > 0 && !chunk.plan.slots[step.sources.first].encoded) {
+  const std::size_t at =
+      bytes_of(settings_.dtype, settings_.base + step.output.value_or(0) + part.offset);
+  const std::size_t size = bytes_of(settings_.dtype, part.count);
+  if (step.sources.count > 0 && chunk.plan.slots[step.sources.first].raw()) {
     return output_.write(codec, chunk.slots[step.sources.first], at, size, to_output_);
   }
 
@@ -155,22 +162,22 @@ void QuantizedPayload::run(const Step& step, const Chunk& chunk, Range part) {
   gather_terms(step, chunk, part, spare_result + chunk.size * sizeof(float));
   if (!step.output) return;
 
-  const bool shares = step.fills && !chunk.plan.slots[*step.fills].encoded;
+  const bool shares = step.fills && chunk.plan.slots[*step.fills].raw();
   std::byte* const direct = shares ? nullptr : output_.find(at, size);
   std::byte* const result = shares              ? chunk.slots[*step.fills]
                             : direct != nullptr ? direct
                                                 : spare_result;
   const Launch launch = result == direct ? to_output_ : Launch{stream};
-  const float divisor = op == Op::avg ? static_cast<float>(terms_.size()) : 1;
-  if (requantize == nullptr) {
-    codec.dequantize(terms_, divisor, dtype, result, part.count, launch);
+  const float divisor = settings_.op == Op::avg ? static_cast<float>(terms_.size()) : 1;
+  if (settings_.requantize == nullptr) {
+    codec.dequantize(terms_, divisor, settings_.dtype, result, part.count, launch);
   } else {
     codec.dequantize(terms_, divisor, DType::float32, sums, part.count, {stream});
-    Codes codes = *requantize;
+    Codes codes = *settings_.requantize;
     codes.data = result;
     codes.phase = *step.input + part.offset;
-    if (reach != nullptr)
-      return codec.observe(DType::float32, sums, codes, reach, part.count, {stream});
+    if (settings_.reach != nullptr)
+      return codec.observe(DType::float32, sums, codes, settings_.reach, part.count, {stream});
     codec.quantize(DType::float32, sums, codes, part.count, launch);
   }
   output_.write(codec, result, at, size, to_output_);

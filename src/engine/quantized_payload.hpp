@@ -13,7 +13,7 @@ namespace qccl::detail {
 
 /// Quantized inputs that are dequantized where they arrive.
 ///
-/// An encoded slot holds a chunk's codes and just the parameters that they use, so no rank need
+/// A slot of codes holds a chunk's, and just the parameters that they use, so no rank need
 /// hold all of a peer's. A raw slot holds results in the output's dtype.
 class QuantizedPayload final : public Payload {
  public:
@@ -25,21 +25,23 @@ class QuantizedPayload final : public Payload {
     std::byte* parameters = nullptr;
   };
 
+  struct Settings {
+    /// Of the output, and of raw slots.
+    DType dtype;
+    Op op = Op::sum;
+    /// The plan covers the tensors from this element on.
+    std::size_t base = 0;
+    /// If set, results are quantized with these parameters, whose first group starts at `base`.
+    const Codes* requantize = nullptr;
+    /// If set, results only widen the reach of the groups of `requantize`.
+    Reach* reach = nullptr;
+  };
+
   /// `sources` has an entry for each rank, or one for the root. `input` is this rank's, if it has
   /// one.
-  QuantizedPayload(Workspace& workspace, Stream stream, std::vector<Source> sources,
-                   const QuantizedView* input, DType output_dtype, const Buffer& output);
-
-  /// Where channels interleave, every chunk would carry all the parameters. This sends them once
-  /// instead, if there is room, by the plan that `move` makes from each source's range of bytes.
-  Task send_parameters_ahead(Lane& lane, std::function<Plan(std::span<const Range>)> move);
-
-  /// The plan covers the tensors from this element on.
-  std::size_t base = 0;
-  /// If set, results are quantized with these parameters, whose first group starts at `base`.
-  const Codes* requantize = nullptr;
-  /// If set, results only widen the reach of the groups of `requantize`.
-  Reach* reach = nullptr;
+  QuantizedPayload(Workspace& workspace, Stream stream, const Settings& settings,
+                   std::span<const Source> sources, const QuantizedView* input,
+                   const Buffer& output);
 
   std::size_t bytes(const Slot& slot, std::size_t count) const override;
   Footprint footprint(std::size_t count) const override;
@@ -52,13 +54,19 @@ class QuantizedPayload final : public Payload {
   void gather_terms(const Step& step, const Chunk& chunk, Range part, std::byte* spare);
   void run(const Step& step, const Chunk& chunk, Range part);
 
-  std::vector<Source> sources_;
+  Settings settings_;
+  std::span<const Source> sources_;
   Buffer codes_;
-  Buffer scales_and_zero_points_;
   Codes parameters_;
   const Buffer& output_;
   Launch to_output_;
   std::vector<Codes> terms_;
 };
+
+/// Where channels interleave, every chunk would carry all the parameters. This sends them once
+/// instead, if there is room, by the plan that `move` makes from each source's range of bytes.
+Task send_parameters_ahead(CallContext& context, Workspace& workspace, Stream stream,
+                           std::span<QuantizedPayload::Source> sources, const QuantizedView* input,
+                           std::function<Plan(std::span<const Range>)> move);
 
 }  // namespace qccl::detail

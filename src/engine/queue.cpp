@@ -22,14 +22,14 @@ void Job::start_clock() {
 }
 
 bool Job::progress() const {
-  const std::shared_ptr<Fabric> fabric = progressed.lock();
-  return fabric && fabric->transport().progress();
+  const std::shared_ptr<SharedTransport> shared = progressed.lock();
+  return shared && shared->transport().progress();
 }
 
 bool Job::test() {
   // Peers owe a collective, whereas a program may look now and then for a message that is not due.
   if (!call().point_to_point()) start_clock();
-  // A queue finishes its jobs before it goes, so the fabric of an unfinished job is alive.
+  // A queue finishes its jobs before it goes, so the transport of an unfinished job is alive.
   if (!done_ && polled_ != nullptr) Queue::poll(*polled_);
   if (!done_) progress();
   if (!done_) return false;
@@ -58,9 +58,9 @@ void Job::abandon() {
   waiters_->unwinding -= unwinding;
 }
 
-Queue::Queue(Fabric& fabric, std::vector<Member> members, int rank, const Lane::Limits& limits,
-             Counters& counters)
-    : lane_(fabric, std::move(members), rank, limits), counters_(counters) {}
+Queue::Queue(SharedTransport& shared, std::vector<Member> members, int rank,
+             const Team::Limits& limits, Counters& counters)
+    : team_(shared, std::move(members), rank, limits), counters_(counters) {}
 
 Queue::~Queue() {
   finish();
@@ -77,61 +77,57 @@ void Queue::finish() {
 }
 
 bool Queue::uses_gpu(const Call& call) const {
-  const Fabric& fabric = lane_.fabric();
-  if (fabric.gpu() == nullptr || call.obstacle != nullptr) return false;
-  if (fabric.stream_ordered() == nullptr) return call.on_gpu();
+  const SharedTransport& shared = team_.shared();
+  if (shared.gpu() == nullptr || call.obstacle != nullptr) return false;
+  if (shared.stream_ordered() == nullptr) return call.on_gpu();
   // There even a call whose tensors are empty enqueues its agreement. The later kinds have none.
   return call.collective < Collective::barrier;
 }
 
 const char* Queue::obstacle_to(const Call& call) const {
-  return uses_gpu(call) ? lane_.fabric().gpu()->obstacle(call.options.stream) : call.obstacle;
+  return uses_gpu(call) ? team_.shared().gpu()->obstacle(call.options.stream) : call.obstacle;
 }
 
-Task Queue::perform_on_gpu(const Call& call, Job* job, Outcome& outcome) {
-  GpuLane& gpu = lane_.gpu();
+Task Queue::perform_on_gpu(CallContext& context, const Call& call, Job* job, Outcome& outcome) {
+  GpuEndpoint& gpu = context.team.gpu();
   if (job != nullptr) {
     job->call().callers_stream = std::exchange(job->call().options.stream, gpu.side_stream());
     job->fork->hold(gpu.side_stream());
   }
-  lane_.capturing = gpu.begin(call.collective, call.options.stream);
+  context.begin_on(call.options.stream);
   std::exception_ptr error;
   try {
-    co_await call.body(lane_, call, outcome);
+    co_await call.body(context, call, outcome);
   } catch (...) {
     error = std::current_exception();
   }
-  lane_.capturing = false;
-  lane_.join_announced();
-  gpu.end(call.options.stream);
-  if (job != nullptr) job->join = lane_.fabric().gpu()->mark(call.options.stream);
+  context.end_on(call.options.stream);
+  if (job != nullptr) job->join = context.team.shared().gpu()->mark(call.options.stream);
   if (error) std::rethrow_exception(error);
 }
 
-/// Any error but a refusal leaves the ranks out of step, and so closes the fabric. So does a
+/// Any error but a refusal leaves the ranks out of step, and so closes the transport. So does a
 /// refusal where peers have enqueued their work without waiting for the verdict.
-Task Queue::perform(const Call& call, Job* job) {
+Task Queue::perform(const Call& call, Job* job, CallContext::Runner runner) {
+  CallContext context(team_, call.collective, ++begun_, runner);
   const auto fail = [&](const std::exception& error) {
-    std::string message = lane_.close(error.what());
+    std::string message = context.close(error.what());
     counters_.record_failure(message);
     return message;
   };
   try {
-    lane_.collective = call.collective;
-    ++lane_.sequence;
-    lane_.fabric().check();
-    lane_.fabric().refused.store(false, std::memory_order_relaxed);
-    lane_.bytes_sent = 0;
+    team_.shared().check();
+    team_.shared().refused.store(false, std::memory_order_relaxed);
     Outcome outcome;
-    const Task task =
-        uses_gpu(call) ? perform_on_gpu(call, job, outcome) : call.body(lane_, call, outcome);
+    const Task task = uses_gpu(call) ? perform_on_gpu(context, call, job, outcome)
+                                     : call.body(context, call, outcome);
     co_await task;
-    if (call.options.counted) counters_.record(call, outcome, lane_.bytes_sent);
+    if (call.options.counted) counters_.record(call, outcome, context.take_bytes_sent());
   } catch (const Refusal& refusal) {
     const std::string message = concat(to_string(call.collective), ": ", refusal.what());
     counters_.record_failure(message);
-    lane_.fabric().refused = true;
-    if (lane_.fabric().stream_ordered() != nullptr) lane_.fabric().fail(message);
+    team_.shared().refused = true;
+    if (team_.shared().stream_ordered() != nullptr) team_.shared().fail(message);
     throw ArgumentError(message);
   } catch (const TimeoutError& error) {
     throw TimeoutError(fail(error));
@@ -143,7 +139,7 @@ Task Queue::perform(const Call& call, Job* job) {
 void Queue::run(Call call) {
   call.obstacle = obstacle_to(call);
   std::unique_lock lock(mutex_);
-  if (!jobs_.empty() || borrowed_ || !lane_.fabric().polled.empty()) {
+  if (!jobs_.empty() || borrowed_ || !team_.shared().polled.empty()) {
     lock.unlock();
     const std::shared_ptr<Job> job = submit(call);
     job->await();
@@ -152,14 +148,12 @@ void Queue::run(Call call) {
     return;
   }
   borrowed_ = true;
-  lane_.waiters->through.store(++made_, std::memory_order_relaxed);
+  team_.waiters()->through.store(++made_, std::memory_order_relaxed);
   lock.unlock();
 
-  lane_.polling = false;
-  lane_.awaited = nullptr;
-  ++lane_.fabric().blocked;
-  const Task task = perform(call, nullptr);
-  --lane_.fabric().blocked;
+  ++team_.shared().blocked;
+  const Task task = perform(call, nullptr, {});
+  --team_.shared().blocked;
 
   lock.lock();
   borrowed_ = false;
@@ -169,20 +163,20 @@ void Queue::run(Call call) {
 }
 
 std::shared_ptr<Job> Queue::submit(const Call& call) {
-  Fabric& fabric = lane_.fabric();
-  const bool polled = !fabric.traits().concurrent;
+  SharedTransport& shared = team_.shared();
+  const bool polled = !shared.traits().concurrent;
   std::unique_lock lock(mutex_);
-  auto job = std::make_shared<Job>(call, polled ? &fabric : nullptr, made_ + 1, lane_.waiters);
+  auto job = std::make_shared<Job>(call, polled ? &shared : nullptr, made_ + 1, team_.waiters());
   job->call().obstacle = obstacle_to(call);
-  if (uses_gpu(job->call())) job->fork = fabric.gpu()->mark(call.options.stream);
+  if (uses_gpu(job->call())) job->fork = shared.gpu()->mark(call.options.stream);
   ++made_;
   if (polled) {
-    if (jobs_.empty()) fabric.polled.push_back(this);
+    if (jobs_.empty()) shared.polled.push_back(this);
     jobs_.push_back(job);
-    if (fabric.stream_ordered() != nullptr) fabric.turns[lane_.wire()].push_back(job.get());
-    poll(fabric);
+    if (shared.stream_ordered() != nullptr) shared.turns[team_.wire()].push_back(job.get());
+    poll(shared);
   } else {
-    job->progressed = fabric.weak_from_this();
+    job->progressed = shared.weak_from_this();
     if (!worker_.joinable()) worker_ = std::thread(&Queue::work, this);
     jobs_.push_back(job);
     lock.unlock();
@@ -198,8 +192,7 @@ void Queue::work() {
     if (jobs_.empty()) return;
     const std::shared_ptr<Job> job = jobs_.front();
     lock.unlock();
-    lane_.awaited = &job->awaited;
-    std::exception_ptr error = perform(job->call(), job.get()).error();
+    std::exception_ptr error = perform(job->call(), job.get(), {.awaited = &job->awaited}).error();
     lock.lock();
     jobs_.pop_front();
     job->finish(std::move(error));
@@ -207,14 +200,13 @@ void Queue::work() {
 }
 
 bool Queue::advance() {
-  lane_.polling = true;
-  if (polled_task_) lane_.resume();
-  std::deque<const Job*>& turns = lane_.fabric().turns[lane_.wire()];
+  if (polled_task_) std::exchange(parked_, {}).resume();
+  std::deque<const Job*>& turns = team_.shared().turns[team_.wire()];
   bool finished = false;
   for (; !jobs_.empty(); jobs_.pop_front()) {
     Job& job = *jobs_.front();
     if (!turns.empty() && turns.front() != &job) break;
-    if (!polled_task_) polled_task_.emplace(perform(job.call(), &job));
+    if (!polled_task_) polled_task_.emplace(perform(job.call(), &job, {.parked = &parked_}));
     if (!polled_task_->done()) break;
     job.finish(polled_task_->error());
     polled_task_.reset();
@@ -224,16 +216,16 @@ bool Queue::advance() {
   return finished;
 }
 
-void Queue::poll(Fabric& fabric) {
+void Queue::poll(SharedTransport& shared) {
   // A job that finishes may pass the turn to a queue that has just been polled.
   for (bool finished = true; std::exchange(finished, false);) {
-    for (Queue* queue : fabric.polled) finished |= queue->advance();
-    std::erase_if(fabric.polled, [](const Queue* queue) { return queue->jobs_.empty(); });
+    for (Queue* queue : shared.polled) finished |= queue->advance();
+    std::erase_if(shared.polled, [](const Queue* queue) { return queue->jobs_.empty(); });
   }
 }
 
-void Queue::drain(Fabric& fabric) {
-  while (!fabric.polled.empty()) std::shared_ptr(fabric.polled.front()->jobs_.back())->await();
+void Queue::drain(SharedTransport& shared) {
+  while (!shared.polled.empty()) std::shared_ptr(shared.polled.front()->jobs_.back())->await();
 }
 
 }  // namespace qccl::detail

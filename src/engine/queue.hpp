@@ -11,8 +11,8 @@
 #include <thread>
 
 #include "engine/call.hpp"
+#include "engine/call_context.hpp"
 #include "engine/counters.hpp"
-#include "engine/lane.hpp"
 #include "transport/shm/system.hpp"
 
 namespace qccl::detail {
@@ -20,12 +20,12 @@ namespace qccl::detail {
 /// An asynchronous call, shared by its queue and its Request.
 class Job {
  public:
-  /// `fabric` is what to poll while waiting, or null if a worker runs the job.
-  /// `number` is its place among the calls of the lane that has these `waiters`.
-  explicit Job(const Call& call, Fabric* fabric = nullptr, std::uint64_t number = 0,
-               std::shared_ptr<Lane::Waiters> waiters = {})
+  /// `transport` is what to poll while waiting, or null if a worker runs the job.
+  /// `number` is its place among the calls of the team that has these `waiters`.
+  explicit Job(const Call& call, SharedTransport* shared = nullptr, std::uint64_t number = 0,
+               std::shared_ptr<Team::Waiters> waiters = {})
       : call_(call),
-        polled_(fabric),
+        polled_(shared),
         number_(number),
         waiters_(std::move(waiters)),
         callers_stream_(call.options.stream) {}
@@ -53,7 +53,7 @@ class Job {
   std::unique_ptr<Fence> fork, join;
 
   /// Set if a worker runs the job. Whoever waits for it keeps the application's messages moving.
-  std::weak_ptr<Fabric> progressed;
+  std::weak_ptr<SharedTransport> progressed;
 
  private:
   /// Starts the timeout of this job and of those ahead of it.
@@ -62,9 +62,9 @@ class Job {
   bool progress() const;
 
   SavedCall call_;
-  Fabric* polled_;
+  SharedTransport* polled_;
   std::uint64_t number_;
-  std::shared_ptr<Lane::Waiters> waiters_;
+  std::shared_ptr<Team::Waiters> waiters_;
   int exceptions_ = std::uncaught_exceptions();
   Stream callers_stream_;
   std::exception_ptr error_;
@@ -72,17 +72,17 @@ class Job {
   shm::Bell finished_;
 };
 
-/// Runs a lane's calls in order: on the caller's thread if it would only wait, otherwise on a
+/// Runs a team's calls in order: on the caller's thread if it would only wait, otherwise on a
 /// worker or, where the transport allows only the application's thread, a little in each poll.
 class Queue {
  public:
-  Queue(Fabric& fabric, std::vector<Member> members, int rank, const Lane::Limits& limits,
+  Queue(SharedTransport& shared, std::vector<Member> members, int rank, const Team::Limits& limits,
         Counters& counters);
   Queue(const Queue&) = delete;
   Queue& operator=(const Queue&) = delete;
   ~Queue();
 
-  const Lane& lane() const { return lane_; }
+  const Team& team() const { return team_; }
 
   /// Finishes the jobs, as the destructor does.
   void finish();
@@ -90,34 +90,37 @@ class Queue {
   void run(Call call);
   std::shared_ptr<Job> submit(const Call& call);
 
-  /// Advances every polled queue of the fabric as far as it goes without waiting.
-  static void poll(Fabric& fabric);
+  /// Advances every polled queue of the transport as far as it goes without waiting.
+  static void poll(SharedTransport& shared);
   /// Finishes the jobs of every polled queue.
-  static void drain(Fabric& fabric);
+  static void drain(SharedTransport& shared);
 
  private:
-  Task perform(const Call& call, Job* job);
-  Task perform_on_gpu(const Call& call, Job* job, Outcome& outcome);
+  /// `job` is null if the caller runs the call itself.
+  Task perform(const Call& call, Job* job, CallContext::Runner runner);
+  static Task perform_on_gpu(CallContext& context, const Call& call, Job* job, Outcome& outcome);
   bool uses_gpu(const Call& call) const;
   const char* obstacle_to(const Call& call) const;
   void work();
   /// Returns whether a job has finished.
   bool advance();
 
-  Lane lane_;
+  Team team_;
   Counters& counters_;
 
   std::mutex mutex_;
   std::condition_variable wake_;
   /// The first is under way.
   std::deque<std::shared_ptr<Job>> jobs_;
-  /// The calls made so far.
-  std::uint64_t made_ = 0;
+  /// The calls made so far, and those begun.
+  std::uint64_t made_ = 0, begun_ = 0;
   /// A caller is running a call itself.
   bool borrowed_ = false;
   bool closing_ = false;
   std::thread worker_;
   std::optional<Task> polled_task_;
+  /// Where that is suspended.
+  std::coroutine_handle<> parked_;
 };
 
 }  // namespace qccl::detail

@@ -6,20 +6,21 @@
 
 namespace qccl::detail {
 
-bool fits_envelope(const Lane& lane, const Plan& plan, const Payload& payload, const Slot& slot) {
-  return plan.carry >= (Agreement::gossips(lane) ? Carry::alike : Carry::per_peer) &&
-         payload.bytes(slot, slot.range.count) <= lane.limits().inline_bytes;
+bool fits_envelope(const Team& team, const Plan& plan, const Payload& payload, const Slot& slot) {
+  return plan.carry >= (Agreement::uses_bruck(team) ? Carry::alike : Carry::per_peer) &&
+         payload.bytes(slot, slot.range.count) <= team.limits().inline_bytes;
 }
 
-Slots::Slots(const Lane& lane, const Plan& plan, const Payload& payload, const Agreement* carrier,
-             std::size_t chunk, std::size_t depth)
+Slots::Slots(const CallContext& context, const Plan& plan, const Payload& payload,
+             const Agreement* carrier, std::size_t chunk, std::size_t depth)
     : plan_(plan),
       payload_(payload),
       chunk_(chunk),
       depth_(depth),
       // In a graph NCCL registers some kinds of memory, and both ends must then have that kind.
-      use_homes_(payload.workspace.device == Device::cpu ? lane.fabric().traits().cancellable
-                                                         : !lane.capturing),
+      use_homes_(payload.workspace.device == Device::cpu
+                     ? context.team.shared().traits().cancellable
+                     : !context.capturing()),
       places_(plan.slots.size()),
       addresses_(depth * plan.slots.size()) {
   for (const Round& round : plan.rounds) {
@@ -27,13 +28,14 @@ Slots::Slots(const Lane& lane, const Plan& plan, const Payload& payload, const A
   }
   if (carrier != nullptr) {
     for (const Transfer& send : plan.rounds[0].sends) {
-      places_[send.slot].carried = fits_envelope(lane, plan, payload, plan.slots[send.slot]);
+      places_[send.slot].carried =
+          fits_envelope(context.team, plan, payload, plan.slots[send.slot]);
     }
     for (const Step& step : plan.rounds[0].steps) {
       if (step.fills && carried(*step.fills)) places_[*step.fills].spent = !step.output;
     }
     for (const auto& [peer, slot] : plan.rounds[0].receives) {
-      places_[slot].carried = fits_envelope(lane, plan, payload, plan.slots[slot]);
+      places_[slot].carried = fits_envelope(context.team, plan, payload, plan.slots[slot]);
       if (places_[slot].carried) places_[slot].envelope = carrier->enclosed(peer);
     }
   }

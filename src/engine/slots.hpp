@@ -10,14 +10,14 @@
 namespace qccl::detail {
 
 /// Whether a slot that is sent in a plan's first round goes with the agreement.
-bool fits_envelope(const Lane& lane, const Plan& plan, const Payload& payload, const Slot& slot);
+bool fits_envelope(const Team& team, const Plan& plan, const Payload& payload, const Slot& slot);
 
 /// Finds each slot of a plan a place, chunk by chunk: its envelope, its home, or staging memory.
 class Slots {
  public:
   /// `depth` chunks of `chunk` elements are under way at a time.
-  Slots(const Lane& lane, const Plan& plan, const Payload& payload, const Agreement* carrier,
-        std::size_t chunk, std::size_t depth);
+  Slots(const CallContext& context, const Plan& plan, const Payload& payload,
+        const Agreement* carrier, std::size_t chunk, std::size_t depth);
 
   /// Whether the agreement has done the slot's transfers of the first round.
   bool carried(int slot) const { return places_[slot].carried; }

@@ -19,9 +19,9 @@ class Builder {
   Bounds& most() { return plan_.most; }
 
   /// Declares that some rank may have this many more slots of one kind.
-  void allow(std::size_t slots, bool encoded) {
-    (encoded ? most().encoded_slots : most().raw_slots) += slots;
-    plan_.slots.reserve(most().encoded_slots + most().raw_slots);
+  void allow(std::size_t slots, SlotKind kind) {
+    (kind == SlotKind::raw ? most().raw_slots : most().other_slots) += slots;
+    plan_.slots.reserve(most().other_slots + most().raw_slots);
   }
 
   /// Calls `visit` with each other rank. Starting from the next one spreads the load.
@@ -31,8 +31,8 @@ class Builder {
   }
 
   /// Stages a range of the input. `keep` also puts it, as peers will see it, in the output.
-  int offer(Range range, bool encoded, std::optional<std::size_t> keep = {}) {
-    return offer({range, Home::input, encoded, ranks_.rank}, keep);
+  int offer(Range range, SlotKind kind, std::optional<std::size_t> keep = {}) {
+    return offer({range, Home::input, kind, ranks_.rank}, keep);
   }
 
   int offer(const Slot& slot, std::optional<std::size_t> keep = {}) {
@@ -52,8 +52,8 @@ class Builder {
   }
 
   /// Receives a range of the output in `round` and stores it in the next.
-  int deliver(std::size_t round, int peer, Range range, bool encoded, Home home = Home::output) {
-    return store(round + 1, receive(round, peer, {range, home, encoded, peer}));
+  int deliver(std::size_t round, int peer, Range range, SlotKind kind, Home home = Home::output) {
+    return store(round + 1, receive(round, peer, {range, home, kind, peer}));
   }
 
   int store(std::size_t round, int slot) {
@@ -63,18 +63,18 @@ class Builder {
   }
 
   /// Receives a range of every peer's input and reduces it, with ours, in round 1.
-  void collect(Range range, bool encoded, std::optional<std::size_t> output,
+  void collect(Range range, SlotKind kind, std::optional<std::size_t> output,
                std::optional<int> fills = {}) {
     const int first = next_slot();
     for (int peer = 0; peer < ranks_.size; ++peer) {
-      if (peer != ranks_.rank) receive(0, peer, {range, Home::none, encoded, peer});
+      if (peer != ranks_.rank) receive(0, peer, {range, Home::none, kind, peer});
     }
     step(1, {range.count, {first, ranks_.size - 1, ranks_.rank}, range.offset, output, fills});
   }
 
   /// Sends each peer its shard of the input, and returns ours.
-  Range scatter(std::size_t count, bool encoded) {
-    each_peer([&](int peer) { send(0, peer, offer(shard_of(count, peer, ranks_.size), encoded)); });
+  Range scatter(std::size_t count, SlotKind kind) {
+    each_peer([&](int peer) { send(0, peer, offer(shard_of(count, peer, ranks_.size), kind)); });
     return shard_of(count, ranks_.rank, ranks_.size);
   }
 

@@ -22,84 +22,84 @@ Plan plan::local(std::size_t count) {
   return b.finish();
 }
 
-Plan plan::all_reduce(Ranks ranks, std::size_t count, Route route, Encoded encoded) {
+Plan plan::all_reduce(Ranks ranks, std::size_t count, Route route, SlotKinds kinds) {
   if (route == Route::direct) {
     Builder b(ranks, 2, Carry::alike);
-    b.allow(ranks.size, encoded.inputs);
-    if (ranks.size > 1) b.send_to_all(0, b.offer({0, count}, encoded.inputs));
-    b.collect({0, count}, encoded.inputs, 0);
+    b.allow(ranks.size, kinds.inputs);
+    if (ranks.size > 1) b.send_to_all(0, b.offer({0, count}, kinds.inputs));
+    b.collect({0, count}, kinds.inputs, 0);
     return b.finish();
   }
   Builder b(ranks, 3);
-  b.allow(2 * ranks.peers(), encoded.inputs);
-  b.allow(ranks.size, encoded.results);
-  const Range mine = b.scatter(count, encoded.inputs);
-  const int result = b.add({mine, Home::output, encoded.results, ranks.rank});
-  b.collect(mine, encoded.inputs, mine.offset, result);
+  b.allow(2 * ranks.peers(), kinds.inputs);
+  b.allow(ranks.size, kinds.results);
+  const Range mine = b.scatter(count, kinds.inputs);
+  const int result = b.add({mine, Home::output, kinds.results, ranks.rank});
+  b.collect(mine, kinds.inputs, mine.offset, result);
   b.send_to_all(1, result);
   b.each_peer(
-      [&](int peer) { b.deliver(1, peer, shard_of(count, peer, ranks.size), encoded.results); });
+      [&](int peer) { b.deliver(1, peer, shard_of(count, peer, ranks.size), kinds.results); });
   return b.finish();
 }
 
-Plan plan::reduce(Ranks ranks, std::size_t count, int root, Route route, bool encoded) {
+Plan plan::reduce(Ranks ranks, std::size_t count, int root, Route route, SlotKind kind) {
   if (route == Route::direct) {
     Builder b(ranks, 2, Carry::alike);
-    b.allow(ranks.size, encoded);
+    b.allow(ranks.size, kind);
     if (ranks.rank == root) {
-      b.collect({0, count}, encoded, 0);
+      b.collect({0, count}, kind, 0);
     } else {
-      b.send(0, root, b.offer({0, count}, encoded));
+      b.send(0, root, b.offer({0, count}, kind));
     }
     return b.finish();
   }
   Builder b(ranks, 3);
-  b.allow(2 * ranks.peers(), encoded);
-  b.allow(ranks.peers(), false);
-  const Range mine = b.scatter(count, encoded);
+  b.allow(2 * ranks.peers(), kind);
+  b.allow(ranks.peers(), SlotKind::raw);
+  const Range mine = b.scatter(count, kind);
   if (ranks.rank == root) {
-    b.collect(mine, encoded, mine.offset);
-    b.each_peer([&](int peer) { b.deliver(1, peer, shard_of(count, peer, ranks.size), false); });
+    b.collect(mine, kind, mine.offset);
+    b.each_peer(
+        [&](int peer) { b.deliver(1, peer, shard_of(count, peer, ranks.size), SlotKind::raw); });
   } else {
-    const int result = b.add({mine, Home::none, false, ranks.rank});
-    b.collect(mine, encoded, {}, result);
+    const int result = b.add({mine, Home::none, SlotKind::raw, ranks.rank});
+    b.collect(mine, kind, {}, result);
     b.send(1, root, result);
   }
   return b.finish();
 }
 
-Plan plan::broadcast(Ranks ranks, std::size_t count, int root, Route route, bool encoded) {
+Plan plan::broadcast(Ranks ranks, std::size_t count, int root, Route route, SlotKind kind) {
   if (route == Route::direct) {
     Builder b(ranks, 2, Carry::alike);
-    b.allow(1, encoded);
+    b.allow(1, kind);
     if (ranks.rank == root) {
-      b.send_to_all(0, b.offer({0, count}, encoded, 0));
+      b.send_to_all(0, b.offer({0, count}, kind, 0));
     } else {
-      b.deliver(0, root, {0, count}, encoded);
+      b.deliver(0, root, {0, count}, kind);
     }
     return b.finish();
   }
   // The root deals out shards, which the others pass among themselves unchanged.
   Builder b(ranks, 3);
-  b.allow(ranks.peers(), encoded);
+  b.allow(ranks.peers(), kind);
   const auto shard = [&](int rank) {
     return shard_of(count, rank < root ? rank : rank - 1, ranks.size - 1);
   };
   if (ranks.rank == root) {
-    b.each_peer(
-        [&](int peer) { b.send(0, peer, b.offer(shard(peer), encoded, shard(peer).offset)); });
+    b.each_peer([&](int peer) { b.send(0, peer, b.offer(shard(peer), kind, shard(peer).offset)); });
   } else {
-    const int mine = b.deliver(0, root, shard(ranks.rank), encoded);
+    const int mine = b.deliver(0, root, shard(ranks.rank), kind);
     b.each_peer([&](int peer) {
       if (peer == root) return;
       b.send(1, peer, mine);
-      b.deliver(1, peer, shard(peer), encoded);
+      b.deliver(1, peer, shard(peer), kind);
     });
   }
   return b.finish();
 }
 
-Plan plan::broadcast_tree(Ranks ranks, std::size_t count, int root, bool encoded) {
+Plan plan::broadcast_tree(Ranks ranks, std::size_t count, int root, SlotKind kind) {
   // Nodes count from 1 at the root, so that the children of n are 2n and 2n + 1.
   const auto level = [](int node) -> std::size_t {
     return std::bit_width(static_cast<unsigned>(node)) - 1;
@@ -107,55 +107,58 @@ Plan plan::broadcast_tree(Ranks ranks, std::size_t count, int root, bool encoded
   const auto rank_of = [&](int node) { return (root + node - 1) % ranks.size; };
   const int node = (ranks.rank - root + ranks.size) % ranks.size + 1;
   Builder b(ranks, level(ranks.size) + 1, Carry::never);
-  b.allow(1, encoded);
+  b.allow(1, kind);
   b.most().peers = 2;
-  const int slot = node == 1 ? b.offer({0, count}, encoded, 0)
-                             : b.deliver(level(node) - 1, rank_of(node / 2), {0, count}, encoded);
+  const int slot = node == 1 ? b.offer({0, count}, kind, 0)
+                             : b.deliver(level(node) - 1, rank_of(node / 2), {0, count}, kind);
   for (const int child : {2 * node, 2 * node + 1}) {
     if (child <= ranks.size) b.send(level(node), rank_of(child), slot);
   }
   return b.finish();
 }
 
-Plan plan::reduce_scatter(Ranks ranks, std::span<const Range> parts, bool encoded) {
+Plan plan::reduce_scatter(Ranks ranks, std::span<const Range> parts, SlotKind kind) {
   Builder b(ranks, 2);
-  b.allow(2 * ranks.peers(), encoded);
-  b.each_peer([&](int peer) { b.send(0, peer, b.offer(parts[peer], encoded)); });
-  b.collect(parts[ranks.rank], encoded, 0);
+  b.allow(2 * ranks.peers(), kind);
+  b.each_peer([&](int peer) { b.send(0, peer, b.offer(parts[peer], kind)); });
+  b.collect(parts[ranks.rank], kind, 0);
   return b.finish();
 }
 
-Plan plan::all_gather(Ranks ranks, std::span<const Range> parts, bool encoded) {
+Plan plan::all_gather(Ranks ranks, std::span<const Range> parts, SlotKind kind) {
   Builder b(ranks, 2, Carry::alike);
-  b.allow(ranks.size, encoded);
+  b.allow(ranks.size, kind);
   const Range mine = parts[ranks.rank];
-  b.send_to_all(0, b.offer({0, mine.count}, encoded, mine.offset));
-  b.each_peer([&](int peer) { b.deliver(0, peer, parts[peer], encoded); });
+  b.send_to_all(0, b.offer({0, mine.count}, kind, mine.offset));
+  b.each_peer([&](int peer) { b.deliver(0, peer, parts[peer], kind); });
   return b.finish();
 }
 
 Plan plan::all_to_all(Ranks ranks, std::span<const Range> sent, std::span<const Range> received,
                       const std::function<bool(int, std::size_t)>& encodes, bool in_place) {
   Builder b(ranks, 2);
-  b.allow(2 * ranks.peers(), false);  // An encoded slot is smaller than a raw one.
+  b.allow(2 * ranks.peers(), SlotKind::raw);  // An encoded slot is smaller than a raw one.
+  const auto kind_of = [&](int peer, std::size_t count) {
+    return encodes && encodes(peer, count) ? SlotKind::encoded : SlotKind::raw;
+  };
   // In place, a part cannot arrive in memory that is still being sent.
   const Home home = in_place ? Home::none : Home::output;
   b.each_peer([&](int peer) {
-    b.send(0, peer, b.offer(sent[peer], encodes && encodes(peer, sent[peer].count)));
-    b.deliver(0, peer, received[peer], encodes && encodes(peer, received[peer].count), home);
+    b.send(0, peer, b.offer(sent[peer], kind_of(peer, sent[peer].count)));
+    b.deliver(0, peer, received[peer], kind_of(peer, received[peer].count), home);
   });
   const Range mine = sent[ranks.rank];
   b.step(1, {.count = mine.count, .input = mine.offset, .output = received[ranks.rank].offset});
   return b.finish();
 }
 
-Plan plan::send(Ranks ranks, std::size_t count, int root, bool encoded) {
+Plan plan::send(Ranks ranks, std::size_t count, int root, SlotKind kind) {
   Builder b(ranks, 2);
-  b.allow(1, encoded);
+  b.allow(1, kind);
   if (ranks.rank == root) {
-    b.send(0, 1 - root, b.offer({0, count}, encoded));
+    b.send(0, 1 - root, b.offer({0, count}, kind));
   } else {
-    b.deliver(0, root, {0, count}, encoded);
+    b.deliver(0, root, {0, count}, kind);
   }
   return b.finish();
 }

@@ -10,6 +10,10 @@
 
 #include "plan/hosts.hpp"
 
+// A plan is one rank's share of a collective, as a value that depends only on sizes and ranks. It
+// has slots, each of which holds a range of values, and rounds. A round first runs its steps, which
+// compute slots or the output from other slots and the input, and then sends and receives slots. A
+// part is a rank's range of a tensor as the caller cut it, and a shard one as the plan did.
 namespace qccl::detail {
 
 /// Consecutive elements.
@@ -27,14 +31,28 @@ constexpr Range chunk_of(std::size_t count, std::size_t chunk, std::size_t index
 /// The tensor that holds the same values as a slot, and so can stand in for it.
 enum class Home : std::uint8_t { none, input, output };
 
+/// How a slot holds its values.
+enum class SlotKind : std::uint8_t {
+  /// As the tensor does.
+  raw,
+  /// In the call's lossy format.
+  encoded,
+  /// As a host's sums in fp32, in an exact reduction whose own dtype would round them.
+  wide,
+  /// As the caller's quantized codes, with their scales.
+  codes,
+};
+
 /// A message's worth of values, staged a chunk at a time.
 struct Slot {
   /// The offset is into the home.
   Range range;
   Home home = Home::none;
-  bool encoded = false;
+  SlotKind kind = SlotKind::raw;
   /// The rank that fills it or, in a two-level plan, whose part it holds.
   int origin = 0;
+
+  bool raw() const { return kind == SlotKind::raw; }
 };
 
 /// Slots that are terms of a sum: `count` of them, `stride` apart from `first` on. This rank's own
@@ -87,7 +105,8 @@ enum class Carry : std::uint8_t {
 /// What no rank's plan exceeds, so that all ranks derive the same chunk size.
 struct Bounds {
   std::size_t raw_slots = 0;
-  std::size_t encoded_slots = 0;
+  /// Those of any other kind.
+  std::size_t other_slots = 0;
   /// The peers that a rank sends to in one round.
   std::size_t peers = 0;
   /// The slots of a bundle.
@@ -96,7 +115,7 @@ struct Bounds {
   friend bool operator==(const Bounds&, const Bounds&) = default;
 };
 
-/// One rank's share of a collective. The executor runs it once for each chunk, several at a time.
+/// The executor runs it once for each chunk, several at a time.
 /// The last round has no transfers, and the sends of the first are ranges of the input.
 struct Plan {
   std::vector<Slot> slots;
@@ -123,10 +142,10 @@ enum class Route : std::uint8_t {
   sharded,
 };
 
-/// Which slots hold their values encoded.
-struct Encoded {
-  bool inputs = false;
-  bool results = false;
+/// Of the slots of an all_reduce, before and after the sum.
+struct SlotKinds {
+  SlotKind inputs = SlotKind::raw;
+  SlotKind results = SlotKind::raw;
 };
 
 /// Rank `owner`'s shard of `count` elements.
@@ -137,38 +156,47 @@ namespace plan {
 /// Moves nothing: the output is the input.
 Plan local(std::size_t count);
 
-Plan all_reduce(Ranks ranks, std::size_t count, Route route, Encoded encoded);
-Plan reduce(Ranks ranks, std::size_t count, int root, Route route, bool encoded);
-Plan broadcast(Ranks ranks, std::size_t count, int root, Route route, bool encoded);
+/// Direct, every rank sends its whole input to all and sums what it gets. Sharded, each rank sums
+/// one shard of all inputs and sends that to all. A ring would quantize each value once a hop.
+Plan all_reduce(Ranks ranks, std::size_t count, Route route, SlotKinds kinds);
+
+/// As all_reduce, but only the root gets the result, which travels raw.
+Plan reduce(Ranks ranks, std::size_t count, int root, Route route, SlotKind kind);
+
+/// Direct, the root sends everything to all. Sharded, it deals out shards, which the other ranks
+/// pass among themselves.
+Plan broadcast(Ranks ranks, std::size_t count, int root, Route route, SlotKind kind);
 
 /// Down a binary tree, in log2(ranks) rounds.
-Plan broadcast_tree(Ranks ranks, std::size_t count, int root, bool encoded);
+Plan broadcast_tree(Ranks ranks, std::size_t count, int root, SlotKind kind);
 
-/// `parts` has each rank's range of the input.
-Plan reduce_scatter(Ranks ranks, std::span<const Range> parts, bool encoded);
+/// Each rank sends every other its part, and sums those that it gets. `parts` has each rank's range
+/// of the input.
+Plan reduce_scatter(Ranks ranks, std::span<const Range> parts, SlotKind kind);
 
-/// `parts` has each rank's range of the output.
-Plan all_gather(Ranks ranks, std::span<const Range> parts, bool encoded);
+/// Each rank sends its input to all. `parts` has each rank's range of the output.
+Plan all_gather(Ranks ranks, std::span<const Range> parts, SlotKind kind);
 
-/// `encodes(peer, count)` says which parts are encoded. Without it, none is.
+/// Each part goes straight to its rank. `encodes(peer, count)` says which parts are encoded.
+/// Without it, none is.
 Plan all_to_all(Ranks ranks, std::span<const Range> sent, std::span<const Range> received,
                 const std::function<bool(int, std::size_t)>& encodes, bool in_place);
 
 /// The root's input becomes the output of the other of two ranks.
-Plan send(Ranks ranks, std::size_t count, int root, bool encoded);
+Plan send(Ranks ranks, std::size_t count, int root, SlotKind kind);
 
 }  // namespace plan
 
-/// As the plans above, where `hosts.two_level()`. In a reduction, the encoded inputs are the hosts'
-/// sums, and what moves inside a host before that is raw.
+/// As the plans above, where `hosts.two_level()`. In a reduction, the kind of the inputs is that of
+/// the hosts' sums, and what moves inside a host before that is raw.
 namespace two_level {
 
-Plan all_reduce(Ranks ranks, const Hosts& hosts, std::size_t count, Encoded encoded);
+Plan all_reduce(Ranks ranks, const Hosts& hosts, std::size_t count, SlotKinds kinds);
 Plan reduce(Ranks ranks, const Hosts& hosts, std::size_t count, int root, Route route,
-            bool encoded);
-Plan reduce_scatter(Ranks ranks, const Hosts& hosts, std::span<const Range> parts, bool encoded);
-Plan all_gather(Ranks ranks, const Hosts& hosts, std::span<const Range> parts, bool encoded);
-Plan broadcast(Ranks ranks, const Hosts& hosts, std::size_t count, int root, bool encoded);
+            SlotKind kind);
+Plan reduce_scatter(Ranks ranks, const Hosts& hosts, std::span<const Range> parts, SlotKind kind);
+Plan all_gather(Ranks ranks, const Hosts& hosts, std::span<const Range> parts, SlotKind kind);
+Plan broadcast(Ranks ranks, const Hosts& hosts, std::size_t count, int root, SlotKind kind);
 
 }  // namespace two_level
 }  // namespace qccl::detail

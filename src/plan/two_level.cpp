@@ -88,17 +88,18 @@ class TwoLevel {
   }
 
   /// Rounds 0 and 1: sums each part inside each host, and sends the sums to its agent.
-  std::vector<Sum> reduce(bool encoded) {
-    b.allow(most_raw_, false);
-    b.allow(b.most().bundled + most_served_ * (hosts_.size() - 1), encoded);
+  std::vector<Sum> reduce(SlotKind kind) {
+    b.allow(most_raw_, SlotKind::raw);
+    b.allow(b.most().bundled + most_served_ * (hosts_.size() - 1), kind);
     const std::vector<Part>& mine = relayed_[place_];
     each_neighbour([&](int neighbour, const std::vector<Part>& theirs) {
       for (const Part& part : theirs)
-        b.send(0, neighbour, b.offer({part.range, Home::input, false, part.owner}));
+        b.send(0, neighbour, b.offer({part.range, Home::input, SlotKind::raw, part.owner}));
     });
     Terms terms{b.next_slot(), count(neighbours_) - 1, place_, count(mine)};
     each_neighbour([&](int neighbour, const auto& /*theirs*/) {
-      for (const Part& part : mine) b.receive(0, neighbour, {part.range, Home::none, false});
+      for (const Part& part : mine)
+        b.receive(0, neighbour, {part.range, Home::none, SlotKind::raw});
     });
 
     std::vector<Sum> sums;
@@ -109,13 +110,13 @@ class TwoLevel {
         sums.push_back({part.owner, sum});
         continue;
       }
-      sum.fills = b.add({part.range, Home::none, encoded, part.owner});
+      sum.fills = b.add({part.range, Home::none, kind, part.owner});
       b.step(1, sum);
       b.send(1, part.agent, *sum.fills);
     }
     terms = {b.next_slot(), hosts_.size() - 1, home_, count(sums)};
     each_other_host([&](int /*host*/, int relay) {
-      for (const Sum& sum : sums) b.receive(1, relay, {{0, sum.step.count}, Home::none, encoded});
+      for (const Sum& sum : sums) b.receive(1, relay, {{0, sum.step.count}, Home::none, kind});
     });
     for (Sum& sum : sums) {
       sum.step.sources = terms;
@@ -128,45 +129,45 @@ class TwoLevel {
   /// `goes_to`, and in the next round to their ranks that `want` it. `make(part)` must add the
   /// slot of a part that this rank is the agent of, and return it.
   template <class Make, class GoesTo, class Want>
-  void spread(std::size_t round, bool encoded, Make make, GoesTo goes_to, Want want) {
-    allow_every_part(encoded);
+  void spread(std::size_t round, SlotKind kind, Make make, GoesTo goes_to, Want want) {
+    allow_every_part(kind);
     std::vector<int> own, held;
     for (const Part& part : relayed_[place_]) {
       if (part.agent == rank_) {
         held.push_back(own.emplace_back(make(part)));
       } else if (goes_to(home_)) {
-        held.push_back(receive(round, part.agent, part, encoded, want(rank_)));
+        held.push_back(receive(round, part.agent, part, kind, want(rank_)));
       }
     }
     each_other_host([&](int host, int relay) {
       if (!goes_to(host)) return;
       for (const int slot : own) b.send(round, relay, slot);
     });
-    if (goes_to(home_)) share(round + 1, encoded, held, want);
+    if (goes_to(home_)) share(round + 1, kind, held, want);
   }
 
   /// Gives the ranks of this host that `want` them the parts that each relays, of which this rank
   /// holds `mine`.
   template <class Want>
-  void share(std::size_t round, bool encoded, std::span<const int> mine, Want want) {
+  void share(std::size_t round, SlotKind kind, std::span<const int> mine, Want want) {
     each_neighbour([&](int neighbour, const std::vector<Part>& theirs) {
       if (want(neighbour)) {
         for (const int slot : mine) b.send(round, neighbour, slot);
       }
       if (want(rank_)) {
-        for (const Part& part : theirs) receive(round, neighbour, part, encoded, true);
+        for (const Part& part : theirs) receive(round, neighbour, part, kind, true);
       }
     });
   }
 
   /// All that is received is stored in the last round, so that a GPU needs one launch for it.
-  int receive(std::size_t round, int peer, const Part& part, bool encoded, bool stores) {
+  int receive(std::size_t round, int peer, const Part& part, SlotKind kind, bool stores) {
     const Home home = stores ? Home::output : Home::none;
-    const int slot = b.receive(round, peer, {part.range, home, encoded, part.owner});
+    const int slot = b.receive(round, peer, {part.range, home, kind, part.owner});
     return stores ? b.store(last_round_, slot) : slot;
   }
 
-  void allow_every_part(bool encoded) { b.allow(parts_, encoded); }
+  void allow_every_part(SlotKind kind) { b.allow(parts_, kind); }
 
   /// The parts that this rank relays.
   const std::vector<Part>& relayed() const { return relayed_[place_]; }
@@ -245,94 +246,92 @@ class TwoLevel {
 
 }  // namespace
 
-Plan two_level::all_reduce(Ranks ranks, const Hosts& hosts, std::size_t count, Encoded encoded) {
+Plan two_level::all_reduce(Ranks ranks, const Hosts& hosts, std::size_t count, SlotKinds kinds) {
   TwoLevel plan(ranks, hosts, shards_of(hosts, count, all), 5);
-  const auto sums = plan.reduce(encoded.inputs);
+  const auto sums = plan.reduce(kinds.inputs);
   const auto finish = [&](const Part& part) {
     Step sum = sums.front().step;
     sum.output = sum.input;
-    sum.fills = plan.b.add({part.range, Home::output, encoded.results});
+    sum.fills = plan.b.add({part.range, Home::output, kinds.results});
     plan.b.step(2, sum);
     return *sum.fills;
   };
-  plan.spread(2, encoded.results, finish, all, all);
+  plan.spread(2, kinds.results, finish, all, all);
   return plan.finish();
 }
 
 Plan two_level::reduce(Ranks ranks, const Hosts& hosts, std::size_t count, int root, Route route,
-                       bool encoded) {
+                       SlotKind kind) {
   // Direct, the owners are on the root's host, so that no result crosses the network.
   const auto has_root = [&](int host) { return host == hosts.of(root); };
   const auto owns = [&](int host) { return route == Route::sharded || has_root(host); };
   TwoLevel plan(ranks, hosts, shards_of(hosts, count, owns), 5);
-  const auto sums = plan.reduce(encoded);
+  const auto sums = plan.reduce(kind);
   const auto finish = [&](const Part& part) {
     Step sum = sums.front().step;
     if (ranks.rank == root) sum.output = sum.input;
-    sum.fills = plan.b.add({part.range, sum.output ? Home::output : Home::none, false});
+    sum.fills = plan.b.add({part.range, sum.output ? Home::output : Home::none, SlotKind::raw});
     plan.b.step(2, sum);
     return *sum.fills;
   };
-  plan.spread(2, false, finish, has_root, [&](int rank) { return rank == root; });
+  plan.spread(2, SlotKind::raw, finish, has_root, [&](int rank) { return rank == root; });
   return plan.finish();
 }
 
 Plan two_level::reduce_scatter(Ranks ranks, const Hosts& hosts, std::span<const Range> parts,
-                               bool encoded) {
+                               SlotKind kind) {
   TwoLevel plan(ranks, hosts, parts_of(hosts, parts), 3 + extra_round(hosts));
   Builder& b = plan.b;
-  b.allow(extra_round(hosts) * ceil_div(hosts.largest(), hosts.rails()), false);
-  for (auto [owner, sum] : plan.reduce(encoded)) {
+  b.allow(extra_round(hosts) * ceil_div(hosts.largest(), hosts.rails()), SlotKind::raw);
+  for (auto [owner, sum] : plan.reduce(kind)) {
     if (owner == ranks.rank) {
       sum.output = 0;
     } else {
-      sum.fills = b.add({{0, sum.count}, Home::none, false});
+      sum.fills = b.add({{0, sum.count}, Home::none, SlotKind::raw});
       b.send(2, owner, *sum.fills);
     }
     b.step(2, sum);
   }
   if (const std::size_t count = parts[ranks.rank].count; count > 0 && plan.agent() != ranks.rank) {
-    b.deliver(2, plan.agent(), {0, count}, false);
+    b.deliver(2, plan.agent(), {0, count}, SlotKind::raw);
   }
   return plan.finish();
 }
 
 Plan two_level::all_gather(Ranks ranks, const Hosts& hosts, std::span<const Range> parts,
-                           bool encoded) {
+                           SlotKind kind) {
   TwoLevel plan(ranks, hosts, parts_of(hosts, parts), 3 + extra_round(hosts));
   Builder& b = plan.b;
-  b.allow(extra_round(hosts), encoded);
+  b.allow(extra_round(hosts), kind);
   const Range mine{0, parts[ranks.rank].count};
-  if (mine.count > 0 && plan.agent() != ranks.rank) b.send(0, plan.agent(), b.offer(mine, encoded));
+  if (mine.count > 0 && plan.agent() != ranks.rank) b.send(0, plan.agent(), b.offer(mine, kind));
   const auto obtain = [&](const Part& part) {
-    return part.owner == ranks.rank ? b.offer(mine, encoded, part.range.offset)
-                                    : plan.receive(0, part.owner, part, encoded, true);
+    return part.owner == ranks.rank ? b.offer(mine, kind, part.range.offset)
+                                    : plan.receive(0, part.owner, part, kind, true);
   };
-  plan.spread(extra_round(hosts), encoded, obtain, all, all);
+  plan.spread(extra_round(hosts), kind, obtain, all, all);
   return plan.finish();
 }
 
 Plan two_level::broadcast(Ranks ranks, const Hosts& hosts, std::size_t count, int root,
-                          bool encoded) {
+                          SlotKind kind) {
   // The root's host deals the parts out to the other hosts, which pass them among themselves.
   const auto lacks_root = [&](int host) { return host != hosts.of(root); };
   TwoLevel plan(ranks, hosts, shards_of(hosts, count, lacks_root), 5);
   Builder& b = plan.b;
   if (lacks_root(hosts.of(ranks.rank))) {
     const auto obtain = [&](const Part& part) {
-      return plan.receive(1, hosts.on_rail(hosts.of(root), part.rail), part, encoded, true);
+      return plan.receive(1, hosts.on_rail(hosts.of(root), part.rail), part, kind, true);
     };
-    plan.spread(2, encoded, obtain, lacks_root, all);
+    plan.spread(2, kind, obtain, lacks_root, all);
     return plan.finish();
   }
 
-  plan.allow_every_part(encoded);
-  const auto offer = [&](const Part& part) {
-    return b.offer(part.range, encoded, part.range.offset);
-  };
+  plan.allow_every_part(kind);
+  const auto offer = [&](const Part& part) { return b.offer(part.range, kind, part.range.offset); };
   std::vector<int> held;
   for (const Part& part : plan.relayed()) {
-    held.push_back(ranks.rank == root ? offer(part) : plan.receive(0, root, part, encoded, true));
+    held.push_back(ranks.rank == root ? offer(part) : plan.receive(0, root, part, kind, true));
     b.send(1, part.agent, held.back());
   }
   if (ranks.rank == root) {
@@ -340,7 +339,7 @@ Plan two_level::broadcast(Ranks ranks, const Hosts& hosts, std::size_t count, in
       for (const Part& part : theirs) b.send(0, neighbour, offer(part));
     });
   }
-  plan.share(3, encoded, held, [&](int rank) { return rank != root; });
+  plan.share(3, kind, held, [&](int rank) { return rank != root; });
   return plan.finish();
 }
 

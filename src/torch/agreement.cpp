@@ -4,7 +4,8 @@
 #include <sstream>
 #include <vector>
 
-#include "engine/descriptor.hpp"
+#include "support/hash.hpp"
+#include "support/messages.hpp"
 #include "support/text.hpp"
 
 namespace qccl::pytorch {
@@ -31,12 +32,12 @@ TensorView bytes_at(void* data, std::size_t bytes) {
 std::vector<Claim> exchange(Communicator& host, std::span<const Signature> calls, Timing timing) {
   Claim mine{0, calls.size(), static_cast<std::uint32_t>(calls[0].text().size()), timing,
              calls[0].refuses()};
-  for (const Signature& call : calls) mine.hash = detail::hash_offer(0, 0, mine.hash + call.hash());
+  for (const Signature& call : calls) mine.hash = detail::mix(mine.hash + call.hash());
 
   std::vector<Claim> claims(static_cast<std::size_t>(host.size()));
   const auto gather = [&] {
-    host.all_gather(bytes_at(&mine, sizeof mine), bytes_at(claims.data(), claims.size() * sizeof mine),
-                    uncounted);
+    host.all_gather(bytes_at(&mine, sizeof mine),
+                    bytes_at(claims.data(), claims.size() * sizeof mine), uncounted);
   };
   try {
     gather();
@@ -97,13 +98,15 @@ Signature Signature::refusing(std::string_view call, std::string reason) {
 
 void Signature::add(std::string_view field, std::string_view value) {
   text_.append(field).append("\n").append(value).append("\n");
-  hash_ = detail::hash_offer(0, 0, hash_ + detail::hash_bytes(std::as_bytes(std::span(value))));
+  hash_ = detail::mix(hash_ + detail::hash_bytes(std::as_bytes(std::span(value))));
 }
 
 std::size_t agree(Communicator& host, std::span<const Signature> calls, Timing timing) {
   for (;;) {
     const std::vector<Claim> claims = exchange(host, calls, timing);
-    const auto count = [&](Timing when) { return std::ranges::count(claims, when, &Claim::timing); };
+    const auto count = [&](Timing when) {
+      return std::ranges::count(claims, when, &Claim::timing);
+    };
     if (count(Timing::after_a_refusal) == host.size()) return 0;
 
     const auto agrees = [&](const Claim& claim) {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "communicator/arguments.hpp"
+#include "support/messages.hpp"
 #include "tensor/check.hpp"
 #include "torch/call.hpp"
 #include "torch/collectives.hpp"
@@ -79,7 +79,7 @@ void Arguments::check() {
   check_lists();
   for (Part& part : parts_) {
     check_tensors(part);
-    if (detail::reduces(terms_.opening)) check_op(part);
+    if (reduces(terms_.opening)) check_op(part);
   }
   if (is_bitwise(terms_.op)) regular_ = core_sees_all_ = false;
   // The core would take a list as one tensor, and pairs as so many calls.
@@ -196,8 +196,8 @@ void Arguments::check_tensors(Part& part) {
   const bool gathers = task_.type == OpType::_ALLGATHER_BASE;
   if ((gathers ? in : out) * size_ != (gathers ? out : in)) {
     reject("the input has a count of ", part.inputs[0].numel(), " and the output of ",
-           part.outputs[0].numel(), ", but the ", gathers ? "output" : "input", "'s must be ", size_,
-           " times the other");
+           part.outputs[0].numel(), ", but the ", gathers ? "output" : "input", "'s must be ",
+           size_, " times the other");
   }
 }
 

@@ -2,7 +2,7 @@
 
 #include <c10/core/StreamGuard.h>
 
-#include "engine/descriptor.hpp"
+#include "support/messages.hpp"
 #include "tensor/check.hpp"
 #include "torch/quantized.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/fabric.hpp"
+#include "support/messages.hpp"
 #include "support/text.hpp"
 #include "torch/mail.hpp"
 
@@ -67,8 +67,7 @@ void Mail::complete(Transfer& transfer, Lock& lock) {
   if (transfer.state != State::settled) return;
   transfer.state = State::completing;
   lock.unlock();
-  transfer.error ? transfer.work->fail(transfer.error)
-                 : transfer.work->run([](Stream) {});
+  transfer.error ? transfer.work->fail(transfer.error) : transfer.work->run([](Stream) {});
   transfer.work.reset();
   lock.lock();
   transfer.state = State::complete;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "engine/fabric.hpp"
+#include "support/messages.hpp"
 #include "support/text.hpp"
 #include "torch/interruptible.hpp"
 

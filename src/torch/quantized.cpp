@@ -5,7 +5,7 @@
 
 #include <sstream>
 
-#include "engine/descriptor.hpp"
+#include "support/hash.hpp"
 #include "torch/collectives.hpp"
 
 namespace qccl::pytorch {

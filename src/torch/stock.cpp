@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "communicator/arguments.hpp"
-
 namespace qccl::pytorch::stock {
 namespace {
 
@@ -141,10 +139,9 @@ bool takes(const Arguments& arguments, Communicators& communicators) {
   const auto suits = [&](const Arguments::Part& part) {
     const bool travels_exact = arguments.format().encoding == Encoding::exact ||
                                why_exact(arguments, part, communicators) != nullptr;
-    return travels_exact &&
-           (!detail::reduces(arguments.terms().opening) ||
-            (is_known(part.dtype) &&
-             nccl_reduces(core_dtype(part.dtype), op_of(arguments.terms().op))));
+    return travels_exact && (!reduces(arguments.terms().opening) ||
+                             (is_known(part.dtype) &&
+                              nccl_reduces(core_dtype(part.dtype), op_of(arguments.terms().op))));
   };
   return arguments.refusal().empty() && arguments.is_regular() &&
          std::ranges::all_of(arguments.parts(), suits);
@@ -165,7 +162,10 @@ at::Tensor with_known_dtype(const at::Tensor& tensor) {
   if (tensor.is_complex()) return with_known_dtype(at::view_as_real(tensor));
   if (is_known(tensor.scalar_type())) return tensor;
   const auto size = tensor.element_size();
-  return tensor.view(size == 1 ? at::kByte : size == 2 ? at::kHalf : size == 4 ? at::kInt : at::kLong);
+  return tensor.view(size == 1   ? at::kByte
+                     : size == 2 ? at::kHalf
+                     : size == 4 ? at::kInt
+                                 : at::kLong);
 }
 
 void all_reduce(const Call& call, const TensorList& inputs, const TensorList& outputs) {

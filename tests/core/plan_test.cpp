@@ -15,6 +15,8 @@ namespace {
 
 using namespace qccl::detail;
 
+constexpr SlotKind encoded = SlotKind::encoded;
+
 /// A range of the sum of `terms` ranks' inputs.
 struct Value {
   Range range;
@@ -84,11 +86,10 @@ Outputs simulate(int size, const std::function<Plan(Ranks)>& make,
   for (int rank = 0; rank < size; ++rank) {
     const Plan& plan = plans.emplace_back(make({rank, size}));
     slots.emplace_back(plan.slots.size());
-    const auto encoded =
-        static_cast<std::size_t>(std::ranges::count(plan.slots, true, &Slot::encoded));
+    const auto raw = static_cast<std::size_t>(std::ranges::count_if(plan.slots, &Slot::raw));
     // An encoded slot may take the room of a raw one.
-    require(plan.slots.size() - encoded <= plan.most.raw_slots &&
-                plan.slots.size() <= plan.most.raw_slots + plan.most.encoded_slots,
+    require(raw <= plan.most.raw_slots &&
+                plan.slots.size() <= plan.most.raw_slots + plan.most.other_slots,
             "slots are bounded");
     require(plan.most == plans[0].most, "all ranks have the same bounds");
     for (const Round& round : plan.rounds) {
@@ -110,7 +111,7 @@ Outputs simulate(int size, const std::function<Plan(Ranks)>& make,
         Value value = evaluate(step, static_cast<int>(rank), slots[rank]);
         if (step.fills) {
           require(slots[rank][*step.fills].terms == 0, "a slot is filled once");
-          value.quantizations += plans[rank].slots[*step.fills].encoded ? 1 : 0;
+          value.quantizations += plans[rank].slots[*step.fills].raw() ? 0 : 1;
           slots[rank][*step.fills] = value;
         }
         if (step.output && step.count > 0) outputs[rank].push_back({*step.output, value});
@@ -138,7 +139,7 @@ Outputs simulate(int size, const std::function<Plan(Ranks)>& make,
                 "each receive has a send");
         const int source = mail[pair][taken[pair]++];
         const Slot &from = plans[peer].slots[source], &to = plans[rank].slots[slot];
-        require(from.range.count == to.range.count && from.encoded == to.encoded,
+        require(from.range.count == to.range.count && from.kind == to.kind,
                 "both ends have one size");
         require(slots[rank][slot].terms == 0, "a slot is filled once");
         slots[rank][slot] = slots[peer][source];
@@ -216,12 +217,12 @@ TEST_CASE("plans on whole tensors give each rank the right values") {
       size == 1024 ? 1'000'003 : GENERATE(0, 1, 257, (std::size_t{1} << 33) + 5);
   const int root = size / 2;
   CAPTURE(size, route, count);
-  const Outputs all =
-      simulate(size, [&](Ranks r) { return plan::all_reduce(r, count, route, {true, true}); });
+  const Outputs all = simulate(
+      size, [&](Ranks r) { return plan::all_reduce(r, count, route, {encoded, encoded}); });
   const Outputs one =
-      simulate(size, [&](Ranks r) { return plan::reduce(r, count, root, route, true); });
+      simulate(size, [&](Ranks r) { return plan::reduce(r, count, root, route, encoded); });
   const Outputs copies =
-      simulate(size, [&](Ranks r) { return plan::broadcast(r, count, root, route, true); });
+      simulate(size, [&](Ranks r) { return plan::broadcast(r, count, root, route, encoded); });
   for (int rank = 0; rank < size; ++rank) {
     REQUIRE(tiles(all[rank], count, is_sum(size, route == Route::sharded ? 2 : 1)));
     REQUIRE(tiles(one[rank], rank == root ? count : 0, is_sum(size, 1)));
@@ -234,9 +235,9 @@ TEST_CASE("plans on uneven parts give each rank the right values") {
   CAPTURE(size);
   const std::vector<Range> parts = uneven_parts(size, 1);
   const Outputs scattered =
-      simulate(size, [&](Ranks r) { return plan::reduce_scatter(r, parts, true); });
+      simulate(size, [&](Ranks r) { return plan::reduce_scatter(r, parts, encoded); });
   const Outputs gathered =
-      simulate(size, [&](Ranks r) { return plan::all_gather(r, parts, true); });
+      simulate(size, [&](Ranks r) { return plan::all_gather(r, parts, encoded); });
   const Outputs exchanged = simulate(size, [&](Ranks r) {
     return plan::all_to_all(
         r, uneven_parts(size, r.rank), uneven_parts(size, r.rank),
@@ -273,9 +274,9 @@ TEST_CASE("a broadcast tree reaches every rank in a logarithmic number of rounds
   const int size = GENERATE(2, 9, 16, 17, 1024);
   const int root = size / 3;
   const Outputs copies =
-      simulate(size, [&](Ranks r) { return plan::broadcast_tree(r, 777, root, true); });
+      simulate(size, [&](Ranks r) { return plan::broadcast_tree(r, 777, root, encoded); });
   for (const auto& writes : copies) REQUIRE(tiles(writes, 777, is_copy(root)));
-  CHECK(std::size_t{1} << (plan::broadcast_tree({0, size}, 777, root, true).rounds.size() - 1) <=
+  CHECK(std::size_t{1} << (plan::broadcast_tree({0, size}, 777, root, encoded).rounds.size() - 1) <=
         std::size_t(size));
 }
 
@@ -301,22 +302,22 @@ TEST_CASE("two-level plans give each rank the right values") {
   };
   const auto raw_stays_inside = [&](int from, int to, const Slot& slot) {
     on_a_rail(from, to, slot);
-    require(slot.encoded || hosts.of(from) == hosts.of(to),
-            "only encoded values cross the network");
+    require(!slot.raw() || hosts.of(from) == hosts.of(to), "only encoded values cross the network");
   };
   const Outputs all = simulate(
-      size, [&](Ranks r) { return two_level::all_reduce(r, hosts, count, {true, true}); },
+      size, [&](Ranks r) { return two_level::all_reduce(r, hosts, count, {encoded, encoded}); },
       raw_stays_inside);
   const Outputs one = simulate(
-      size, [&](Ranks r) { return two_level::reduce(r, hosts, count, root, route, true); },
+      size, [&](Ranks r) { return two_level::reduce(r, hosts, count, root, route, encoded); },
       on_a_rail);
   const Outputs copies = simulate(
-      size, [&](Ranks r) { return two_level::broadcast(r, hosts, count, root, true); }, on_a_rail);
+      size, [&](Ranks r) { return two_level::broadcast(r, hosts, count, root, encoded); },
+      on_a_rail);
   const Outputs scattered = simulate(
-      size, [&](Ranks r) { return two_level::reduce_scatter(r, hosts, parts, true); },
+      size, [&](Ranks r) { return two_level::reduce_scatter(r, hosts, parts, encoded); },
       raw_stays_inside);
   const Outputs gathered = simulate(
-      size, [&](Ranks r) { return two_level::all_gather(r, hosts, parts, true); }, on_a_rail);
+      size, [&](Ranks r) { return two_level::all_gather(r, hosts, parts, encoded); }, on_a_rail);
   for (int rank = 0; rank < size; ++rank) {
     REQUIRE(tiles(all[rank], count, is_sum(size, 2)));
     REQUIRE(tiles(one[rank], rank == root ? count : 0, is_sum(size, 1)));
@@ -342,8 +343,9 @@ TEST_CASE("two levels put a host's size fewer values on the network") {
   };
   constexpr std::size_t count = 1 << 20;
   CHECK(crossing([&](Ranks r) {
-          return plan::all_reduce(r, count, Route::sharded, {true, true});
+          return plan::all_reduce(r, count, Route::sharded, {encoded, encoded});
         }) == count * 2 * 24);
-  CHECK(crossing([&](Ranks r) { return two_level::all_reduce(r, hosts, count, {true, true}); }) ==
-        count * 2 * 3);
+  CHECK(crossing([&](Ranks r) {
+          return two_level::all_reduce(r, hosts, count, {encoded, encoded});
+        }) == count * 2 * 3);
 }

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "communicator/routes.hpp"
+#include "engine/dense_payload.hpp"
 #include "engine/engine.hpp"
-#include "engine/plain_payload.hpp"
 #include "support/catch.hpp"
 
 namespace qccl::detail {
@@ -56,7 +56,7 @@ TEST_CASE("1,024 ranks stay within the staging limit, and have few peers in flig
   const bool lossy = GENERATE(false, true);
   CAPTURE(ranks_a_host, lossy);
 
-  Fabric fabric(std::make_unique<Void>(size, ranks_a_host > 1));
+  SharedTransport shared(std::make_unique<Void>(size, ranks_a_host > 1));
   std::vector<Member> members(size);
   std::vector<Range> parts(size);
   for (int rank = 0; rank < size; ++rank) {
@@ -64,32 +64,31 @@ TEST_CASE("1,024 ranks stay within the staging limit, and have few peers in flig
     parts[rank] = {static_cast<std::size_t>(rank) * part, part};
   }
   const Config config;
-  Lane lane(fabric, members, 0, collective_limits(fabric, config, size));
-  const Agreement envelopes(lane, nullptr);
+  Team team(shared, members, 0, collective_limits(shared, config, size));
+  CallContext context(team, Collective::all_reduce, 1, {});
+  const Agreement envelopes(context, nullptr);
 
   const Format format = lossy ? int8 : exact;
+  const SlotKind kind = lossy ? SlotKind::encoded : SlotKind::raw;
   const auto reduction = [&](Collective collective) {
-    return reduction_plan(lane,
+    return reduction_plan(team,
                           {collective, DType::float32, Op::sum, format, lossy, count, 0, parts});
   };
   const auto encodes = [&](int /*peer*/, std::size_t /*count*/) { return lossy; };
   Buffer zeros;
   zeros.pad_to(4 * count);
-  Workspace& workspace = lane.workspace(Device::cpu);
+  Workspace& workspace = team.workspace(Device::cpu);
   for (const Plan& plan :
        {reduction(Collective::all_reduce), reduction(Collective::reduce),
-        reduction(Collective::reduce_scatter), gather_plan(lane, parts, 4 * count, lossy),
-        broadcast_plan(lane, count, 1, 4 * count, lossy),
-        plan::all_to_all(lane.ranks(), parts, parts, encodes, false)}) {
-    PlainPayload payload(workspace, nullptr, DType::float32, zeros, zeros);
-    payload.format = format;
-    payload.ranks = size;
-    const std::size_t sent = lane.bytes_sent;
-    execute(lane, plan, payload).await_resume();
-    CHECK(lane.bytes_sent > sent);
+        reduction(Collective::reduce_scatter), gather_plan(team, parts, 4 * count, kind),
+        broadcast_plan(team, count, 1, 4 * count, kind),
+        plan::all_to_all(team.ranks(), parts, parts, encodes, false)}) {
+    DensePayload payload(workspace, nullptr, {DType::float32, Op::sum, format, size}, zeros, zeros);
+    execute(context, plan, payload).await_resume();
+    CHECK(context.take_bytes_sent() > 0);
   }
 
-  const auto& transport = static_cast<const Void&>(fabric.transport());
+  const auto& transport = static_cast<const Void&>(shared.transport());
   CHECK(transport.peak_bytes + workspace.scratch.limit() <= config.staging_bytes);
   CHECK(transport.most_peers <= 33);
 }

@@ -6,8 +6,8 @@
 #include <climits>
 #include <cstring>
 
-#include "engine/descriptor.hpp"
 #include "faults/ranks.hpp"
+#include "protocol/descriptor.hpp"
 #include "support/catch.hpp"
 
 namespace qccl::faults {

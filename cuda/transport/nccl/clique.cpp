@@ -71,7 +71,7 @@ class NcclClique::Awaited final : public Flight {
   Awaited(NcclClique& clique, Ballot& ballot, bool merges, std::function<void()> deliver)
       : clique_(clique), ballot_(ballot), merges_(merges), deliver_(std::move(deliver)) {}
   ~Awaited() override {
-    if (ballot_.arrived) clique_.mailbox().release(ballot_);
+    if (ballot_.arrived) clique_.ballot_box().release(ballot_);
   }
 
   bool wait(const Wait& how) override {
@@ -96,7 +96,7 @@ class NcclClique::Awaited final : public Flight {
     launched_ = launched_ || session.attempt([&] {
       if (!session.wires.launched(clique_.votes_)) return false;
       if (merges_) clique_.merge(ballot_);
-      clique_.mailbox().expect(ballot_, clique_.votes_.wire, clique_.wire());
+      clique_.ballot_box().expect(ballot_, clique_.votes_.wire, clique_.wire());
       return clique_.connected_ = true;
     });
     return launched_;
@@ -105,7 +105,7 @@ class NcclClique::Awaited final : public Flight {
  private:
   bool has_arrived() const {
     // A verdict on an earlier call explains whatever came of this one.
-    clique_.mailbox().collect();
+    clique_.ballot_box().collect();
     if (!ballot_.arrived) clique_.session_.failure.check();
     return ballot_.arrived;
   }
@@ -133,14 +133,14 @@ Wires::Calls NcclClique::exchange_of(Ballot& ballot) const {
 
 void NcclClique::merge(Ballot& ballot) const {
   auto* const tally = reinterpret_cast<std::byte*>(&ballot.papers->tally);
-  const std::array<const std::byte*, 2> both{tally, tally + offsetof(Mailbox::Papers, incoming)};
+  const std::array<const std::byte*, 2> both{tally, tally + offsetof(BallotBox::Papers, incoming)};
   session_.gpu.codec()->reduce(DType::uint64, Op::max, both, tally, tally_words, {wire()});
 }
 
 std::unique_ptr<Flight> NcclClique::announce(const Announcement& announcement) {
   return session_.fork(votes_.wire, announcement.stream, [&] {
     Ballot& ballot =
-        mailbox().take(announcement.vote, announcement.collective, Capture(wire()).active);
+        ballot_box().take(announcement.vote, announcement.collective, Capture(wire()).active);
     if (announcement.faults != nullptr) {
       // Copied straight into the tally, a good replay would wipe out a bad one.
       std::uint64_t& fault = ballot.papers->incoming.fault = announcement.vote.fault;
@@ -151,15 +151,15 @@ std::unique_ptr<Flight> NcclClique::announce(const Announcement& announcement) {
     }
     session_.wires.run(votes_, exchange_of(ballot));
     if (peer_) merge(ballot);
-    mailbox().expect(ballot, votes_.wire, wire());
+    ballot_box().expect(ballot, votes_.wire, wire());
   });
 }
 
 std::unique_ptr<Flight> NcclClique::audit(Collective collective, std::uint64_t balance,
                                           Stream stream) {
   return session_.fork(votes_.wire, stream, [&] {
-    Ballot& ballot = mailbox().take({}, collective, Capture(wire()).active);
-    Mailbox::Papers& papers = *ballot.papers;
+    Ballot& ballot = ballot_box().take({}, collective, Capture(wire()).active);
+    BallotBox::Papers& papers = *ballot.papers;
     papers.balance = balance;
     session_.wires.run(votes_, [&](ncclComm_t comm, cudaStream_t on) {
       check_nccl(ncclAllReduce(&papers.balance, &papers.incoming.imbalance, 1, ncclUint64, ncclSum,
@@ -167,7 +167,7 @@ std::unique_ptr<Flight> NcclClique::audit(Collective collective, std::uint64_t b
                  "agreeing on a call");
     });
     merge(ballot);
-    mailbox().expect(ballot, votes_.wire, wire());
+    ballot_box().expect(ballot, votes_.wire, wire());
   });
 }
 
@@ -187,7 +187,7 @@ std::unique_ptr<Flight> NcclClique::await(Ballot& ballot, const Wires::Calls& ca
 
 std::unique_ptr<Flight> NcclClique::vote(Tally& tally) {
   return session_.attempt([&] {
-    Ballot& ballot = mailbox().take(tally, {}, false);
+    Ballot& ballot = ballot_box().take(tally, {}, false);
     return await(ballot, exchange_of(ballot), peer_.has_value(),
                  [&tally, &ballot] { tally = ballot.papers->tally; });
   });
@@ -206,7 +206,7 @@ std::unique_ptr<Flight> NcclClique::gather(std::span<const std::byte, envelope_b
                "exchanging notes");
   };
   return session_.attempt([&] {
-    return await(mailbox().take({}, {}, false), calls, false,
+    return await(ballot_box().take({}, {}, false), calls, false,
                  [room, all] { std::copy_n(room, all.size(), all.data()); });
   });
 }

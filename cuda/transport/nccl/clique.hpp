@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "cuda/transport/nccl/session.hpp"
-#include "engine/stream_ordered.hpp"
+#include "transport/stream_ordered.hpp"
 
 namespace qccl::detail {
 
@@ -33,10 +33,10 @@ class NcclClique final : public Clique {
 
  private:
   class Awaited;
-  using Ballot = Mailbox::Ballot;
+  using Ballot = BallotBox::Ballot;
 
   cudaStream_t wire() const { return session_.wires.stream(votes_.wire); }
-  Mailbox& mailbox() const { return session_.memory->mailbox; }
+  BallotBox& ballot_box() const { return session_.memory->ballot_box; }
 
   /// NCCL's part of a vote.
   Wires::Calls exchange_of(Ballot& ballot) const;

@@ -3,7 +3,7 @@
 #include <array>
 #include <utility>
 
-#include "engine/stream_ordered.hpp"
+#include "transport/stream_ordered.hpp"
 
 namespace qccl::detail {
 namespace {
@@ -45,9 +45,9 @@ NcclSession::NcclSession(CudaGpu& gpu, int rank, int size)
       failure(rank),
       wires(gpu.device(), failure),
       // This loads the codec's kernels, which could otherwise wait for a blocked one of NCCL's.
-      memory(new Memory{Mailbox(failure), allocate_pinned(envelope_bytes * wire_count * size),
+      memory(new Memory{BallotBox(failure), allocate_pinned(envelope_bytes * wire_count * size),
                         gpu.codec()->allocate(sizeof pulse_values)}),
-      watchdog(std::in_place, gpu.device(), wires, memory->mailbox, failure) {
+      watchdog(std::in_place, gpu.device(), wires, memory->ballot_box, failure) {
   // The default stream would wait for the application's work, which may be waiting for a peer.
   gpu.codec()->copy(reinterpret_cast<const std::byte*>(&pulse_values), memory->pulses.get(),
                     sizeof pulse_values, {wires.stream(0)});
@@ -56,9 +56,9 @@ NcclSession::NcclSession(CudaGpu& gpu, int rank, int size)
 
 NcclSession::~NcclSession() {
   watchdog.reset();
-  const Mailbox& mailbox = memory->mailbox;
-  const bool closed = poll_until(Clock::now() + (mailbox.captured() ? 500ms : 30s),
-                                 [&] { return wires.closed() && !mailbox.captured(); });
+  const BallotBox& ballot_box = memory->ballot_box;
+  const bool closed = poll_until(Clock::now() + (ballot_box.captured() ? 500ms : 30s),
+                                 [&] { return wires.closed() && !ballot_box.captured(); });
   // A graph or a stuck kernel may still use the memory, and freeing it would wait for them.
   if (!closed) static_cast<void>(memory.release());
 }

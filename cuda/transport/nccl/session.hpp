@@ -38,7 +38,7 @@ class NcclSession {
 
   /// What the GPU may still use when the transport goes.
   struct Memory {
-    Mailbox mailbox;
+    BallotBox ballot_box;
     /// For each wire, room to gather an envelope from every rank.
     std::shared_ptr<std::byte> envelopes;
     /// On the GPU, what a stream copies into a Pulse at the start of a call, and at its end.

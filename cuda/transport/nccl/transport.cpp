@@ -59,29 +59,29 @@ class NcclTransport final : public Transport, CudaGpu, StreamOrdered {
   }
 
  private:
-  class NcclLane final : public CudaLane {
+  class NcclEndpoint final : public CudaEndpoint {
    public:
-    NcclLane(NcclTransport& owner, Transport& transport)
-        : CudaLane(owner), owner_(owner), transport_(transport) {
+    NcclEndpoint(NcclTransport& owner, Transport& transport)
+        : CudaEndpoint(owner), owner_(owner), transport_(transport) {
       owner_.session_.watchdog->watch(pulse());
-      owner_.lanes_.push_back(this);
+      owner_.endpoints_.push_back(this);
     }
 
-    ~NcclLane() override {
+    ~NcclEndpoint() override {
       drain();  // While the watchdog can still end the wait.
       owner_.session_.watchdog->forget(pulse());
-      std::erase(owner_.lanes_, this);
+      std::erase(owner_.endpoints_, this);
     }
 
     bool begin(Collective collective, Stream stream) override {
-      const bool capturing = CudaLane::begin(collective, stream);
+      const bool capturing = CudaEndpoint::begin(collective, stream);
       beat(0, stream);
       return capturing;
     }
 
     void end(Stream stream) override {
       beat(1, stream);
-      CudaLane::end(stream);
+      CudaEndpoint::end(stream);
     }
 
     std::unique_ptr<Flight> post(const Batch& batch) override { return transport_.post(batch); }
@@ -143,7 +143,8 @@ class NcclTransport final : public Transport, CudaGpu, StreamOrdered {
     const IgnoreCaptures relaxed;
     poll_until(Clock::time_point::max(), [&] {
       check();
-      return std::ranges::all_of(lanes_, &NcclLane::idle) && session_.memory->mailbox.collect();
+      return std::ranges::all_of(endpoints_, &NcclEndpoint::idle) &&
+             session_.memory->ballot_box.collect();
     });
     session_.watchdog->check_aborts();
     check();
@@ -167,9 +168,10 @@ class NcclTransport final : public Transport, CudaGpu, StreamOrdered {
     session_.failure.handler = config.on_gpu_failure;
   }
 
-  std::unique_ptr<GpuLane> open_lane(Transport& transport, std::size_t /*staging_bytes*/) override {
+  std::unique_ptr<GpuEndpoint> open_endpoint(Transport& transport,
+                                             std::size_t /*staging_bytes*/) override {
     const DeviceScope scope(device());
-    return std::make_unique<NcclLane>(*this, transport);
+    return std::make_unique<NcclEndpoint>(*this, transport);
   }
 
   NcclSession session_;
@@ -178,7 +180,7 @@ class NcclTransport final : public Transport, CudaGpu, StreamOrdered {
   /// By wire and addresses. They last as long as the transport: NCCL frees a communicator only with
   /// its peers' help, and ranks drop their groups at different times.
   std::map<std::pair<int, std::vector<int>>, NcclClique> cliques_;
-  std::vector<NcclLane*> lanes_;
+  std::vector<NcclEndpoint*> endpoints_;
 };
 
 }  // namespace

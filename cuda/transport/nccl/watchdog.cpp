@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "engine/fabric.hpp"
+#include "support/messages.hpp"
 #include "support/text.hpp"
 
 namespace qccl::detail {
@@ -19,9 +19,9 @@ constexpr auto between_looks = 50ms;
 
 }  // namespace
 
-Watchdog::Watchdog(int device, Wires& wires, Mailbox& mailbox, Failure& failure)
+Watchdog::Watchdog(int device, Wires& wires, BallotBox& ballot_box, Failure& failure)
     : wires_(wires),
-      mailbox_(mailbox),
+      ballot_box_(ballot_box),
       failure_(failure),
       listener_(&Watchdog::listen, this, device),
       timekeeper_(&Watchdog::keep_time, this) {}
@@ -54,7 +54,7 @@ void Watchdog::watch(std::unique_ptr<Neighbours> neighbours) {
 void Watchdog::report(const std::string& trouble) {
   const IgnoreCaptures relaxed;
   poll_until(Clock::now() + benefit_of_the_doubt,
-             [&] { return mailbox_.collect() || failure_.happened(); });
+             [&] { return ballot_box_.collect() || failure_.happened(); });
   failure_.publish(Failure::Kind::error, trouble);
 }
 
@@ -91,12 +91,12 @@ void Watchdog::check_neighbours(Activity activity) {
   // An abort spoils only calls that it overlaps, and a verdict that is on its way says more.
   const std::vector<int> aborted = neighbours_->aborted();
   exposed_ = !aborted.empty() && (exposed_ || activity.recent);
-  if (exposed_ && !mailbox_.expecting()) {
+  if (exposed_ && !ballot_box_.expecting()) {
     return failure_.publish(Failure::Kind::error, name_ranks(aborted) + " aborted");
   }
 
   // One that has died may have done its part first, so the calls get a while to finish.
-  const bool waiting = activity.busy || mailbox_.expecting() || wires_.busy();
+  const bool waiting = activity.busy || ballot_box_.expecting() || wires_.busy();
   if (!waiting && !lost_.empty()) next_look_ = Clock::now() + benefit_of_the_doubt;
   if (!waiting || Clock::now() < next_look_) return;
   if (!lost_.empty()) {
@@ -114,7 +114,7 @@ void Watchdog::listen(int device) {
       std::unique_lock lock(mutex_);
       stopping = wake_.wait_for(lock, period, [&] { return stopping_; });
       lock.unlock();
-      mailbox_.collect();
+      ballot_box_.collect();
       // A peer that has finished may have gone, which is no news to a rank that is leaving too.
       if (stopping) break;
       if (const std::string trouble = wires_.trouble(); !trouble.empty()) report(trouble);

@@ -7,12 +7,12 @@
 #include <string>
 #include <thread>
 
-#include "cuda/transport/nccl/mailbox.hpp"
-#include "engine/stream_ordered.hpp"
+#include "cuda/transport/nccl/ballot_box.hpp"
+#include "transport/stream_ordered.hpp"
 
 namespace qccl::detail {
 
-/// Pinned words that a lane's stream writes, in graph replays too, which the host never sees.
+/// Pinned words that a team's stream writes, in graph replays too, which the host never sees.
 struct Pulse {
   /// 1 from the start of a call to its end.
   std::uint32_t busy;
@@ -28,7 +28,7 @@ struct Pulse {
 /// that the application holds while it waits for the stuck GPU, as in cudaFree.
 class Watchdog {
  public:
-  Watchdog(int device, Wires& wires, Mailbox& mailbox, Failure& failure);
+  Watchdog(int device, Wires& wires, BallotBox& ballot_box, Failure& failure);
   Watchdog(const Watchdog&) = delete;
   Watchdog& operator=(const Watchdog&) = delete;
   /// Starts to close the wires.
@@ -63,7 +63,7 @@ class Watchdog {
   void close_wires();
 
   Wires& wires_;
-  Mailbox& mailbox_;
+  BallotBox& ballot_box_;
   Failure& failure_;
   std::mutex mutex_;
   std::condition_variable wake_;

@@ -13,7 +13,7 @@
 
 #include "cuda/transport/nccl/failure.hpp"
 #include "cuda/transport/stream.hpp"
-#include "engine/gpu.hpp"
+#include "transport/gpu.hpp"
 
 namespace qccl::detail {
 

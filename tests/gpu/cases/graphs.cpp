@@ -99,18 +99,18 @@ CASE("GPU: replays of two sizes and eager calls on three streams leave nothing s
      .min_ranks = 2, .only_on_nccl = needs_capture) {
   Communicator& comm = ctx.connect({.timeout = test_config.timeout});
   constexpr std::array<std::size_t, 3> counts{3, exact_below_bytes / 4, large / 4};
-  std::array<GpuMemory, 3> lanes;
+  std::array<GpuMemory, 3> queues;
   std::vector<Tensor> tensors;
   for (const std::size_t count : counts)
     tensors.emplace_back(ctx, DType::float32, Values(count, 0));
   const auto call = [&](std::size_t i) {
-    comm.all_reduce(tensors[i], {.format = bf16, .stream = lanes[i].stream()});
+    comm.all_reduce(tensors[i], {.format = bf16, .stream = queues[i].stream()});
   };
   call(0);
   call(2);
-  const std::array graphs{Graph(lanes[0].stream(), [&] { call(0); }),
-                          Graph(lanes[1].stream(), [&] { call(1); })};
-  lanes[2].synchronize();
+  const std::array graphs{Graph(queues[0].stream(), [&] { call(0); }),
+                          Graph(queues[1].stream(), [&] { call(1); })};
+  queues[2].synchronize();
 
   // A thousand replays at two ranks.
   for (int round = 0; round < (ctx.size == 2 ? 500 : 20); ++round) {
@@ -119,9 +119,9 @@ CASE("GPU: replays of two sizes and eager calls on three streams leave nothing s
     for (const Tensor& data : tensors) data.write(Values(data.count(), value + ctx.rank));
     for (std::size_t turn = 0; turn < 3; ++turn) {
       const std::size_t i = (round + turn) % 3;
-      i < graphs.size() ? graphs[i].launch(lanes[i].stream()) : call(i);
+      i < graphs.size() ? graphs[i].launch(queues[i].stream()) : call(i);
     }
-    for (GpuMemory& lane : lanes) lane.synchronize();
+    for (GpuMemory& queue : queues) queue.synchronize();
     const Note note("round ", round);
     for (const Tensor& data : tensors) {
       expect_values(data.values(), Values(data.count(), ctx.size * (value + ctx.last() / 2.0)));

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "cuda/transport/nccl/wires.hpp"
-#include "engine/tally.hpp"
+#include "protocol/tally.hpp"
 
 namespace qccl::detail {
 
@@ -18,7 +18,7 @@ namespace qccl::detail {
 /// Each vote has a Ballot of its own until it has been read or its graph has been destroyed. So the
 /// host may run any distance ahead of the GPU: at worst it waits for the oldest. The application's
 /// thread casts votes, and any thread collects them.
-class Mailbox {
+class BallotBox {
  public:
   /// What the GPU reads and writes.
   struct Papers {
@@ -39,7 +39,7 @@ class Mailbox {
     std::atomic<bool> in_graph = false;
   };
 
-  explicit Mailbox(Failure& failure);
+  explicit BallotBox(Failure& failure);
 
   /// A ballot with this vote. Outside a capture, it may wait for the GPU to be done with one.
   Ballot& take(const Tally& vote, std::optional<Collective> collective, bool capturing);

@@ -10,31 +10,28 @@
 #include <string>
 #include <vector>
 
-#include "engine/gpu.hpp"
-#include "engine/stream_ordered.hpp"
-#include "qccl/communicator.hpp"
+#include "qccl/options.hpp"
 #include "qccl/transport.hpp"
+#include "transport/gpu.hpp"
+#include "transport/stream_ordered.hpp"
 
 namespace qccl::detail {
 
 class Job;
 class Queue;
 
-/// "rank 1, rank 4", and the number of the rest if they are many.
-std::string name_ranks(std::span<const int> ranks);
-
 /// A transport, and the state that all the communicators on it share.
-class Fabric : public std::enable_shared_from_this<Fabric> {
+class SharedTransport : public std::enable_shared_from_this<SharedTransport> {
  public:
-  explicit Fabric(std::unique_ptr<Transport> transport)
+  explicit SharedTransport(std::unique_ptr<Transport> transport)
       : transport_(std::move(transport)),
         traits_(transport_->traits()),
         gpu_(transport_->gpu()),
         stream_ordered_(gpu_ != nullptr ? gpu_->stream_ordered() : nullptr) {}
-  Fabric(const Fabric&) = delete;
-  Fabric& operator=(const Fabric&) = delete;
+  SharedTransport(const SharedTransport&) = delete;
+  SharedTransport& operator=(const SharedTransport&) = delete;
   /// During an exception that the peers know nothing of, aborts the transport to tell them.
-  ~Fabric();
+  ~SharedTransport();
 
   Transport& transport() const { return *transport_; }
   std::unique_ptr<Transport> release() && { return std::move(transport_); }

@@ -9,8 +9,8 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/tally.hpp"
 #include "plan/plan.hpp"
+#include "protocol/tally.hpp"
 #include "qccl/transport.hpp"
 
 // What a transport such as NCCL offers the engine, whose batches only enqueue work on the GPU.
@@ -43,7 +43,7 @@ struct NativeCall {
   Stream stream = nullptr;
 };
 
-/// The ranks of a lane, and what they do together. Lanes with the same ranks share one.
+/// The ranks of a team, and what they do together. Teams with the same ranks share one.
 class Clique {
  public:
   /// Whether a vote has been cast. The first connects the ranks, and so waits for them all.

@@ -1,12 +1,12 @@
-#include "communicator/link.hpp"
+#include "communicator/link_speed.hpp"
 
 #include <algorithm>
 #include <chrono>
 #include <vector>
 
 #include "communicator/gpu_model.hpp"
+#include "engine/dense_payload.hpp"
 #include "engine/native.hpp"
-#include "engine/plain_payload.hpp"
 #include "format/layout.hpp"
 
 namespace qccl::detail {
@@ -31,8 +31,8 @@ Task take_longest(Agreement& agreement, Ranks ranks, double& seconds) {
 }
 
 /// The speed at which NCCL's own all_reduce, which is what `auto` has to beat, drives the link.
-Task measure_nccl(Lane& lane, Agreement& agreement, Stream stream) {
-  Workspace& workspace = lane.workspace(Device::cuda);
+Task measure_nccl(CallContext& context, Agreement& agreement, Stream stream) {
+  Workspace& workspace = context.workspace(Device::cuda);
   const auto time = [&](std::size_t bytes, double& seconds) -> Task {
     const Buffer zeros(std::span(workspace.staging.reserve(bytes), bytes));
     workspace.codec->zero(zeros.find(0, bytes), bytes, {stream});
@@ -43,11 +43,11 @@ Task measure_nccl(Lane& lane, Agreement& agreement, Stream stream) {
     // The first call of a size may connect ranks, and leaves them in step.
     for (int call = 0; call < 2; ++call) {
       const auto start = Clock::now();
-      co_await run_native(lane, agreement, sum, zeros, zeros);
+      co_await run_native(context, agreement, sum, zeros, zeros);
       workspace.codec->synchronize(stream);
       seconds = seconds_since(start);
     }
-    co_await take_longest(agreement, lane.ranks(), seconds);
+    co_await take_longest(agreement, context.team.ranks(), seconds);
   };
 
   double latency = 0, seconds = 0;
@@ -56,31 +56,32 @@ Task measure_nccl(Lane& lane, Agreement& agreement, Stream stream) {
   for (std::size_t bytes = std::size_t{256} << 10; bytes <= most && seconds < latency + long_enough;
        bytes *= 4) {
     co_await time(bytes, seconds);
-    const GpuModel model{lane.hosts(), Collective::all_reduce, DType::float32, bytes};
-    lane.link_speed = model.stock_bits() / std::max(seconds - latency, 1e-9);
+    const GpuModel model{context.team.hosts(), Collective::all_reduce, DType::float32, bytes};
+    context.team.set_link({.speed = model.stock_bits() / std::max(seconds - latency, 1e-9)});
   }
 }
 
-Task measure_transport(Lane& lane, Agreement& agreement, Workspace& workspace, Stream stream) {
-  const Ranks ranks = lane.ranks();
+Task measure_transport(CallContext& context, Agreement& agreement, Workspace& workspace,
+                       Stream stream) {
+  const Ranks ranks = context.team.ranks();
   const auto peers = static_cast<std::size_t>(ranks.size - 1);
   // The first exchange warms the connections up.
-  double seconds = 0;
+  double seconds = 0, speed = 0;
   for (std::size_t total = std::size_t{256} << 10;
        total <= std::size_t{16} << 20 && seconds < long_enough; total *= 4) {
     std::vector<Range> parts(peers + 1, {0, total / peers});
     Buffer zeros;
     zeros.pad_to(total);
-    PlainPayload payload(workspace, stream, DType::uint8, zeros, zeros);
+    DensePayload payload(workspace, stream, {DType::uint8}, zeros, zeros);
     // A reduction, so that what arrives is read even where it is only lent.
-    const Plan plan = plan::reduce_scatter(ranks, parts, false);
+    const Plan plan = plan::reduce_scatter(ranks, parts, SlotKind::raw);
 
     const auto start = Clock::now();
-    co_await execute(lane, plan, payload);
+    co_await execute(context, plan, payload);
     workspace.codec->synchronize(stream);
     seconds = seconds_since(start);
     co_await take_longest(agreement, ranks, seconds);
-    lane.link_speed = 8 * static_cast<double>(total) / std::max(seconds, 1e-9);
+    speed = 8 * static_cast<double>(total) / std::max(seconds, 1e-9);
   }
 
   constexpr int trials = 5;
@@ -92,40 +93,40 @@ Task measure_transport(Lane& lane, Agreement& agreement, Workspace& workspace, S
     quickest = std::min(quickest, seconds_since(start) / 2);
   }
   co_await take_longest(agreement, ranks, quickest);
-  lane.hop_seconds = quickest;
+  context.team.set_link({speed, quickest});
 }
 
-bool pays_on_nccl(const Lane& lane, const Signature& call) {
+bool pays_on_nccl(const Team& team, const Signature& call) {
   // Its results travel exact, so it sends more than NCCL does.
   if (call.collective == Collective::reduce) return false;
-  const GpuModel model{lane.hosts(), call.collective, call.dtype, call.bytes, lane.link_speed};
+  const GpuModel model{team.hosts(), call.collective, call.dtype, call.bytes, team.link().speed};
   // The margin is for the model's errors.
   return 1.1 * model.qccl(int8, model.compressed_work()) < model.stock();
 }
 
 }  // namespace
 
-Task measure_link(Lane& lane, Agreement& agreement, Device device, Stream stream) {
-  if (lane.clique() != nullptr) return measure_nccl(lane, agreement, stream);
-  return measure_transport(lane, agreement, lane.workspace(device), stream);
+Task measure_link(CallContext& context, Agreement& agreement, Device device, Stream stream) {
+  if (context.team.clique() != nullptr) return measure_nccl(context, agreement, stream);
+  return measure_transport(context, agreement, context.workspace(device), stream);
 }
 
-bool compression_pays(const Lane& lane, const Signature& call) {
+bool compression_pays(const Team& team, const Signature& call) {
   const bool pairwise = call.collective == Collective::all_to_all;
-  if (lane.clique() != nullptr && !pairwise) return pays_on_nccl(lane, call);
+  if (team.clique() != nullptr && !pairwise) return pays_on_nccl(team, call);
   // Ranks may differ in all_to_all's size, so there the link alone decides.
   const std::size_t bytes = pairwise ? 2 * exact_below_bytes : call.bytes;
   const std::size_t count = bytes / bytes_of(call.dtype);
   const double saved =
-      8 * static_cast<double>(bytes - encoded_bytes(int8, count)) / lane.link_speed;
+      8 * static_cast<double>(bytes - encoded_bytes(int8, count)) / team.link().speed;
   const double spent = static_cast<double>(count) *
                        (call.device == Device::cpu ? cpu_cost_a_value : gpu_cost_a_value);
   // An exact call this small rides on the agreement, and so is a hop shorter.
   // An envelope's size varies with the transport, and with a given speed the choice must not.
-  const Lane::Limits& limits = lane.limits();
-  const bool fills_envelope = lane.ranks().size == 2 && limits.config.link_speed == 0;
+  const Team::Limits& limits = team.limits();
+  const bool fills_envelope = team.ranks().size == 2 && limits.config.link_speed == 0;
   const bool rides = bytes <= (fills_envelope ? limits.inline_bytes : limits.small_bytes);
-  return saved > spent + (rides ? lane.hop_seconds : 0);
+  return saved > spent + (rides ? team.link().hop_seconds : 0);
 }
 
 }  // namespace qccl::detail

@@ -2,14 +2,14 @@
 
 #include <cstddef>
 
-#include "engine/lane.hpp"
 #include "engine/payload.hpp"
+#include "engine/team.hpp"
 
 namespace qccl::detail {
 
 /// How a plan is cut into chunks, and how they and the peers take turns. All ranks cut alike.
-struct Pace {
-  Pace(const Lane& lane, const Plan& plan, const Payload& payload);
+struct PipelineShape {
+  PipelineShape(const Team& team, const Plan& plan, const Payload& payload);
 
   /// A round's transfers go in this many batches, one after another.
   std::size_t waves;

@@ -1,17 +1,18 @@
-#include "engine/gossip.hpp"
+#include "engine/bruck.hpp"
 
 #include <algorithm>
 #include <cstring>
 
-#include "engine/descriptor.hpp"
+#include "protocol/descriptor.hpp"
 #include "support/text.hpp"
 
 namespace qccl::detail {
 
 // Bruck's all-gather. A rank holds the records of itself and the next ranks, end to end, and
 // doubles them in each step with those of the first rank that it has not heard from.
-Task gossip(Lane& lane, std::byte* memory, std::size_t stride, std::span<std::byte*> records) {
-  const Ranks ranks = lane.ranks();
+Task bruck_all_gather(CallContext& context, std::byte* memory, std::size_t stride,
+                      std::span<std::byte*> records) {
+  const Ranks ranks = context.team.ranks();
   const auto ahead = [&](int distance) { return (ranks.rank + distance) % ranks.size; };
   std::byte* end = memory;
   int known = 0;
@@ -21,21 +22,21 @@ Task gossip(Lane& lane, std::byte* memory, std::size_t stride, std::span<std::by
       std::memcpy(&descriptor, end, sizeof descriptor);
       if (descriptor.offer > stride - sizeof descriptor) {
         throw TransportError(
-            concat("rank ", lane.name(ahead(known)), " sent a malformed descriptor"));
+            concat("rank ", context.team.name(ahead(known)), " sent a malformed descriptor"));
       }
       records[ahead(known)] = end;
       end += sizeof descriptor + descriptor.offer;
     }
   };
 
-  Flights flights(lane);
+  Flights flights(context);
   take(1);
   while (known < ranks.size) {
     const int count = std::min(known, ranks.size - known);
     const std::byte* const sent_end = count == known ? end : records[ahead(count)];
-    lane.receive(ahead(known), end, static_cast<std::size_t>(count) * stride);
-    lane.send(ahead(ranks.size - known), memory, static_cast<std::size_t>(sent_end - memory));
-    flights.add(lane.post({}));
+    context.receive(ahead(known), end, static_cast<std::size_t>(count) * stride);
+    context.send(ahead(ranks.size - known), memory, static_cast<std::size_t>(sent_end - memory));
+    flights.add(context.post({}));
     co_await flights.finish();
     take(count);
   }

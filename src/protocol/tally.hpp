@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "engine/descriptor.hpp"
+#include "protocol/descriptor.hpp"
 
 namespace qccl::detail {
 

@@ -1,4 +1,4 @@
-#include "engine/descriptor.hpp"
+#include "protocol/descriptor.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -9,16 +9,9 @@
 namespace qccl::detail {
 namespace {
 
-/// The finalizer of SplitMix64: a bijection, so one wrong offer always upsets the balance.
-std::uint64_t mix(std::uint64_t x) {
-  x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9;
-  x = (x ^ (x >> 27)) * 0x94d049bb133111eb;
-  return x ^ (x >> 31);
-}
-
 std::string_view describe(Form form) {
   switch (form) {
-    case Form::plain:
+    case Form::dense:
       return "plain tensors";
     case Form::quantized:
       return "quantized tensors";
@@ -94,24 +87,8 @@ constexpr std::array<Field, 10> fields{{
     {"device", [](auto& d) { return if_valid(d, d.device); }, describe_as<Device>},
 }};
 
-std::uint64_t hash_bytes(std::span<const std::byte> bytes) {
-  std::uint64_t hash = bytes.size();
-  for (std::size_t at = 0; at < bytes.size(); at += sizeof hash) {
-    std::uint64_t word = 0;
-    std::memcpy(&word, bytes.data() + at, std::min(sizeof word, bytes.size() - at));
-    hash = mix(hash + word);
-  }
-  return hash;
-}
-
 std::uint64_t hash_offer(int from, int to, std::uint64_t offer) {
   return mix(mix(static_cast<std::uint64_t>(from) << 32 | static_cast<std::uint32_t>(to)) + offer);
-}
-
-std::string disagreement(std::string_view field, int a, std::string_view of_a, int b,
-                         std::string_view of_b) {
-  return concat("ranks disagree on ", field, ": rank ", a, " has ", of_a, ", rank ", b, " has ",
-                of_b);
 }
 
 std::string with_rejection(std::string_view disagreement, int rank, std::string_view reason) {

@@ -1,4 +1,4 @@
-#include "cuda/transport/nccl/mailbox.hpp"
+#include "cuda/transport/nccl/ballot_box.hpp"
 
 #include <algorithm>
 
@@ -14,22 +14,22 @@ constexpr std::size_t ballots_at_a_time = 256;
 
 }  // namespace
 
-Mailbox::Mailbox(Failure& failure) : failure_(failure) { grow(); }
+BallotBox::BallotBox(Failure& failure) : failure_(failure) { grow(); }
 
-void Mailbox::grow() {
+void BallotBox::grow() {
   const auto memory = allocate_pinned(ballots_at_a_time * sizeof(Papers));
   for (Papers& papers : std::span(reinterpret_cast<Papers*>(memory.get()), ballots_at_a_time)) {
     release(*ballots_.emplace_back(new Ballot{memory, &papers}));
   }
 }
 
-void Mailbox::release(Ballot& ballot) {
+void BallotBox::release(Ballot& ballot) {
   const std::lock_guard lock(mutex_);
   idle_.push_back(&ballot);
 }
 
-Mailbox::Ballot& Mailbox::take(const Tally& vote, std::optional<Collective> collective,
-                               bool capturing) {
+BallotBox::Ballot& BallotBox::take(const Tally& vote, std::optional<Collective> collective,
+                                   bool capturing) {
   Ballot* ballot = nullptr;
   bool worth_waiting = false;
   const auto try_take = [&] {
@@ -56,7 +56,7 @@ Mailbox::Ballot& Mailbox::take(const Tally& vote, std::optional<Collective> coll
   return *ballot;
 }
 
-void Mailbox::expect(Ballot& ballot, int wire, cudaStream_t stream) {
+void BallotBox::expect(Ballot& ballot, int wire, cudaStream_t stream) {
   const Capture capture(stream);
   if (!capture) {
     record(ballot.counted.get(), stream);
@@ -76,7 +76,7 @@ void Mailbox::expect(Ballot& ballot, int wire, cudaStream_t stream) {
   in_graphs_.push_back(&ballot);
 }
 
-void Mailbox::judge(const Ballot& ballot) {
+void BallotBox::judge(const Ballot& ballot) {
   const Tally& tally = ballot.papers->tally;
   if (!ballot.collective || tally.unanimous()) return;
   // A replay may be in the middle of merging it, which takes microseconds.
@@ -85,7 +85,7 @@ void Mailbox::judge(const Ballot& ballot) {
                    concat(to_string(*ballot.collective), ": ", tally.verdict()));
 }
 
-bool Mailbox::collect() {
+bool BallotBox::collect() {
   const std::lock_guard lock(mutex_);
   // An abort, which follows a failure, ends a vote with nothing merged.
   std::erase_if(in_graphs_, [&](Ballot* ballot) {
@@ -108,7 +108,7 @@ bool Mailbox::collect() {
   return !expecting();
 }
 
-bool Mailbox::captured() const {
+bool BallotBox::captured() const {
   return std::ranges::any_of(ballots_, [](const auto& ballot) { return ballot->in_graph.load(); });
 }
 

@@ -1,4 +1,4 @@
-#include "engine/tally.hpp"
+#include "protocol/tally.hpp"
 
 #include <algorithm>
 

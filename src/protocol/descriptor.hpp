@@ -12,12 +12,15 @@
 #include "qccl/dtype.hpp"
 #include "qccl/format.hpp"
 #include "qccl/op.hpp"
+#include "support/hash.hpp"
+#include "support/messages.hpp"
 
 namespace qccl::detail {
 
 /// What a call's tensors are, and how quantized ones arrive.
 enum class Form : std::uint8_t {
-  plain,
+  /// Tensors of values, as opposed to codes with their scales.
+  dense,
   /// Bit for bit, in the caller's views.
   quantized,
   /// Bit for bit, in new tensors.
@@ -68,15 +71,8 @@ struct Field {
 /// In the order in which errors prefer to name them.
 extern const std::array<Field, 10> fields;
 
-/// The same on every platform.
-std::uint64_t hash_bytes(std::span<const std::byte> bytes);
-
 /// A term of Descriptor::balance.
 std::uint64_t hash_offer(int from, int to, std::uint64_t offer);
-
-/// "ranks disagree on `field`: rank `a` has `of_a`, rank `b` has `of_b`".
-std::string disagreement(std::string_view field, int a, std::string_view of_a, int b,
-                         std::string_view of_b);
 
 /// What one rank of a call has said.
 struct Statement {

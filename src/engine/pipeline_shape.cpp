@@ -1,4 +1,4 @@
-#include "engine/pace.hpp"
+#include "engine/pipeline_shape.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -18,11 +18,11 @@ std::size_t chunk_size(const Plan& plan, const Payload& payload, std::size_t dep
   const Workspace& workspace = payload.workspace;
   const Bounds& most = plan.most;
   const auto fits = [&](std::size_t count) {
-    const auto [raw, encoded, scratch] = payload.footprint(count);
-    const std::size_t staged = most.raw_slots * round_up(raw, cache_line) +
-                               most.encoded_slots * round_up(encoded, cache_line);
+    const auto [raw, other, scratch] = payload.footprint(count);
+    const std::size_t staged =
+        most.raw_slots * round_up(raw, cache_line) + most.other_slots * round_up(other, cache_line);
     const std::size_t slot =
-        std::max(most.raw_slots > 0 ? raw : 0, most.encoded_slots > 0 ? encoded : 0);
+        std::max(most.raw_slots > 0 ? raw : 0, most.other_slots > 0 ? other : 0);
     return depth * staged <= workspace.staging.limit() && scratch <= workspace.scratch.limit() &&
            slot * (payload.bundles ? most.bundled : 1) <= workspace.chunk_bytes;
   };
@@ -48,12 +48,12 @@ std::size_t longest_range(const Plan& plan) {
 
 }  // namespace
 
-Pace::Pace(const Lane& lane, const Plan& plan, const Payload& payload)
-    : waves(lane.fabric().stream_ordered() != nullptr || plan.most.peers <= peers_in_flight
+PipelineShape::PipelineShape(const Team& team, const Plan& plan, const Payload& payload)
+    : waves(team.shared().stream_ordered() != nullptr || plan.most.peers <= peers_in_flight
                 ? 1
                 : ceil_div(plan.most.peers, peers_in_flight)),
-      lag(waves > 1 || lane.fabric().stream_ordered() != nullptr ? 0 : 2),
-      lends(payload.workspace.device == Device::cpu && lane.fabric().traits().lends) {
+      lag(waves > 1 || team.shared().stream_ordered() != nullptr ? 0 : 2),
+      lends(payload.workspace.device == Device::cpu && team.shared().traits().lends) {
   const std::size_t deepest = (plan.rounds.size() - (lends ? 0 : 1)) * lag + 1;
   const std::size_t longest = longest_range(plan);
   chunk = chunk_size(plan, payload, deepest, std::max<std::size_t>(longest, 1));

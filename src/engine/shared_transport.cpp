@@ -1,4 +1,4 @@
-#include "engine/fabric.hpp"
+#include "engine/shared_transport.hpp"
 
 #include <algorithm>
 
@@ -14,20 +14,11 @@ constexpr std::chrono::milliseconds reprieve{250};
 
 }  // namespace
 
-std::string name_ranks(std::span<const int> ranks) {
-  constexpr std::size_t most = 8;
-  std::string names;
-  for (const int rank : ranks.first(std::min(ranks.size(), most))) {
-    names += concat(names.empty() ? "" : ", ", "rank ", rank);
-  }
-  return ranks.size() > most ? concat(names, " and ", ranks.size() - most, " more") : names;
-}
-
-Fabric::~Fabric() {
+SharedTransport::~SharedTransport() {
   if (transport_ && std::uncaught_exceptions() > exceptions_ && !refused) transport_->abort();
 }
 
-int Fabric::claim_channels() {
+int SharedTransport::claim_channels() {
   const int first = next_channel_.fetch_add(channels_per_communicator);
   if (first + channels_per_communicator > traits_.channels) {
     next_channel_ = traits_.channels;
@@ -37,7 +28,7 @@ int Fabric::claim_channels() {
   return first;
 }
 
-void Fabric::fail(const std::string& reason) {
+void SharedTransport::fail(const std::string& reason) {
   std::call_once(first_failure_, [&] {
     reason_ = reason;
     failed_ = true;
@@ -45,11 +36,11 @@ void Fabric::fail(const std::string& reason) {
   transport_->abort();
 }
 
-void Fabric::check() const {
+void SharedTransport::check() const {
   if (failed_) throw TransportError("the communicator is closed after a failure (" + reason_ + ")");
 }
 
-void Fabric::watch(Clock::time_point now) {
+void SharedTransport::watch(Clock::time_point now) {
   check();
   if (now < next_watch_.load(std::memory_order_relaxed)) return;
   const std::lock_guard lock(watch_mutex_);

@@ -7,89 +7,92 @@
 #include "communicator/arguments.hpp"
 #include "communicator/bodies.hpp"
 #include "communicator/exactness.hpp"
-#include "communicator/link.hpp"
+#include "communicator/link_speed.hpp"
+#include "communicator/residual.hpp"
 #include "communicator/routes.hpp"
+#include "engine/dense_payload.hpp"
 #include "engine/native.hpp"
-#include "engine/plain_payload.hpp"
 #include "format/layout.hpp"
 #include "support/text.hpp"
 
 namespace qccl::detail {
 namespace {
 
-/// A call on plain tensors that this rank has checked and planned.
-class PlainCall {
+/// A call on dense tensors that this rank has checked and planned.
+class DenseCall {
  public:
-  PlainCall(Lane& lane, const Call& call, Agreement& agreement, Outcome& outcome)
-      : lane_(lane), call_(call), agreement_(agreement), ranks_(lane.ranks()) {
-    describe(lane, call, agreement.mine);
+  DenseCall(CallContext& context, const Call& call, Agreement& agreement, Outcome& outcome)
+      : context_(context), call_(call), agreement_(agreement), ranks_(context.team.ranks()) {
+    describe(context.team, call, agreement.mine);
     check_tensors();
     check_counts();
     check_op();
     outcome.logical_bytes = std::max(input_.count, output_.count) * bytes_of(dtype_);
     outcome.exact =
-        why_exact(lane, {call.collective, dtype_, agreement.mine.op, call.options.format,
-                         outcome.logical_bytes, agreement.mine.device});
+        why_exact(context.team, {call.collective, dtype_, agreement.mine.op, call.options.format,
+                                 outcome.logical_bytes, agreement.mine.device});
     lossy_ = call.options.format.encoding != Encoding::exact && outcome.exact == nullptr;
     from_ = Buffer(input_.views);
     to_ = Buffer(output_.views);
     // An exact call first folds the residual into the output, and goes on from there.
     folds_ = call.options.feedback != nullptr && !lossy_;
-    const bool native =
-        !lossy_ && goes_native(lane, call.collective, dtype_, agreement.mine.op, received_);
+    native_ = !lossy_ && goes_native(context, dtype_, agreement.mine.op, received_);
     // A send takes its staging memory now, in case it is captured later.
-    if (!native || folds_ || call.point_to_point())
-      workspace_ = &lane.workspace(agreement.mine.device);
-    native ? propose_native(lane, agreement, source(), to_) : plan(outcome);
+    if (!native_ || folds_ || call.point_to_point())
+      workspace_ = &context.workspace(agreement.mine.device);
+    native_ ? propose_native(context, agreement, source(), to_) : plan(outcome);
   }
 
   Task run() {
     const Stream stream = call_.options.stream;
+    float* residual = nullptr;
     if (ErrorFeedback* feedback = call_.options.feedback) {
-      Workspace& workspace = *workspace_;
-      float* residual = feedback->bind(workspace.codec, input_.count, stream);
-      // The residual outlives the lane's stream, and is read after the caller's.
+      residual = Residual::bind(*feedback, workspace_->codec, input_.count, stream);
+      // The residual outlives the team's stream, and is read after the caller's.
       if (call_.callers_stream)
-        feedback->bind(workspace.codec, input_.count, *call_.callers_stream);
-      if (folds_) {
-        PlainPayload fold(workspace, stream, dtype_, from_, to_);
-        fold.residual = residual;
-        const Plan local = plan::local(input_.count);
-        co_await execute(lane_, local, fold);
-      } else {
-        payload_->residual = residual;
-      }
+        Residual::bind(*feedback, workspace_->codec, input_.count, *call_.callers_stream);
     }
-    if (payload_) {
-      co_await execute(lane_, plan_, *payload_, carried_ ? &agreement_ : nullptr);
+    if (folds_) {
+      DensePayload fold(*workspace_, stream,
+                        {.dtype = dtype_, .residual = std::exchange(residual, nullptr)}, from_,
+                        to_);
+      const Plan local = plan::local(input_.count);
+      co_await execute(context_, local, fold);
+    }
+    if (native_) {
+      const NativeCall native{.collective = call_.collective,
+                              .dtype = dtype_,
+                              .op = agreement_.mine.op,
+                              .root = root_of(call_),
+                              .count = count_,
+                              .parts = sent_,
+                              .stream = stream};
+      co_await run_native(context_, agreement_, native, source(), to_);
     } else {
-      const NativeCall native{call_.collective,
-                              dtype_,
-                              agreement_.mine.op,
-                              root_of(call_),
-                              count_,
-                              sent_,
-                              {},
-                              {},
-                              stream};
-      co_await run_native(lane_, agreement_, native, source(), to_);
+      DensePayload payload = make_payload(residual);
+      co_await execute(context_, plan_, payload, carried_ ? &agreement_ : nullptr);
     }
   }
 
  private:
   const Buffer& source() const { return folds_ ? to_ : from_; }
 
+  DensePayload make_payload(float* residual) const {
+    // A message costs NCCL more than the pass over memory that packs a bundle.
+    const bool bundles = lossy_ && context_.team.clique() != nullptr && plan_.most.bundled > 1;
+    return {*workspace_,
+            call_.options.stream,
+            {dtype_, agreement_.mine.op, lossy_ ? call_.options.format : exact, ranks_.size,
+             residual, bundles},
+            source(),
+            to_};
+  }
+
   void plan(Outcome& outcome) {
     plan_ = make_plan(outcome.logical_bytes);
-    payload_.emplace(*workspace_, call_.options.stream, dtype_, source(), to_);
-    payload_->op = agreement_.mine.op;
-    if (lossy_) payload_->format = call_.options.format;
-    payload_->ranks = ranks_.size;
-    // A message costs NCCL more than the pass over memory that packs a bundle.
-    payload_->bundles = lossy_ && lane_.clique() != nullptr && plan_.most.bundled > 1;
     carried_ = workspace_->device == Device::cpu && call_.options.feedback == nullptr;
-    if (carried_) payload_->enclose(lane_, plan_, agreement_);
-    if (is(Collective::all_to_all) && lossy_ && !encodes_a_pair())
+    if (carried_) make_payload(nullptr).enclose(context_.team, plan_, agreement_);
+    if (is(Collective::all_to_all) && lossy_ && std::ranges::all_of(plan_.slots, &Slot::raw))
       outcome.exact = &ExactCalls::size;
   }
 
@@ -97,8 +100,8 @@ class PlainCall {
   bool is_root() const { return ranks_.rank == root_of(call_); }
 
   void check_tensors() {
-    if (!is(Collective::broadcast) || is_root()) input_ = Flat(lane_, call_.inputs, false);
-    if (!is(Collective::reduce) || is_root()) output_ = Flat(lane_, call_.outputs, true);
+    if (!is(Collective::broadcast) || is_root()) input_ = Flat(context_.team, call_.inputs, false);
+    if (!is(Collective::reduce) || is_root()) output_ = Flat(context_.team, call_.outputs, true);
     if (input_.dtype && output_.dtype && input_.dtype != output_.dtype) {
       reject("the input has dtype ", to_string(*input_.dtype), ", but the output ",
              to_string(*output_.dtype));
@@ -171,8 +174,8 @@ class PlainCall {
       reject("error feedback needs SUM or AVG of float32, float16 or bfloat16, not ", to_string(op),
              " of ", to_string(dtype_));
     }
-    if (lane_.capturing && count_ > 0 &&
-        !feedback->bound_to(*lane_.workspace(Device::cuda).codec)) {
+    if (context_.capturing() && count_ > 0 &&
+        !Residual::is_bound(*feedback, *context_.workspace(Device::cuda).codec)) {
       reject("error feedback allocates at its first use, so use it before capturing a CUDA graph");
     }
     if (feedback->count() != 0) check_count("the error feedback", feedback->count(), count_);
@@ -180,27 +183,26 @@ class PlainCall {
 
   /// With several hosts, only what crosses between them is worth compressing.
   bool encodes_pair(int peer, std::size_t count) const {
-    const Hosts& hosts = lane_.hosts();
+    const Hosts& hosts = context_.team.hosts();
     return lossy_ && bytes_of(dtype_, count) >= exact_below_bytes &&
            (hosts.size() == 1 || hosts.of(peer) != hosts.of(ranks_.rank));
   }
 
-  bool encodes_a_pair() const { return std::ranges::any_of(plan_.slots, &Slot::encoded); }
-
   Plan make_plan(std::size_t bytes) const {
     const int root = root_of(call_);
     if (reduces(call_.collective)) {
-      return reduction_plan(lane_, {call_.collective, dtype_, agreement_.mine.op,
-                                    call_.options.format, lossy_, count_, root, sent_});
+      return reduction_plan(context_.team, {call_.collective, dtype_, agreement_.mine.op,
+                                            call_.options.format, lossy_, count_, root, sent_});
     }
-    if (is(Collective::broadcast)) return broadcast_plan(lane_, count_, root, bytes, lossy_);
-    if (is(Collective::all_gather)) return gather_plan(lane_, received_, bytes, lossy_);
-    if (call_.point_to_point()) return plan::send(ranks_, count_, root, false);
+    const SlotKind kind = lossy_ ? SlotKind::encoded : SlotKind::raw;
+    if (is(Collective::broadcast)) return broadcast_plan(context_.team, count_, root, bytes, kind);
+    if (is(Collective::all_gather)) return gather_plan(context_.team, received_, bytes, kind);
+    if (call_.point_to_point()) return plan::send(ranks_, count_, root, kind);
     return plan::all_to_all(ranks_, sent_, received_,
-                            std::bind_front(&PlainCall::encodes_pair, this), in_place_);
+                            std::bind_front(&DenseCall::encodes_pair, this), in_place_);
   }
 
-  Lane& lane_;
+  CallContext& context_;
   const Call& call_;
   Agreement& agreement_;
   Ranks ranks_;
@@ -209,34 +211,33 @@ class PlainCall {
   std::size_t count_ = 0;
   /// Each rank's part of the input and of the output, in the collectives that have parts.
   std::vector<Range> sent_, received_;
-  bool in_place_ = false, lossy_ = false, folds_ = false, carried_ = false;
+  bool in_place_ = false, lossy_ = false, folds_ = false, carried_ = false, native_ = false;
   Buffer from_, to_;
   Workspace* workspace_ = nullptr;
-  /// A call that goes native has neither of these.
+  /// A call that goes native has none.
   Plan plan_;
-  std::optional<PlainPayload> payload_;
 };
 
 }  // namespace
 
-Task run_plain(Lane& lane, const Call& call, Outcome& outcome) {
+Task run_dense(CallContext& context, const Call& call, Outcome& outcome) {
   // The first call that needs the link's speed is agreed on once to measure it, and then afresh.
-  const bool measures = call.options.format.adaptive && lane.link_speed == 0 &&
-                        !call.point_to_point() && lane.ranks().size > 1;
-  Agreement agreement(lane, call.options.stream);
-  std::optional<PlainCall> plain;
+  const bool measures = call.options.format.adaptive && context.team.link().speed == 0 &&
+                        !call.point_to_point() && context.team.ranks().size > 1;
+  Agreement agreement(context, call.options.stream);
+  std::optional<DenseCall> dense;
   agreement.attempt([&] {
-    plain.emplace(lane, call, agreement, outcome);
+    dense.emplace(context, call, agreement, outcome);
     if (measures) agreement.listen();
   });
   co_await agreement.reach();
   if (!agreement.balanced()) co_await agreement.settle(agreement.unexpected_count());
   if (measures) {
-    co_await measure_link(lane, agreement, agreement.mine.device, call.options.stream);
-    lane.bytes_sent = 0;
-    co_await run_plain(lane, call, outcome);
+    co_await measure_link(context, agreement, agreement.mine.device, call.options.stream);
+    context.take_bytes_sent();
+    co_await run_dense(context, call, outcome);
   } else {
-    co_await plain->run();
+    co_await dense->run();
   }
 }
 

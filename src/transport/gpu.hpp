@@ -4,8 +4,8 @@
 #include <memory>
 
 #include "codec/codec.hpp"
-#include "qccl/communicator.hpp"
 #include "qccl/op.hpp"
+#include "qccl/options.hpp"
 #include "qccl/tensor.hpp"
 #include "qccl/transport.hpp"
 
@@ -25,15 +25,15 @@ class Fence {
   virtual void hold(Stream stream) = 0;
 };
 
-/// A lane's share of the GPU.
-class GpuLane {
+/// A team's share of the GPU.
+class GpuEndpoint {
  public:
-  virtual ~GpuLane() = default;
+  virtual ~GpuEndpoint() = default;
 
-  /// Where the lane's asynchronous calls run, so that they hold up nothing of the caller's.
+  /// Where the team's asynchronous calls run, so that they hold up nothing of the caller's.
   virtual Stream side_stream() = 0;
 
-  /// Bracket each call's work on `stream`, ordering it after that of the lane's previous call, with
+  /// Bracket each call's work on `stream`, ordering it after that of the team's previous call, with
   /// which it shares staging memory. Returns whether the stream is being captured in a graph.
   virtual bool begin(Collective collective, Stream stream) = 0;
   virtual void end(Stream stream) = 0;
@@ -59,9 +59,10 @@ class Gpu {
   /// Called once, before any call.
   virtual void configure(const Config& config) = 0;
 
-  /// The lane posts to `transport`, which is this one or a wrapper of it. Its batches in flight
+  /// The team posts to `transport`, which is this one or a wrapper of it. Its batches in flight
   /// have at most `staging_bytes` between them.
-  virtual std::unique_ptr<GpuLane> open_lane(Transport& transport, std::size_t staging_bytes) = 0;
+  virtual std::unique_ptr<GpuEndpoint> open_endpoint(Transport& transport,
+                                                     std::size_t staging_bytes) = 0;
   /// Any thread may call it.
   virtual std::unique_ptr<Fence> mark(Stream stream) = 0;
 

@@ -9,18 +9,23 @@
 
 namespace qccl::detail {
 
-/// Tensors of plain values, whose slots hold them as they are or in a lossy format.
-class PlainPayload final : public Payload {
+/// Tensors of dense values, whose slots hold them as they are or in a lossy format.
+class DensePayload final : public Payload {
  public:
-  PlainPayload(Workspace& workspace, Stream stream, DType dtype, const Buffer& input,
-               const Buffer& output);
+  struct Settings {
+    DType dtype;
+    Op op = Op::sum;
+    /// Of the encoded slots.
+    Format format = exact;
+    /// How many ranks a reduction is over.
+    int ranks = 1;
+    /// Of error feedback: one value for each of the input.
+    float* residual = nullptr;
+    bool bundles = false;
+  };
 
-  /// Of the encoded slots. With `exact`, they are hosts' sums in fp32.
-  Format format = exact;
-  /// Of error feedback: one value for each of the input.
-  float* residual = nullptr;
-  /// How many ranks a reduction is over.
-  int ranks = 1;
+  DensePayload(Workspace& workspace, Stream stream, const Settings& settings, const Buffer& input,
+               const Buffer& output);
 
   std::size_t bytes(const Slot& slot, std::size_t count) const override;
   Footprint footprint(std::size_t count) const override;
@@ -28,7 +33,7 @@ class PlainPayload final : public Payload {
   void run(std::span<const Step> steps, const Chunk& chunk) override;
 
   /// Puts the first round's small messages in the agreement's envelopes.
-  void enclose(const Lane& lane, const Plan& plan, Agreement& agreement);
+  void enclose(const Team& team, const Plan& plan, Agreement& agreement);
 
  private:
   /// Where a step's part of a chunk is in the input and the output, in bytes.
@@ -55,6 +60,11 @@ class PlainPayload final : public Payload {
   const std::byte* read_input(Span span, const Chunk& chunk);
   std::byte* scratch(const Chunk& chunk, Scratch use);
 
+  DType dtype_;
+  Op op_;
+  Format format_;
+  int ranks_;
+  float* residual_;
   std::size_t element_;
   const Buffer& input_;
   const Buffer& output_;

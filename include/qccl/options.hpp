@@ -1,0 +1,56 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <span>
+#include <string_view>
+
+#include "qccl/feedback.hpp"
+#include "qccl/format.hpp"
+#include "qccl/op.hpp"
+#include "qccl/transport.hpp"
+
+namespace qccl {
+
+/// Settings of a communicator. The sizes must be the same on all ranks.
+struct Config {
+  /// How long a peer may stay silent while the application waits for a call.
+  std::chrono::milliseconds timeout = std::chrono::minutes(10);
+  /// The most staging memory that the communicator holds on the host; at least 1 MiB.
+  std::size_t staging_bytes = std::size_t{64} << 20;
+  /// The same on the GPU, where it is allocated at the first call; at least 1 MiB.
+  std::size_t gpu_staging_bytes = std::size_t{256} << 20;
+  /// The largest message of a pipeline; 0 leaves it to the transport. No result depends on it.
+  std::size_t chunk_bytes = 0;
+  /// In bits a second, for the format `automatic`. If 0, the first call in it measures the link.
+  double link_speed = 0;
+  /// Ranks with the same name share a host. Empty means QCCL_HOST_ID, or else the host's name.
+  std::string_view host;
+  /// Ranks of one host talk through shared memory, unless any rank clears this or has QCCL_SHM=0.
+  bool shared_memory = true;
+  /// Called on the waiting thread about every 100 ms while a peer is silent. What it throws fails
+  /// the call and closes the communicator.
+  void (*while_waiting)(const Flight&, Clock::duration waited) = nullptr;
+  /// On NCCL, called once, on any thread, with the message of a failure that no call is there to
+  /// throw. Streams that wait for a peer come free only after it has returned. It must not throw,
+  /// and must not use CUDA or the communicator.
+  void (*on_gpu_failure)(const char* message) = nullptr;
+};
+
+/// Settings of one call.
+struct Options {
+  Op op = Op::sum;
+  Format format = exact;
+  /// For all_reduce with SUM or AVG of fp32, fp16 or bf16.
+  ErrorFeedback* feedback = nullptr;
+  /// Elements for each rank in the input of reduce_scatter and all_to_all. None means equal parts.
+  std::span<const std::size_t> send_counts;
+  /// Elements from each rank in the output of all_gather and all_to_all. None means equal parts.
+  std::span<const std::size_t> recv_counts;
+  Stream stream = nullptr;
+  /// Whether `stats` and the log include the call. A library that is built on qccl clears it for
+  /// what it exchanges for its own purposes.
+  bool counted = true;
+};
+
+}  // namespace qccl

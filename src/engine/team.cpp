@@ -1,0 +1,96 @@
+#include "engine/team.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "support/text.hpp"
+
+namespace qccl::detail {
+namespace {
+
+Arena::Allocate staging_of(Transport& transport) {
+  return [&transport](std::size_t bytes) { return transport.allocate(bytes); };
+}
+
+Hosts hosts_of(const std::vector<Member>& members) {
+  std::vector<std::uint64_t> ids(members.size());
+  std::ranges::transform(members, ids.begin(), &Member::host);
+  return Hosts(ids);
+}
+
+}  // namespace
+
+std::vector<int> addresses_of(std::span<const Member> members) {
+  std::vector<int> addresses(members.size());
+  std::ranges::transform(members, addresses.begin(), &Member::address);
+  return addresses;
+}
+
+Team::Team(SharedTransport& shared, std::vector<Member> members, int rank, const Limits& limits)
+    : shared_(shared),
+      members_(std::move(members)),
+      rank_(rank),
+      hosts_(hosts_of(members_)),
+      limits_(limits),
+      host_(Device::cpu, cpu_codec(), staging_of(shared.transport()),
+            Budget::balanced(limits.host_budget), shared.chunk_bytes(limits.config)),
+      envelopes_(staging_of(shared.transport()), 0),
+      link_{limits.config.link_speed} {
+  if (shared.stream_ordered() == nullptr) return;
+  clique_ = shared.stream_ordered()->clique(wire(), addresses_of(members_));
+  std::vector<int> channels(members_.size());
+  std::ranges::transform(members_, channels.begin(), &Member::channel);
+  identity_ = hash_bytes(std::as_bytes(std::span(channels)));
+}
+
+Workspace& Team::workspace(Device device) {
+  if (device == Device::cpu) return host_;
+  if (shared_.gpu() == nullptr) {
+    reject(
+        "a tensor is on a GPU, and this transport serves only the CPU; wrap it in qccl::with_cuda");
+  }
+  if (!on_gpu_) {
+    const std::shared_ptr<Codec>& codec = shared_.gpu()->codec();
+    const std::size_t chunk_bytes = limits_.config.chunk_bytes;
+    on_gpu_.emplace(
+        device, codec, [codec](std::size_t bytes) { return codec->allocate(bytes); },
+        (clique_ != nullptr ? Budget::for_large_chunks : Budget::balanced)(limits_.gpu_budget),
+        chunk_bytes != 0 ? chunk_bytes : shared_.gpu()->chunk_bytes());
+  }
+  return *on_gpu_;
+}
+
+GpuEndpoint& Team::gpu() {
+  if (!gpu_)
+    gpu_ = shared_.gpu()->open_endpoint(shared_.transport(),
+                                        Budget::balanced(limits_.gpu_budget).staging);
+  return *gpu_;
+}
+
+void Team::send(int peer, std::byte* data, std::size_t bytes) {
+  sends_.push_back({members_[peer].address, members_[peer].channel, data, bytes});
+}
+
+void Team::receive(int peer, std::byte* data, std::size_t bytes, bool borrow) {
+  receives_.push_back({members_[peer].address, members_[rank_].channel, data, bytes, borrow});
+}
+
+std::unique_ptr<Flight> Team::post(Batch how) {
+  if (sends_.empty() && receives_.empty()) return nullptr;
+  how.sends = sends_;
+  how.receives = receives_;
+  auto flight = how.device == Device::cpu ? shared_.transport().post(how) : gpu().post(how);
+  sends_.clear();
+  receives_.clear();
+  return flight;
+}
+
+std::vector<int> Team::unposted() const {
+  std::vector<int> peers;
+  for (const auto* messages : {&sends_, &receives_}) {
+    for (const Message& message : *messages) peers.push_back(message.peer);
+  }
+  return peers;
+}
+
+}  // namespace qccl::detail

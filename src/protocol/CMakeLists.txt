@@ -1,0 +1,1 @@
+target_sources(qccl PRIVATE descriptor.cpp tally.cpp)
