@@ -30,7 +30,6 @@ Values factors(DType dtype, int rank, std::size_t count, std::size_t seed) {
 
 }  // namespace
 
-bool reduces(Collective collective) { return std::ranges::count(reductions, collective) != 0; }
 bool has_parts(Collective collective) { return std::ranges::count(parted, collective) != 0; }
 
 Trial::Trial(Context& ctx, Communicator& comm, const Call& call)

@@ -23,7 +23,6 @@ inline constexpr std::array parted{Collective::all_gather, Collective::reduce_sc
                                    Collective::all_to_all};
 inline constexpr std::array compressible{DType::float32, DType::float16, DType::bfloat16};
 
-bool reduces(Collective collective);
 bool has_parts(Collective collective);
 
 /// Sizes in bytes on either side of exact_below_bytes. The larger takes several chunks.
