@@ -6,11 +6,6 @@
 
 namespace qccl::perf {
 
-constexpr bool reduces(Collective collective) {
-  return collective == Collective::all_reduce || collective == Collective::reduce ||
-         collective == Collective::reduce_scatter;
-}
-
 /// One collective at one size.
 struct Case {
   Collective collective;

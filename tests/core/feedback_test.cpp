@@ -3,7 +3,7 @@
 #include <fstream>
 #include <sstream>
 
-#include "codec/codec.hpp"
+#include "communicator/residual.hpp"
 #include "qccl/error.hpp"
 #include "support/catch.hpp"
 
@@ -13,7 +13,7 @@ namespace {
 TEST_CASE("saved error feedback fails alike on streams that have exceptions on") {
   constexpr auto every_state = std::ios::badbit | std::ios::failbit | std::ios::eofbit;
   ErrorFeedback feedback;
-  feedback.bind(detail::cpu_codec(), 3, nullptr)[1] = 0.5f;
+  detail::Residual::bind(feedback, detail::cpu_codec(), 3, nullptr)[1] = 0.5f;
   std::ostringstream out;
   out.exceptions(every_state);
   feedback.save(out);

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <sstream>
 
-#include "codec/codec.hpp"
+#include "communicator/residual.hpp"
 #include "support/allocations.hpp"
 #include "target.hpp"
 
@@ -23,7 +23,7 @@ std::string saved(const ErrorFeedback& feedback) {
 std::string saved(std::string_view bits) {
   ErrorFeedback feedback;
   const std::size_t count = bits.size() / sizeof(float);
-  float* residual = feedback.bind(detail::cpu_codec(), count, nullptr);
+  float* residual = detail::Residual::bind(feedback, detail::cpu_codec(), count, nullptr);
   std::copy_n(bits.data(), count * sizeof(float), reinterpret_cast<char*>(residual));
   return saved(feedback);
 }
