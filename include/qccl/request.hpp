@@ -19,7 +19,8 @@ class [[nodiscard]] Request {
   Request& operator=(Request other) noexcept;
 
   /// Waits. While an exception unwinds the stack, it aborts the communicator once a
-  /// peer has been silent for a second. An error that no one has seen is written to stderr.
+  /// peer has been silent for a second. An error that no one has seen is written to stderr, and
+  /// closes the communicator.
   ~Request();
 
   /// Whether the call has finished. Throws its error, if it had one. A collective's timeout counts

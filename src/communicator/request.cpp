@@ -2,6 +2,7 @@
 
 #include <cstdio>
 #include <exception>
+#include <string>
 #include <utility>
 
 #include "engine/queue.hpp"
@@ -19,7 +20,11 @@ Request::~Request() {
     job_->abandon();
     test();
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "qccl: a request that was never waited for failed: %s\n", error.what());
+    const std::string message =
+        std::string("a request that was never waited for failed: ") + error.what();
+    std::fprintf(stderr, "qccl: %s
+", message.c_str());
+    job_->escalate(message);
   }
 }
 

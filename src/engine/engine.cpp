@@ -101,6 +101,7 @@ Request Engine::submit(const Call& call) {
     return Request(queue_for(call).submit(call));
   } catch (const ArgumentError&) {
     auto failed = std::make_shared<Job>(call);
+    failed->shared = shared_;
     failed->finish(std::current_exception());
     return Request(std::move(failed));
   }

@@ -22,8 +22,8 @@ void Job::start_clock() {
 }
 
 bool Job::progress() const {
-  const std::shared_ptr<SharedTransport> shared = progressed.lock();
-  return shared && shared->transport().progress();
+  const std::shared_ptr<SharedTransport> alive = shared.lock();
+  return polled_ == nullptr && alive && alive->transport().progress();
 }
 
 bool Job::test() {
@@ -56,6 +56,11 @@ void Job::abandon() {
   waiters_->unwinding += unwinding;
   await();
   waiters_->unwinding -= unwinding;
+}
+
+void Job::escalate(const std::string& error) const {
+  const std::shared_ptr<SharedTransport> alive = shared.lock();
+  if (alive && std::uncaught_exceptions() <= exceptions_) alive->fail(error);
 }
 
 Queue::Queue(SharedTransport& shared, std::vector<Member> members, int rank,
@@ -169,6 +174,7 @@ std::shared_ptr<Job> Queue::submit(const Call& call) {
   auto job = std::make_shared<Job>(call, polled ? &shared : nullptr, made_ + 1, team_.waiters());
   job->call().obstacle = obstacle_to(call);
   if (uses_gpu(job->call())) job->fork = shared.gpu()->mark(call.options.stream);
+  job->shared = shared.weak_from_this();
   ++made_;
   if (polled) {
     if (jobs_.empty()) shared.polled.push_back(this);
@@ -176,7 +182,6 @@ std::shared_ptr<Job> Queue::submit(const Call& call) {
     if (shared.stream_ordered() != nullptr) shared.turns[team_.wire()].push_back(job.get());
     poll(shared);
   } else {
-    job->progressed = shared.weak_from_this();
     if (!worker_.joinable()) worker_ = std::thread(&Queue::work, this);
     jobs_.push_back(job);
     lock.unlock();

@@ -40,6 +40,9 @@ class Job {
   /// `await`, for a destructor. It gives up early if an exception has taken this rank off the path
   /// that its peers are on, since the job may then never be matched.
   void abandon();
+  /// For an error that the application will never see, and so would go on from with stale outputs:
+  /// makes its next call fail instead. One that an exception is unwinding knows better already.
+  void escalate(const std::string& error) const;
   /// Of a finished job.
   const std::exception_ptr& error() const { return error_; }
 
@@ -52,8 +55,8 @@ class Job {
   /// joins it back to the caller's stream.
   std::unique_ptr<Fence> fork, join;
 
-  /// Set if a worker runs the job. Whoever waits for it keeps the application's messages moving.
-  std::weak_ptr<SharedTransport> progressed;
+  /// Whoever waits for a job on a worker keeps this transport's messages moving.
+  std::weak_ptr<SharedTransport> shared;
 
  private:
   /// Starts the timeout of this job and of those ahead of it.

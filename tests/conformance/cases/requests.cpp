@@ -111,6 +111,17 @@ CASE("requests: dropping or replacing one waits for it") {
   trials[1].verify();
 }
 
+CASE("requests: dropping one that is refused fails the next call") {
+  Communicator& comm = ctx.comm();
+  Trial bad(ctx, comm, {.collective = broadcast, .count = 8, .root = -1});
+  const Outcome outcome = attempt([&] {
+    static_cast<void>(bad.start());
+    comm.barrier();
+  });
+  // A peer's closing may overtake the verdict.
+  EXPECT(outcome.broke() && (outcome.says("root") || ctx.size > 1), outcome.message);
+}
+
 CASE("requests: a communicator that is moved or destroyed finishes its calls") {
   std::optional<Communicator> comm(std::in_place, ctx.transport(), ctx.placed(test_config));
   std::vector<Trial> trials = assorted(ctx, *comm, 6);
