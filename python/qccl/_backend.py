@@ -5,6 +5,7 @@ import contextlib
 import functools
 import multiprocessing.util
 import os
+import sys
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass, replace
@@ -68,7 +69,7 @@ def membership_of(group: Any) -> Membership:
 def connect(
     group: Membership,
     format: str,
-    make_stock: Callable[[Membership], Any] | None,
+    make_stock: Callable[[Membership, torch.device], Any] | None,
     stock_device: torch.device,
 ) -> _native.Backend:
     """`make_stock` makes the backend of PyTorch's that takes exact calls on `stock_device`, at the
@@ -89,25 +90,38 @@ def connect(
     return _native.Backend(
         _link_gloo(replace(group, store=store)),
         split,
-        functools.partial(make_stock, for_stock) if make_stock else None,
+        functools.partial(_make_stock_for, make_stock, for_stock) if make_stock else None,
         stock_device,
         group.timeout,
         "" if format == "exact" else format,
     )
 
 
-def _stock_nccl(group: Membership) -> Any:
+def _make_stock_for(
+    make: Callable[[Membership, torch.device], Any],
+    group: Membership,
+    device: torch.device,
+    peer: int | None,
+) -> Any:
+    """For the whole group, or for this rank and a peer."""
+    if peer is None:
+        return make(group, device)
+    ends = sorted((group.rank, peer))
+    name = f"{group.name}:{ends[0]}-{ends[1]}"
+    members = [group.global_ranks[end] for end in ends]
+    store = dist.PrefixStore(name, group.store)
+    return make(Membership(store, name, ends.index(group.rank), members, group.timeout), device)
+
+
+def _stock_nccl(group: Membership, device: torch.device) -> Any:
     nccl: Any = dist.ProcessGroupNCCL
     options = nccl.Options()
     options._timeout = group.timeout
     options.group_name = group.name
     options.global_ranks_in_group = group.global_ranks
-    # PyTorch 2.16 has only the second implementation, whose sends need every rank to connect. In
-    # this form of it a pair connects alone, as in the first.
-    if nccl is getattr(dist, "ProcessGroupNCCL2", None):
-        nccl = dist.ProcessGroupNCCLLazy
-        options.lazy_init = True
-    return nccl(group.store, group.rank, len(group.global_ranks), options)
+    # In PyTorch 2.16 this class is the second implementation, which would guess a GPU by the rank.
+    bound = [device] if nccl is getattr(dist, "ProcessGroupNCCL2", None) else []
+    return nccl(group.store, group.rank, len(group.global_ranks), options, *bound)
 
 
 def _link_gloo(group: Membership) -> Any:
@@ -200,7 +214,7 @@ def _install_hooks(process: int) -> None:
         while Python was finalizing would end the process."""
         if os.getpid() == process:
             for backend in all_backends():
-                backend.abandon()
+                backend.abandon(not hasattr(sys, "last_value"))  # Set by an uncaught exception.
 
     atexit.register(leave_groups)
     multiprocessing.util.Finalize(None, leave_groups, exitpriority=0)  # Forked ranks skip atexit.

@@ -41,7 +41,7 @@ class Backend(c10d.Backend):
         self,
         inner: c10d.Backend,
         split: Callable[[dist.Store, list[int], str, timedelta], Backend],
-        make_stock: Callable[[], c10d.Backend] | None,
+        make_stock: Callable[[torch.device, int | None], c10d.Backend] | None,
         stock_device: torch.device,
         timeout: timedelta,
         format: str,
@@ -59,8 +59,9 @@ class Backend(c10d.Backend):
     def stats(self) -> list[tuple[str, str, dict[str, int]]]:
         """A format, a collective and their counters, for each pair in use."""
     def reset_stats(self) -> None: ...
-    def abandon(self) -> None:
-        """Disconnects, and aborts the calls that do not finish within a second."""
+    def abandon(self, awaits_checks: bool, /) -> None:
+        """Disconnects, and aborts the calls that do not finish within a second. If it
+        `awaits_checks`, peers have the group's timeout to make the calls that are on the GPU."""
 
 class Step:
     def __init__(self, loss_scale: float, gain: float, /) -> None: ...

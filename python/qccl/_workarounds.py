@@ -15,6 +15,9 @@ _formats: dict[str, str] = {}  # Of the groups that have one, by name.
 @functools.cache
 def install() -> None:
     _keep_new_groups_from_splitting()
+    # PyTorch 2.11's split_group copies these, and with None takes those of the C++ backend.
+    if not hasattr(_native.Backend, "options"):
+        _native.Backend.options = None  # type: ignore[assignment, misc]
     # Code such as ShardedTensor.gather takes any device of a backend's but the CPU to be there.
     if torch.cuda.device_count() == 0:
         dist.Backend.backend_capability["qccl"] = ["cpu"]

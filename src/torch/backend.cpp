@@ -77,9 +77,8 @@ WorkPtr Backend::allreduce_coalesced(TensorList& tensors,
 }
 
 WorkPtr Backend::reduce(TensorList& tensors, const c10d::ReduceOptions& options) {
-  return submit(
-      {"qccl:reduce", OpType::REDUCE, tensors, tensors}, options, Collective::reduce,
-      [](const Call& call, const Task& task) { pytorch::reduce(call, task.inputs[0]); });
+  return submit({"qccl:reduce", OpType::REDUCE, tensors, tensors}, options, Collective::reduce,
+                [](const Call& call, const Task& task) { pytorch::reduce(call, task.inputs[0]); });
 }
 
 WorkPtr Backend::reduce_scatter(TensorList& outputs, Nested& inputs,
@@ -92,7 +91,7 @@ WorkPtr Backend::reduce_scatter(TensorList& outputs, Nested& inputs,
 }
 
 WorkPtr Backend::reduce_scatter_single(at::Tensor& output, at::Tensor& input,
-                                      const c10d::ReduceScatterOptions& options) {
+                                       const c10d::ReduceScatterOptions& options) {
   TensorList outputs{output}, inputs{input};
   return reduce_scatter_single_coalesced(outputs, inputs, options);
 }
@@ -100,15 +99,17 @@ WorkPtr Backend::reduce_scatter_single(at::Tensor& output, at::Tensor& input,
 WorkPtr Backend::reduce_scatter_single_coalesced(TensorList& outputs, TensorList& inputs,
                                                  const c10d::ReduceScatterOptions& options) {
   return submit({"qccl:reduce_scatter", OpType::_REDUCE_SCATTER_BASE, inputs, outputs}, options,
-                Collective::reduce_scatter,
-                [](const Call& call, const Task& task) { reduce_scatter_pairs(call, task.outputs, task.inputs); });
+                Collective::reduce_scatter, [](const Call& call, const Task& task) {
+                  reduce_scatter_pairs(call, task.outputs, task.inputs);
+                });
 }
 
 WorkPtr Backend::broadcast(TensorList& tensors, const c10d::BroadcastOptions& options) {
   return submit({"qccl:broadcast", OpType::BROADCAST, tensors, tensors}, options,
                 Collective::broadcast, [](const Call& call, const Task& task) {
-const at::Tensor& tensor = task.inputs[0];
-tensor.is_quantized() ? broadcast_quantized(call, tensor) : broadcast_dense(call, tensor);
+                  const at::Tensor& tensor = task.inputs[0];
+                  tensor.is_quantized() ? broadcast_quantized(call, tensor)
+                                        : broadcast_dense(call, tensor);
                 });
 }
 
@@ -127,16 +128,17 @@ WorkPtr Backend::allgather(Nested& outputs, TensorList& inputs,
 }
 
 WorkPtr Backend::all_gather_single(at::Tensor& output, at::Tensor& input,
-                                 const c10d::AllgatherOptions& options) {
+                                   const c10d::AllgatherOptions& options) {
   TensorList outputs{output}, inputs{input};
   return all_gather_single_coalesced(outputs, inputs, options);
 }
 
 WorkPtr Backend::all_gather_single_coalesced(TensorList& outputs, TensorList& inputs,
-                                                 const c10d::AllgatherOptions& options) {
+                                             const c10d::AllgatherOptions& options) {
   return submit({"qccl:all_gather", OpType::_ALLGATHER_BASE, inputs, outputs}, options,
-                Collective::all_gather,
-                [](const Call& call, const Task& task) { all_gather_pairs(call, task.outputs, task.inputs); });
+                Collective::all_gather, [](const Call& call, const Task& task) {
+                  all_gather_pairs(call, task.outputs, task.inputs);
+                });
 }
 
 WorkPtr Backend::allgather_coalesced(Nested& outputs, TensorList& inputs,
@@ -163,9 +165,9 @@ WorkPtr Backend::gather_single(at::Tensor& output, at::Tensor& input,
                   const at::Tensor& part = task.inputs[0];
                   if (!call.is_root()) return pytorch::gather(call, {}, part);
                   const at::Tensor& whole = task.outputs[0];
-                  call.require(
-                      whole.is_contiguous() && whole.numel() == call.size() * part.numel(),
-                      "the output must be contiguous, with the count of ", call.size(), " inputs");
+                  call.require(whole.is_contiguous() && whole.numel() == call.size() * part.numel(),
+                               "the output must be contiguous, with the count of ", call.size(),
+                               " inputs");
                   pytorch::gather(call, whole.view({call.size(), part.numel()}).unbind(), part);
                 });
 }
@@ -188,9 +190,9 @@ WorkPtr Backend::alltoall(TensorList& outputs, TensorList& inputs,
 }
 
 WorkPtr Backend::all_to_all_single(at::Tensor& output, at::Tensor& input,
-                               std::vector<std::int64_t>& output_splits,
-                               std::vector<std::int64_t>& input_splits,
-                               const c10d::AllToAllOptions& options) {
+                                   std::vector<std::int64_t>& output_splits,
+                                   std::vector<std::int64_t>& input_splits,
+                                   const c10d::AllToAllOptions& options) {
   return submit({"qccl:all_to_all", OpType::ALLTOALL_BASE, {input}, {output}}, options,
                 Collective::all_to_all, [=](const Call& call, const Task& task) {
                   const auto received = split_counts(call, task.outputs[0], output_splits);
@@ -201,23 +203,28 @@ WorkPtr Backend::all_to_all_single(at::Tensor& output, at::Tensor& input,
 
 WorkPtr Backend::all_gather_codes(std::vector<Codes> outputs, std::vector<Codes> inputs,
                                   bool dequantize, bool async) {
-  return submit({"qccl:all_gather", OpType::ALLGATHER, tensors_in(inputs), tensors_in(outputs)},
-                c10d::AllgatherOptions{.asyncOp = async}, Collective::all_gather,
-                [=](const Call& call, const Task& task) {
-                  dequantize ? all_gather_dequantized(call, task.outputs, inputs.at(0))
-                             : all_gather(call, outputs, inputs);
-                }, false);
+  return submit(
+      {"qccl:all_gather", OpType::ALLGATHER, tensors_in(inputs), tensors_in(outputs)},
+      c10d::AllgatherOptions{.asyncOp = async}, Collective::all_gather,
+      [=](const Call& call, const Task& task) {
+        dequantize ? all_gather_dequantized(call, task.outputs, inputs.at(0))
+                   : all_gather(call, outputs, inputs);
+      },
+      false);
 }
 
 WorkPtr Backend::broadcast_codes(std::vector<Codes> tensors, int root, bool async) {
-  return submit({"qccl:broadcast", OpType::BROADCAST, {}, tensors_in(tensors)},
-                c10d::BroadcastOptions{.rootRank = root, .asyncOp = async}, Collective::broadcast,
-                [=](const Call& call, const Task&) { pytorch::broadcast(call, tensors); }, false);
+  return submit(
+      {"qccl:broadcast", OpType::BROADCAST, {}, tensors_in(tensors)},
+      c10d::BroadcastOptions{.rootRank = root, .asyncOp = async}, Collective::broadcast,
+      [=](const Call& call, const Task&) { pytorch::broadcast(call, tensors); }, false);
 }
 
 void Backend::refuse(const std::string& reason, c10::Device device) {
   const Task task{"qccl:collective", OpType::UNKNOWN, {at::empty({0}, device)}, {}, false};
-  group_->submit(task, {.opening = Collective::broadcast, .refusal = "the input is refused: " + reason}, {}, {});
+  group_->submit(task,
+                 {.opening = Collective::broadcast, .refusal = "the input is refused: " + reason},
+                 {}, {});
 }
 
 WorkPtr Backend::recv(TensorList& tensors, int peer, int tag) {
@@ -225,16 +232,22 @@ WorkPtr Backend::recv(TensorList& tensors, int peer, int tag) {
   return group_->receive(tensors, peer, tag);
 }
 
+/// Until the stock backend is connected, a batch of transfers needs every rank. Programs that start
+/// with one among some ranks count on `device_id`, or a barrier with `device_ids`, to connect it.
+void Backend::eagerConnectSingleDevice(c10::Device device) {
+  if (!group_->communicators().on_nccl(device)) return;
+  without_gil([&] { group_->communicators().connect_stock(device); });
+  eager_device_ = device;
+}
+
 WorkPtr Backend::barrier(const c10d::BarrierOptions& options) {
-  // A batch of transfers among some ranks cannot be a group's first call on the stock backend, so
-  // programs make a barrier on their GPU first.
-  const auto gpu = options.device_ids.empty()
-                       ? getBoundDeviceId()
-                       : c10::Device(c10::kCUDA, static_cast<c10::DeviceIndex>(options.device_ids[0]));
-  if (gpu && group_->communicators().on_nccl(*gpu) && !group_->stock_is_connected()) {
-    TensorList token{at::zeros({1}, *gpu)};
-    allreduce(token, {.timeout = options.timeout, .asyncOp = false});
+  if (!options.device_ids.empty()) {
+    eagerConnectSingleDevice({c10::kCUDA, static_cast<c10::DeviceIndex>(options.device_ids[0])});
   }
+  return host_barrier(options);
+}
+
+WorkPtr Backend::host_barrier(const c10d::BarrierOptions& options) {
   return submit({"qccl:barrier", OpType::BARRIER}, options, Collective::barrier,
                 [](const Call& call, const Task&) { call.comm.barrier(); });
 }
@@ -257,6 +270,7 @@ c10::intrusive_ptr<c10d::Backend> Backend::split(const c10::intrusive_ptr<c10d::
   if (std::ranges::find(ranks, getRank()) == ranks.end()) return nullptr;
   auto backend = last_split_name_ == options->group_name ? last_split_.lock() : nullptr;
   if (!backend) backend = split_(store, ranks, options->group_name, options->timeout);
+  if (eager_device_) backend->eagerConnectSingleDevice(*eager_device_);
   last_split_ = c10::weak_intrusive_ptr(backend);
   last_split_name_ = options->group_name;
   return backend;

@@ -20,8 +20,8 @@ class Backend final : public TorchBackend {
   Backend(std::shared_ptr<Group> group, Split split, std::string format);
 
   Group& group() const { return *group_; }
-  /// A backend on the same connections, whose calls are in order with this one's. Its broadcasts use
-  /// `format` too.
+  /// A backend on the same connections, whose calls are in order with this one's. Its broadcasts
+  /// use `format` too.
   c10::intrusive_ptr<Backend> with_format(std::string format) const;
 
   WorkPtr allreduce(TensorList& tensors, const c10d::AllreduceOptions&) override;
@@ -31,26 +31,26 @@ class Backend final : public TorchBackend {
   WorkPtr reduce_scatter(TensorList& outputs, Nested& inputs,
                          const c10d::ReduceScatterOptions&) override;
   WorkPtr reduce_scatter_single(at::Tensor& output, at::Tensor& input,
-                               const c10d::ReduceScatterOptions&) override;
+                                const c10d::ReduceScatterOptions&) override;
   WorkPtr reduce_scatter_single_coalesced(TensorList& outputs, TensorList& inputs,
                                           const c10d::ReduceScatterOptions&) override;
 
   WorkPtr broadcast(TensorList& tensors, const c10d::BroadcastOptions&) override;
   WorkPtr allgather(Nested& outputs, TensorList& inputs, const c10d::AllgatherOptions&) override;
   WorkPtr all_gather_single(at::Tensor& output, at::Tensor& input,
-                          const c10d::AllgatherOptions&) override;
+                            const c10d::AllgatherOptions&) override;
   WorkPtr allgather_coalesced(Nested& outputs, TensorList& inputs,
                               const c10d::AllgatherOptions&) override;
   WorkPtr all_gather_single_coalesced(TensorList& outputs, TensorList& inputs,
-                                          const c10d::AllgatherOptions&) override;
+                                      const c10d::AllgatherOptions&) override;
   WorkPtr gather(Nested& outputs, TensorList& inputs, const c10d::GatherOptions&) override;
   WorkPtr gather_single(at::Tensor& output, at::Tensor& input, const c10d::GatherOptions&) override;
   WorkPtr scatter(TensorList& outputs, Nested& inputs, const c10d::ScatterOptions&) override;
   WorkPtr alltoall(TensorList& outputs, TensorList& inputs, const c10d::AllToAllOptions&) override;
   WorkPtr all_to_all_single(at::Tensor& output, at::Tensor& input,
-                        std::vector<std::int64_t>& output_splits,
-                        std::vector<std::int64_t>& input_splits,
-                        const c10d::AllToAllOptions&) override;
+                            std::vector<std::int64_t>& output_splits,
+                            std::vector<std::int64_t>& input_splits,
+                            const c10d::AllToAllOptions&) override;
 
   /// For qccl.all_gather and qccl.broadcast. Float outputs take one input, dequantized.
   WorkPtr all_gather_codes(std::vector<Codes> outputs, std::vector<Codes> inputs, bool dequantize,
@@ -69,13 +69,14 @@ class Backend final : public TorchBackend {
 
   WorkPtr barrier(const c10d::BarrierOptions&) override;
   void monitoredBarrier(const c10d::BarrierOptions& options, bool /*wait_all_ranks*/) override {
-    barrier(options)->wait();
+    host_barrier(options)->wait();
   }
 
   bool supportsCoalescing() const override;
   void startCoalescing() override { group_->start_batch(); }
   WorkPtr endCoalescing() override { return group_->end_batch(); }
 
+  void eagerConnectSingleDevice(c10::Device device) override;
   bool supportsSplitting() const override { return static_cast<bool>(split_); }
   c10::intrusive_ptr<c10d::Backend> split(const c10::intrusive_ptr<c10d::Store>& store,
                                           const std::vector<int>& ranks,
@@ -87,14 +88,27 @@ class Backend final : public TorchBackend {
   void setSequenceNumberForGroup() override {}
   std::uint64_t getSequenceNumberForGroup() override { return group_->sequence(); }
   void abort() override { group_->communicators().cancel("the application called abort"); }
+#if TORCH_VERSION_MINOR >= 16
+  bool supportsAbortHooks() const override { return true; }
+  void registerAbortHook(std::int64_t id, c10d::AbortHook hook) override {
+    group_->communicators().set_failure_hook(id, std::move(hook));
+  }
+  void unregisterAbortHook(std::int64_t id) override {
+    group_->communicators().set_failure_hook(id, {});
+  }
+#endif
   void shutdown() override { group_->close(Milliseconds::max()); }
 
  private:
   template <class CallOptions>
-  WorkPtr submit(Task task, const CallOptions& options, Collective opening, Group::Body body, bool standard = true);
+  WorkPtr submit(Task task, const CallOptions& options, Collective opening, Group::Body body,
+                 bool standard = true);
+
+  WorkPtr host_barrier(const c10d::BarrierOptions& options);
 
   std::shared_ptr<Group> group_;
   Split split_;
+  std::optional<c10::Device> eager_device_;
   std::string format_, broadcast_format_;
   /// PyTorch asks for a split once for each device type, and must get the same group.
   c10::weak_intrusive_ptr<c10d::Backend> last_split_{c10::intrusive_ptr<c10d::Backend>()};

@@ -2,7 +2,9 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <future>
 #include <numeric>
+#include <thread>
 
 #include "support/text.hpp"
 #include "torch/gpu.hpp"
@@ -29,6 +31,28 @@ bool wants_process_ended() {
       {"TORCH_NCCL_ASYNC_ERROR_HANDLING", "NCCL_ASYNC_ERROR_HANDLING"}, skip_clean_up);
   return handling != none && handling != clean_up_only;
 }
+
+/// Aborting NCCL frees its streams at once, but returns only when the program has destroyed its
+/// CUDA graphs and the peers on this host have let go. So each gets a thread, which may be left
+/// behind.
+template <class Backends>
+void abort_all(const Backends& backends) {
+  std::vector<std::future<void>> aborts;
+  for (const auto& [peer, backend] : backends) {
+    std::packaged_task<void()> task([borrowed = backend.get()] { borrowed->abort(); });
+    aborts.push_back(task.get_future());
+    std::thread(std::move(task)).detach();
+  }
+  const auto deadline = Clock::now() + std::chrono::seconds(2);
+  auto abort = aborts.begin();
+  for (const auto& [peer, backend] : backends) {
+    const bool finished = abort++->wait_until(deadline) == std::future_status::ready;
+    if (!finished) c10::raw::intrusive_ptr::incref(backend.get());
+  }
+}
+
+std::mutex groups_mutex;
+std::vector<std::weak_ptr<Communicators>> groups_on_gpus;
 
 std::exception_ptr aborted_by(std::string_view cause) {
   return std::make_exception_ptr(TransportError(detail::concat("the group has failed: ", cause)));
@@ -62,14 +86,32 @@ void Communicators::set_timeout(std::chrono::milliseconds timeout) {
   }
   const std::lock_guard lock(mutex_);
   timeout_ = timeout;
-  if (stock_) stock_->setTimeout(timeout);
+  for (const auto& [peer, stock] : stock_) stock->setTimeout(timeout);
 }
 
 void Communicators::use_gpu(c10::Device device) {
   const std::lock_guard lock(mutex_);
   TORCH_CHECK(gpu_.value_or(device) == device, "a qccl group serves one GPU a rank; this one has ",
               *gpu_, ", but a tensor is on ", device);
-  gpu_ = device;
+  if (std::exchange(gpu_, device)) return;
+  const std::lock_guard all(groups_mutex);
+  std::erase_if(groups_on_gpus, [](const auto& group) { return group.expired(); });
+  groups_on_gpus.push_back(weak_from_this());
+}
+
+std::vector<std::shared_ptr<Communicators>> Communicators::all_on_gpus() {
+  std::vector<std::shared_ptr<Communicators>> alive;
+  const std::lock_guard lock(groups_mutex);
+  for (const auto& weak : groups_on_gpus) {
+    if (auto group = weak.lock()) alive.push_back(std::move(group));
+  }
+  return alive;
+}
+
+/// The stock backend's watchdog is to time out first, and have its minute to write the traces of
+/// the flight recorder before it ends the process.
+std::chrono::milliseconds Communicators::check_timeout() const {
+  return std::min(timeout(), Patience::longest) + std::chrono::minutes(ends_process_ ? 2 : 0);
 }
 
 std::optional<c10::Device> Communicators::gpu() const {
@@ -95,16 +137,27 @@ Communicator& Communicators::for_gpu() {
   return on_gpu_.emplace(std::move(comm));
 }
 
-c10::intrusive_ptr<c10d::Backend> Communicators::stock() {
+c10::intrusive_ptr<c10d::Backend> Communicators::stock(std::optional<int> peer) {
   const std::lock_guard making(making_stock_);
-  if (stock_) return stock_;
+  if (const auto found = stock_.find(peer); found != stock_.end()) return found->second;
   if (!make_stock_) throw TransportError("the group has been destroyed");
-  const auto made = make_stock_();
+  const auto made = make_stock_(gpu().value(), peer);
   made->setTimeout(timeout());
+#if TORCH_VERSION_MINOR >= 16
+  if (made->supportsAbortHooks()) made->registerAbortHook(0, [this] { run_failure_hooks(); });
+#endif
 
   const std::lock_guard lock(mutex_);
   if (failure_) std::rethrow_exception(failure_);
-  return stock_ = made;
+  return stock_[peer] = made;
+}
+
+void Communicators::connect_stock(c10::Device device) {
+  use_gpu(device);
+  std::unique_lock lock(mutex_);
+  if (stock_.contains(std::nullopt)) return;
+  lock.unlock();
+  stock()->eagerConnectSingleDevice(device);
 }
 
 void Communicators::count(Collective collective, std::size_t logical_bytes, std::size_t wire_bytes,
@@ -151,15 +204,19 @@ void Communicators::fail(const std::exception_ptr& error, std::string_view cause
   if (unseen) {
     const std::string text(cause);
     std::fprintf(stderr, "qccl rank %d: %s\n", link_.rank(), text.c_str());
+    run_failure_hooks();
     if (ends_process_) end_process(text.c_str());
   }
   failure_ = error;
+  lock.unlock();
+  watchdog_.publish_failure();
+  lock.lock();
   for (auto* comm : {&host_, &on_gpu_}) {
     if (*comm) (*comm)->abort(cause);
   }
   const auto stock = stock_;
   lock.unlock();
-  if (stock) stock->abort();
+  abort_all(stock);
 }
 
 std::exception_ptr Communicators::failure() {
@@ -167,8 +224,13 @@ std::exception_ptr Communicators::failure() {
   if (failure_ || nccl_device_ != c10::kCUDA) return failure_;
   try {
     if (on_gpu_) on_gpu_->check();
-    if (stock_ && stock_->getError() != c10d::ErrorType::SUCCESS) {
-      throw TransportError("a call failed or timed out in PyTorch's NCCL backend, as it has logged");
+    for (const auto& [peer, stock] : stock_) {
+      if (stock->getError() == c10d::ErrorType::SUCCESS) continue;
+      const TransportError error(
+          "a call failed or timed out in PyTorch's NCCL backend: see its log");
+      // Its watchdog ends the process, once all ranks have written their traces.
+      if (ends_process_) return std::make_exception_ptr(error);
+      throw TransportError(error);
     }
   } catch (...) {
     lock.unlock();
@@ -201,14 +263,29 @@ bool Communicators::await(GpuCall& call, std::chrono::milliseconds timeout) {
 
 void Communicators::patrol() {
   try {
-    check();
-    host().check();
+    if (!failure()) host().check();
   } catch (...) {
     abort();
   }
 }
 
-void Communicators::close() {
+void Communicators::set_failure_hook(std::int64_t id, std::function<void()> hook) {
+  const std::lock_guard lock(hooks_mutex_);
+  failure_hooks_[id].swap(hook);
+}
+
+void Communicators::run_failure_hooks() {
+  const std::lock_guard lock(hooks_mutex_);
+  for (const auto& [id, hook] : failure_hooks_) {
+    try {
+      if (hook) hook();
+    } catch (const std::exception& error) {
+      std::fprintf(stderr, "qccl: an abort hook failed: %s\n", error.what());
+    }
+  }
+}
+
+void Communicators::close(bool together) {
   watchdog_.stop();
   const std::lock_guard making(making_stock_);
   std::unique_lock lock(mutex_);
@@ -218,7 +295,11 @@ void Communicators::close() {
   host_.reset();
   link_.disconnect();
   lock.unlock();
-  if (stock && !failed) stock->shutdown();
+  if (!failed && !together) abort_all(stock);
+  // In the order of the peers, which all pairs of ranks share.
+  for (const auto& [peer, backend] : stock) {
+    if (!failed && together) backend->shutdown();
+  }
   make_stock_ = {};
 }
 

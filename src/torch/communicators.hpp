@@ -3,6 +3,7 @@
 #include <c10/core/Device.h>
 
 #include <functional>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
@@ -17,15 +18,16 @@ namespace qccl::pytorch {
 
 /// How a group's GPU tensors travel.
 struct GpuRoute {
-  /// Makes the stock backend, PyTorch's own for NCCL. With none, they travel through host memory.
-  std::function<c10::intrusive_ptr<c10d::Backend>()> make_stock;
+  /// Makes a stock backend, PyTorch's own for NCCL, on a device: for the whole group, or for this
+  /// rank and one peer. With none, they travel through host memory.
+  std::function<c10::intrusive_ptr<c10d::Backend>(c10::Device, std::optional<int> peer)> make_stock;
   /// Where there is no GPU, tests let the CPU and Gloo stand in for it and NCCL.
   c10::DeviceType device = c10::kCUDA;
 };
 
-/// A group's connections, which fail together: one for the host, and for a GPU the stock backend and
-/// a communicator of the core's, each made at its first use. Any thread may call these methods.
-class Communicators {
+/// A group's connections, which fail together: one for the host, and for a GPU the stock backend
+/// and a communicator of the core's, each made at its first use. Any thread may call these methods.
+class Communicators : public std::enable_shared_from_this<Communicators> {
  public:
   Communicators(c10::intrusive_ptr<c10d::Backend> inner, GpuRoute route,
                 std::chrono::milliseconds timeout);
@@ -41,13 +43,20 @@ class Communicators {
   /// Makes `device` the group's GPU, or throws if it has another.
   void use_gpu(c10::Device device);
   std::optional<c10::Device> gpu() const;
+  /// This process's groups that have used a GPU.
+  static std::vector<std::shared_ptr<Communicators>> all_on_gpus();
 
   Communicator& host() { return host_.value(); }
   /// Making it is collective, and only the collective whose turn it is may ask.
   Communicator& for_gpu();
   /// Null until then.
   Communicator* for_gpu_if_made() { return on_gpu_ ? &*on_gpu_ : nullptr; }
-  c10::intrusive_ptr<c10d::Backend> stock();
+  /// That of the whole group, or that which this rank shares with `peer` alone.
+  c10::intrusive_ptr<c10d::Backend> stock(std::optional<int> peer = {});
+  /// Connects that of the whole group now, unless it has been made. All ranks call this together.
+  void connect_stock(c10::Device device);
+  /// How long a check beside a call waits for a silent peer.
+  std::chrono::milliseconds check_timeout() const;
 
   /// Counts a call that no communicator of the core's has seen.
   void count(Collective collective, std::size_t logical_bytes, std::size_t wire_bytes,
@@ -87,12 +96,17 @@ class Communicators {
   /// Returns whether `call` settled in time. Throws the group's failure.
   bool await(GpuCall& call, std::chrono::milliseconds timeout);
 
-  /// Releases everything. No call may be under way.
-  void close();
+  /// `hook` is to run when a failure on NCCL is found, before the process ends. PyTorch's flight
+  /// recorder writes its trace from one. An empty `hook` removes that of `id`.
+  void set_failure_hook(std::int64_t id, std::function<void()> hook);
+
+  /// Releases everything. No call may be under way. Closing NCCL `together` waits for the peers.
+  void close(bool together);
 
  private:
   void fail(const std::exception_ptr& error, std::string_view cause, bool unwanted);
   void patrol();
+  void run_failure_hooks();
 
   Link link_;
   detail::Counters counters_{link_.rank()};
@@ -102,13 +116,16 @@ class Communicators {
 
   /// Held while the stock backend is made, which takes Python's lock.
   std::mutex making_stock_;
-  std::function<c10::intrusive_ptr<c10d::Backend>()> make_stock_;
+  decltype(GpuRoute::make_stock) make_stock_;
+
+  std::mutex hooks_mutex_;
+  std::map<std::int64_t, std::function<void()>> failure_hooks_;
 
   mutable std::mutex mutex_;
   std::exception_ptr failure_;
   std::optional<c10::Device> gpu_;
   std::optional<Communicator> host_, on_gpu_;
-  c10::intrusive_ptr<c10d::Backend> stock_;
+  std::map<std::optional<int>, c10::intrusive_ptr<c10d::Backend>> stock_;
 
   GpuWatchdog watchdog_{[this] { patrol(); }};
 };

@@ -11,9 +11,14 @@ std::optional<c10::Stream> current_stream(c10::Device device) {
   return c10::impl::VirtualGuardImpl(device.type()).getStream(device);
 }
 
-std::optional<c10::Stream> pooled_stream(c10::Device device) {
+std::optional<c10::Stream> pooled_stream(c10::Device device, bool high_priority) {
   if (device.is_cpu()) return std::nullopt;
-  return c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device, true);
+  return c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device, high_priority);
+}
+
+void join(c10d::Work& work, c10::Device device) {
+  // On a GPU, `wait` may block the host too, where no signal would end it.
+  device.is_cuda() ? work.synchronize() : void(work.wait());
 }
 
 GpuCall::GpuCall(Kind kind, c10::Device device, const TensorList& borrowed)
@@ -22,7 +27,8 @@ GpuCall::GpuCall(Kind kind, c10::Device device, const TensorList& borrowed)
       captured_(device.is_cuda() && is_capturing(*current_stream(device))) {
   for (const at::Tensor& tensor : borrowed) {
     // A sparse result replaces its tensor's parts while the old ones are still being read.
-    if (tensor.is_sparse()) borrowed_.insert(borrowed_.end(), {tensor._indices(), tensor._values()});
+    if (tensor.is_sparse())
+      borrowed_.insert(borrowed_.end(), {tensor._indices(), tensor._values()});
     borrowed_.push_back(tensor);
   }
 }
@@ -30,19 +36,20 @@ GpuCall::GpuCall(Kind kind, c10::Device device, const TensorList& borrowed)
 void GpuCall::ends_here() {
   std::optional<c10::Event> end;
   if (const auto stream = current_stream(device_)) end.emplace(device_.type()).record(*stream);
-  c10::intrusive_ptr<c10d::Work> work;  // Outlives the lock: its tensors may need Python's.
+  WorkPtr work;  // Outlives the lock: its tensors may need Python's.
   const std::lock_guard lock(mutex_);
   work.swap(work_);
   end_ = std::move(end);
   ended_ = !end_;
 }
 
-void GpuCall::ends_with(c10::intrusive_ptr<c10d::Work> work) {
+void GpuCall::ends_with(WorkPtr work) {
   const std::lock_guard lock(mutex_);
   work_ = std::move(work);
 }
 
 void GpuCall::abandon() {
+  publish(c10d::WorkResult::COMM_ERROR);
   const std::lock_guard lock(mutex_);
   ended_ = checked_ = true;
 }
@@ -51,6 +58,24 @@ bool GpuCall::ended() {
   const std::lock_guard lock(mutex_);
   if (!ended_) ended_ = captured_ || (end_ ? end_->query() : work_ && work_->isCompleted());
   return ended_;
+}
+
+FuturePtr GpuCall::result() {
+  const std::lock_guard lock(mutex_);
+  if (!result_future_) {
+    result_future_ = c10::make_intrusive<c10::ivalue::Future>(c10::AnyEnumType::get());
+    if (result_) result_future_->markCompleted(static_cast<std::uint8_t>(*result_));
+  }
+  return result_future_;
+}
+
+void GpuCall::publish(c10d::WorkResult result) {
+  std::unique_lock lock(mutex_);
+  if (result_) return;
+  result_ = result;
+  const FuturePtr future = result_future_;
+  lock.unlock();
+  if (future) future->markCompleted(static_cast<std::uint8_t>(result));
 }
 
 void GpuCall::block_current_stream() {

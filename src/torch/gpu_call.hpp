@@ -12,8 +12,11 @@ namespace qccl::pytorch {
 
 /// The stream that this thread uses on `device`. None for the CPU.
 std::optional<c10::Stream> current_stream(c10::Device device);
-/// A stream of high priority from PyTorch's pool. None for the CPU.
-std::optional<c10::Stream> pooled_stream(c10::Device device);
+/// A stream from PyTorch's pool. None for the CPU.
+std::optional<c10::Stream> pooled_stream(c10::Device device, bool high_priority = false);
+
+/// Makes this thread's current stream on `device` wait for a work of the stock backend.
+void join(c10d::Work& work, c10::Device device);
 
 /// The part of a call that goes on after the host has enqueued it. Any thread may use it.
 class GpuCall {
@@ -29,7 +32,7 @@ class GpuCall {
 
   /// The call ends with what is on this thread's current stream.
   void ends_here();
-  void ends_with(c10::intrusive_ptr<c10d::Work> work);
+  void ends_with(WorkPtr work);
   /// The caller is being told of the call's failure, so nothing need wait for it.
   void abandon();
   /// Whether its arguments are known to match the peers'.
@@ -39,6 +42,11 @@ class GpuCall {
   bool ended();
   /// Whether its result can be relied on.
   bool settled() { return ended() && checked_; }
+
+  /// A future of its c10d::WorkResult, by which PyTorch's flight recorder follows it.
+  FuturePtr result();
+  /// Completes that future, unless it has been.
+  void publish(c10d::WorkResult result);
 
   /// After `ends_here`, makes this thread's current stream wait for the end.
   void block_current_stream();
@@ -54,8 +62,10 @@ class GpuCall {
   std::mutex mutex_;
   bool ended_ = false;
   std::optional<c10::Event> end_;
-  c10::intrusive_ptr<c10d::Work> work_;
+  WorkPtr work_;
   TensorList borrowed_;
+  std::optional<c10d::WorkResult> result_;
+  FuturePtr result_future_;
 };
 
 }  // namespace qccl::pytorch

@@ -18,7 +18,7 @@ void GpuChecker::run() {
   const std::vector calls = std::exchange(calls_, {});
   lock.unlock();
   try {
-    const Patience patience(communicators_.timeout());
+    const Patience patience(communicators_.check_timeout());
     for (std::size_t done = 0; done < calls.size();) {
       const std::size_t agreed = agree(communicators_.host(), std::span(signatures).subspan(done),
                                        Timing::beside_the_call);

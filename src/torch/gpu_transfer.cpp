@@ -18,17 +18,22 @@ GpuTransfer::GpuTransfer(std::shared_ptr<Communicators> group, c10d::OpType type
   const at::AutoDispatchBelowADInplaceOrView untracked;
   buffer_ = memory_ = stock::with_known_dtype(tensor_.tensor_data());
   if (!memory_.is_contiguous()) {
-    buffer_ = type == c10d::OpType::SEND ? memory_.contiguous() : memory_.new_empty(memory_.sizes());
+    buffer_ =
+        type == c10d::OpType::SEND ? memory_.contiguous() : memory_.new_empty(memory_.sizes());
   }
   gpu_call_ =
       std::make_shared<GpuCall>(GpuCall::Kind::transfer, tensor_.device(), TensorList{buffer_});
 }
 
-WorkPtr GpuTransfer::post(c10d::Backend& stock) {
+WorkPtr GpuTransfer::post(bool batched) {
+  batched_ = batched;
+  // A pair connects alone, and its transfers do not queue behind the group's other calls.
+  c10d::Backend& stock = *group_->stock(batched ? std::nullopt : std::optional(peer_));
+  const int peer = batched ? peer_ : int{peer_ > rank_};
   TensorList tensors{buffer_};
   // NCCL ignores tags.
-  return opType_ == c10d::OpType::SEND ? stock.send(tensors, peer_, 0)
-                                       : stock.recv(tensors, peer_, 0);
+  return opType_ == c10d::OpType::SEND ? stock.send(tensors, peer, 0)
+                                       : stock.recv(tensors, peer, 0);
 }
 
 void GpuTransfer::follow(WorkPtr work) {
@@ -48,7 +53,7 @@ void GpuTransfer::join() {
     detail::reject("a GPU transfer starts when its batch ends, so it cannot be waited for before");
   }
   if (state_ == State::joined) return gpu_call_->block_current_stream();
-  stock_work_->wait();
+  pytorch::join(*stock_work_, buffer_.device());
   if (opType_ == c10d::OpType::RECV && !buffer_.is_same(memory_)) {
     const at::AutoDispatchBelowADInplaceOrView untracked;
     memory_.copy_(buffer_);
@@ -88,9 +93,11 @@ bool GpuTransfer::isCompleted() {
   return gpu_call_->settled();
 }
 
-/// The stock backend's future would not cover the copy, and that of a batch orders no stream at all.
 FuturePtr GpuTransfer::getFuture() {
   if (future_) return future_;
+  // The stock backend's would not cover a copy, and that of a batch orders no stream at all.
+  const bool as_given = buffer_.is_same(memory_) && buffer_.dtype() == tensor_.dtype();
+  if (stock_work_ && as_given && !batched_ && tensor_.is_cuda()) return stock_work_->getFuture();
   const c10::OptionalStreamGuard guard(pooled_stream(tensor_.device()));
   join();
   std::vector<c10::Device> gpus;

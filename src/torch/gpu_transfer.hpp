@@ -14,7 +14,7 @@ class GpuTransfer final : public c10d::Work {
   const std::shared_ptr<GpuCall>& gpu_call() const { return gpu_call_; }
 
   /// Gives it to the stock backend, whose work is null in a batch.
-  WorkPtr post(c10d::Backend& stock);
+  WorkPtr post(bool batched);
   /// It is under way, and ends with `work`.
   void follow(WorkPtr work);
 
@@ -28,6 +28,10 @@ class GpuTransfer final : public c10d::Work {
   int sourceRank() const override { return peer_; }
   TensorList result() override { return {tensor_}; }
   FuturePtr getFuture() override;
+  FuturePtr getFutureResult() override { return gpu_call_->result(); }
+#if TORCH_VERSION_MINOR >= 16
+  bool hasFutureResult() const override { return true; }
+#endif
   std::uint64_t getSequencenumber() const override { return sequence_; }
 
  private:
@@ -40,6 +44,7 @@ class GpuTransfer final : public c10d::Work {
   std::uint64_t sequence_;
   std::shared_ptr<GpuCall> gpu_call_;
   enum class State : std::uint8_t { held, posted, joined } state_ = State::held;
+  bool batched_ = false;
   WorkPtr stock_work_;
   FuturePtr future_;
 };

@@ -2,6 +2,8 @@
 
 #include <c10/core/StreamGuard.h>
 
+#include <limits>
+
 #include "support/messages.hpp"
 #include "tensor/check.hpp"
 #include "torch/quantized.hpp"
@@ -11,21 +13,21 @@ namespace {
 
 using c10d::OpType;
 
+/// Announcements all have this tag, so they pair in the order made, as NCCL's transfers do.
+constexpr int announcement_tag = std::numeric_limits<int>::min();
+
 /// What the two ends of a transfer on NCCL must have in common.
 struct Announcement {
-  /// Of the transfers from the sender to the receiver.
-  std::int64_t number;
-  std::int64_t batched, dtype, count;
+  std::int64_t tag, batched, dtype, count;
 
+  static Announcement of(const at::Tensor& tensor, int tag, bool batched) {
+    return {tag, batched, static_cast<std::int64_t>(tensor.scalar_type()), tensor.numel()};
+  }
   static at::Tensor room() { return at::empty({sizeof(Announcement)}, at::kByte); }
   static Announcement& in(const at::Tensor& room) {
     return *static_cast<Announcement*>(room.data_ptr());
   }
 };
-
-Announcement announce(const at::Tensor& tensor, std::int64_t number, bool batched) {
-  return {number, batched, static_cast<std::int64_t>(tensor.scalar_type()), tensor.numel()};
-}
 
 void compare(int sender, const Announcement& sent, int receiver, const Announcement& wanted) {
   const auto expect = [&](const char* field, auto value_of) {
@@ -33,11 +35,7 @@ void compare(int sender, const Announcement& sent, int receiver, const Announcem
     detail::reject("recv: ",
                    detail::disagreement(field, sender, value_of(sent), receiver, value_of(wanted)));
   };
-  if (sent.number != wanted.number) {
-    detail::reject("recv: ranks disagree on tag: NCCL pairs transfers in the order made, but GPU ",
-                   "receive ", wanted.number + 1, " of rank ", receiver, " has the tag of send ",
-                   sent.number + 1, " of rank ", sender);
-  }
+  expect("tag", [](const auto& a) { return std::to_string(a.tag); });
   expect("batching", [](const auto& a) { return std::string(a.batched ? "a batch" : "none"); });
   expect("dtype", [](const auto& a) { return name_of(static_cast<at::ScalarType>(a.dtype)); });
   expect("count", [](const auto& a) { return std::to_string(a.count); });
@@ -50,6 +48,13 @@ GpuTransfers::GpuTransfers(std::shared_ptr<Communicators> group, Mail& mail)
 
 bool GpuTransfers::on_nccl(const at::Tensor& tensor) const {
   return group_->on_nccl(tensor.device()) && !tensor.is_quantized();
+}
+
+/// A work for Mail that goes the same way as `task`.
+c10::intrusive_ptr<Work> GpuTransfers::beside(const Task& task, const at::Tensor& tensor) const {
+  Task small{.title = task.title, .type = task.type, .announces = true};
+  (task.type == OpType::SEND ? small.inputs : small.outputs) = {tensor};
+  return c10::make_intrusive<Work>(std::move(small), group_, 0);
 }
 
 WorkPtr GpuTransfers::send(Task task, std::uint64_t sequence, int peer, int tag) {
@@ -70,12 +75,9 @@ WorkPtr GpuTransfers::send(Task task, std::uint64_t sequence, int peer, int tag)
       c10::make_intrusive<GpuTransfer>(group_, OpType::SEND, tensor, peer, sequence);
   const at::Tensor room = Announcement::room();
   const std::lock_guard lock(mutex_);
-  Announcement::in(room) = announce(tensor, sent_[peer], batch_.has_value());
-  mail_.send(c10::make_intrusive<Work>(
-                 Task{.title = task.title, .type = task.type, .inputs = {room}, .announces = true},
-                 group_, sequence),
-             peer, tag);
-  ++sent_[peer];
+  Announcement::in(room) = Announcement::of(tensor, tag, batch_.has_value());
+  mail_.send(beside(task, at::empty({0})), peer, tag);
+  mail_.send(beside(task, room), peer, announcement_tag);
   return submit(transfer);
 }
 
@@ -85,21 +87,21 @@ WorkPtr GpuTransfers::receive(Task task, std::uint64_t sequence, int peer, int t
   if (!on_nccl(tensor)) return receive_through_host(std::move(task), sequence, peer, tag);
 
   group_->use_gpu(tensor.device());
-  const at::Tensor room = Announcement::room();
-  const auto announced = c10::make_intrusive<Work>(
-      Task{.title = task.title, .type = task.type, .outputs = {room}, .announces = true}, group_,
-      sequence);
-  mail_.receive(announced, peer, tag);
+  const auto placeholder = beside(task, at::empty({0}));
+  mail_.receive(placeholder, peer, tag);
   // NCCL must be told the sender.
   if (peer == Link::any_peer) {
-    announced->wait();
-    peer = announced->sourceRank();
+    placeholder->wait();
+    peer = placeholder->sourceRank();
   }
 
   const auto transfer =
       c10::make_intrusive<GpuTransfer>(group_, OpType::RECV, tensor, peer, sequence);
+  const at::Tensor room = Announcement::room();
+  const auto announced = beside(task, room);
   const std::lock_guard lock(mutex_);
-  const Announcement wanted = announce(tensor, received_[peer]++, batch_.has_value());
+  mail_.receive(announced, peer, announcement_tag);
+  const auto wanted = Announcement::of(tensor, tag, batch_.has_value());
   transfer->gpu_call()->set_checked(false);
   announced->getFuture()->addCallback(
       [=, group = group_, call = transfer->gpu_call()](c10::ivalue::Future& arrival) {
@@ -148,12 +150,12 @@ void GpuTransfers::start(const std::vector<TransferPtr>& transfers, bool as_batc
   try {
     // The first call between two ranks blocks until both have made it.
     for (const TransferPtr& transfer : transfers) group_->watchdog().watch(transfer->gpu_call());
-    const auto stock = group_->stock();
-    as_batch = as_batch && stock->supportsCoalescing();
-    if (as_batch) stock->startCoalescing();
+    const auto stock = as_batch ? group_->stock() : nullptr;
+    const bool coalesces = stock && stock->supportsCoalescing();
+    if (coalesces) stock->startCoalescing();
     std::vector<WorkPtr> works;
-    for (const TransferPtr& transfer : transfers) works.push_back(transfer->post(*stock));
-    if (as_batch) works.assign(works.size(), stock->endCoalescing());
+    for (const TransferPtr& transfer : transfers) works.push_back(transfer->post(as_batch));
+    if (coalesces) works.assign(works.size(), stock->endCoalescing());
     for (std::size_t i = 0; i < works.size(); ++i) transfers[i]->follow(std::move(works[i]));
   } catch (...) {
     for (const TransferPtr& transfer : transfers) transfer->gpu_call()->abandon();

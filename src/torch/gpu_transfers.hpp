@@ -1,6 +1,5 @@
 #pragma once
 
-#include <map>
 #include <mutex>
 #include <optional>
 #include <vector>
@@ -12,9 +11,13 @@ namespace qccl::pytorch {
 
 /// Sends and receives of GPU tensors.
 ///
-/// Over NCCL they are the stock backend's, which pairs them in the order made and checks nothing. So
-/// beside each, Mail carries an announcement, by which the receiver checks it. Quantized tensors,
-/// whose parameters are on the host, and all tensors of a group without NCCL go through Mail whole.
+/// Over NCCL they are the stock backend's, which pairs them in the order made and checks nothing.
+/// So Mail carries two small messages beside each. An announcement lets the receiver check it. A
+/// placeholder under the program's tag finds the sender for a receive from any rank, and fails a
+/// receive that expects a host tensor.
+///
+/// Quantized tensors, whose parameters are on the host, and all tensors of a group without NCCL go
+/// through Mail whole.
 class GpuTransfers {
  public:
   GpuTransfers(std::shared_ptr<Communicators> group, Mail& mail);
@@ -31,6 +34,7 @@ class GpuTransfers {
   using TransferPtr = c10::intrusive_ptr<GpuTransfer>;
 
   bool on_nccl(const at::Tensor& tensor) const;
+  c10::intrusive_ptr<Work> beside(const Task& task, const at::Tensor& tensor) const;
   WorkPtr receive_through_host(Task task, std::uint64_t sequence, int peer, int tag);
   WorkPtr submit(const TransferPtr& transfer);
   void start(const std::vector<TransferPtr>& transfers, bool as_batch);
@@ -39,8 +43,6 @@ class GpuTransfers {
   Mail& mail_;
   /// The stock backend takes calls from one thread at a time.
   std::mutex mutex_;
-  /// How many transfers have been made to, and from, each peer.
-  std::map<int, std::int64_t> sent_, received_;
   std::optional<std::vector<TransferPtr>> batch_;
 };
 

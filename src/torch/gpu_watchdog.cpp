@@ -22,11 +22,22 @@ void GpuWatchdog::watch(std::shared_ptr<GpuCall> call) {
 }
 
 GpuWatchdog::Calls GpuWatchdog::unsettled() {
-  const std::lock_guard lock(mutex_);
-  const auto settled = std::ranges::stable_partition(calls_, std::not_fn(&GpuCall::settled));
-  std::ranges::move(settled, std::back_inserter(settled_));
-  calls_.erase(settled.begin(), settled.end());
-  return calls_;
+  std::unique_lock lock(mutex_);
+  const auto rest = std::ranges::stable_partition(calls_, std::not_fn(&GpuCall::settled));
+  const Calls settled(rest.begin(), rest.end());
+  calls_.erase(rest.begin(), rest.end());
+  settled_.insert(settled_.end(), settled.begin(), settled.end());
+  Calls calls = calls_;
+  lock.unlock();
+  for (const auto& call : settled) call->publish(c10d::WorkResult::SUCCESS);
+  return calls;
+}
+
+void GpuWatchdog::publish_failure() {
+  std::unique_lock lock(mutex_);
+  const Calls calls = calls_;
+  lock.unlock();
+  for (const auto& call : calls) call->publish(c10d::WorkResult::COMM_ERROR);
 }
 
 bool GpuWatchdog::idle() {
@@ -41,6 +52,10 @@ bool GpuWatchdog::caught_up() {
   return std::ranges::all_of(unsettled(), [](const auto& call) {
     return call->kind() == GpuCall::Kind::transfer && !call->ended();
   });
+}
+
+bool GpuWatchdog::ended_calls_checked() {
+  return std::ranges::none_of(unsettled(), &GpuCall::ended);
 }
 
 void GpuWatchdog::run(c10::Device device) {

@@ -27,6 +27,12 @@ class GpuWatchdog {
   /// Likewise, but for the sends and receives that the GPU has not finished.
   bool caught_up();
 
+  /// Whether every call that the GPU has finished has been checked.
+  bool ended_calls_checked();
+
+  /// Gives COMM_ERROR as the result to the calls that have not been seen to settle.
+  void publish_failure();
+
   /// Ends the thread, and forgets the calls.
   void stop();
 

@@ -40,21 +40,17 @@ c10::intrusive_ptr<Work> Group::submit(Task task, Terms terms, std::string forma
 
   if (on_nccl || device.is_cuda()) {
     communicators_->use_gpu(device);
-    std::call_once(side_stream_made_, [&] { side_stream_ = pooled_stream(device); });
+    std::call_once(side_stream_made_, [&] { side_stream_ = pooled_stream(device, true); });
     work->set_on_gpu(side_stream_);
-  } else if (const auto gpu = is_barrier ? communicators_->gpu() : std::nullopt) {
-    // As on NCCL, ranks that have passed a barrier have finished the GPU work before it.
-    const auto earlier_work = std::make_shared<GpuCall>(GpuCall::Kind::collective, *gpu);
-    earlier_work->ends_here();
-    communicators_->watchdog().watch(earlier_work);
   }
+  const std::shared_ptr<GpuCall> earlier_work = is_barrier ? mark_current_stream() : nullptr;
 
   Worker::Job job = [=, this, terms = std::move(terms), format = std::move(format),
                      body = std::move(body)] {
     const auto perform = [&](Stream stream) {
       const Link& link = communicators_->link();
       const Arguments arguments(work->task(), terms, format, link.rank(), link.size());
-      if (is_barrier) await_gpu();
+      if (earlier_work) await_gpu(*earlier_work);
       Patience patience(work->task().timeout);
       communicators_->cancel_if_interrupted(patience, [&] {
         on_nccl ? enqueue_on_nccl(*work, arguments, body, stream, patience)
@@ -139,14 +135,33 @@ void Group::compare(Communicator& comm, const Signature& signature, Timing timin
   }
 }
 
-/// Waits for the GPU calls so far, bar transfers that are still waiting for a peer.
-void Group::await_gpu() {
-  if (!communicators_->gpu()) return;
+/// As on NCCL, ranks that have passed a barrier have finished the GPU work before it, whichever
+/// group's that was. Null if no group has used a GPU.
+std::shared_ptr<GpuCall> Group::mark_current_stream() const {
+  std::optional<c10::Device> gpu = communicators_->gpu();
+  for (const auto& group : Communicators::all_on_gpus()) {
+    if (!gpu) gpu = group->gpu();
+  }
+  if (!gpu) return nullptr;
+  const auto mark = std::make_shared<GpuCall>(GpuCall::Kind::collective, *gpu);
+  mark->ends_here();
+  return mark;
+}
+
+/// Waits for `earlier_work`, for this group's collectives, and for the checks of whatever has
+/// ended.
+void Group::await_gpu(GpuCall& earlier_work) {
+  const auto groups = Communicators::all_on_gpus();
+  const auto checked = [](const auto& group) {
+    return group->watchdog().ended_calls_checked() || group->failure();
+  };
+  const auto over = [&] {
+    return communicators_->failure() ||
+           (earlier_work.ended() && communicators_->watchdog().caught_up() &&
+            std::ranges::all_of(groups, checked));
+  };
   Patience patience(communicators_->timeout());
   communicators_->cancel_if_interrupted(patience, [&] {
-    const auto over = [&] {
-      return communicators_->watchdog().caught_up() || communicators_->failure();
-    };
     if (!patience.poll(over)) patience.time_out({});
   });
   communicators_->check();
@@ -191,16 +206,15 @@ WorkPtr Group::end_batch() {
   return all_of(std::move(works));
 }
 
-void Group::close(std::chrono::milliseconds grace) {
+void Group::close(std::chrono::milliseconds grace, bool awaits_checks) {
   if (closed_.exchange(true)) return;
   Communicators& group = *communicators_;
   // A signal handler that has interrupted a call cannot wait for it. That leaves the rest to the
   // members' destructors.
   if (collectives_->interrupted()) return group.cancel("the group was destroyed");
 
-  const auto agreed = [&](Clock::time_point deadline) {
-    return collectives_->drain(deadline) && checker_.drain(deadline);
-  };
+  const auto made = [&](Clock::time_point deadline) { return collectives_->drain(deadline); };
+  const auto checked = [&](Clock::time_point deadline) { return checker_.drain(deadline); };
   const auto delivered = [&](Clock::time_point deadline) { return mail_->drain(deadline); };
   std::exception_ptr interruption;
   const auto within = [&](std::chrono::milliseconds time, auto waits) {
@@ -221,15 +235,18 @@ void Group::close(std::chrono::milliseconds grace) {
   without_gil([&] {
     // The announcements of GPU transfers are still needed.
     if (!group.gpu()) mail_->stop_listening();
-    within(grace, [&](Patience& patience) { return patience.wait(agreed); });
+    within(grace, [&](Patience& patience) { return patience.wait(made); });
+    within(awaits_checks ? Patience::longest : grace,
+           [&](Patience& patience) { return patience.wait(checked); });
     // Every rank has made the collectives that are on the GPU, so those will end.
     within(group.timeout(), gpu(&GpuWatchdog::caught_up));
     within(std::min(grace, group.timeout()), gpu(&GpuWatchdog::idle));
     mail_->stop_listening();
     within(grace, [&](Patience& patience) { return patience.wait(delivered); });
-    agreed(Clock::time_point::max());
+    made(Clock::time_point::max());
+    checked(Clock::time_point::max());
     delivered(Clock::time_point::max());
-    group.close();
+    group.close(grace > brief);
   });
   if (interruption && grace > brief) std::rethrow_exception(interruption);
 }

@@ -33,15 +33,14 @@ class Group {
   Communicators& communicators() { return *communicators_; }
   /// The number of calls so far.
   std::uint64_t sequence() const { return sequence_; }
-  /// Whether the ranks have made a collective on the stock backend.
-  bool stock_is_connected() const { return stock_connected_; }
 
   /// Works made between these two calls, as one.
   void start_batch();
   WorkPtr end_batch();
 
-  /// Gives the calls under way this long to finish, aborts the rest, and disconnects.
-  void close(std::chrono::milliseconds grace);
+  /// Gives the calls under way this long to finish, aborts the rest, and disconnects. If it
+  /// `awaits_checks`, the peers have the group's timeout to make the calls that are on the GPU.
+  void close(std::chrono::milliseconds grace, bool awaits_checks = false);
   /// The grace for a group that the program has dropped, as it does when it fails.
   static constexpr std::chrono::seconds brief{1};
 
@@ -57,7 +56,8 @@ class Group {
                        Stream stream, Patience& patience);
   void await_checks(Patience& patience);
   void compare(Communicator& comm, const Signature& signature, Timing timing);
-  void await_gpu();
+  std::shared_ptr<GpuCall> mark_current_stream() const;
+  void await_gpu(GpuCall& earlier_work);
 
   /// Works can abort it, and may outlive the group.
   std::shared_ptr<Communicators> communicators_;

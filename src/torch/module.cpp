@@ -94,7 +94,9 @@ void add_backend(py::module_& module) {
       .def("broadcast_codes", &Backend::broadcast_codes, Unlocked())
       .def("stats", stats_of)
       .def("reset_stats", [](Backend& backend) { backend.group().communicators().reset_stats(); })
-      .def("abandon", [](Backend& backend) { backend.group().close(Group::brief); });
+      .def("abandon", [](Backend& backend, bool awaits_checks) {
+        backend.group().close(Group::brief, awaits_checks);
+      });
 }
 
 void add_compressor(py::module_& module) {

@@ -95,8 +95,8 @@ CallOptions options_for(const Call& call) {
   return options;
 }
 
-void join(const c10::intrusive_ptr<c10d::Work>& work) {
-  if (work) work->wait();
+void join_if_any(const WorkPtr& work, const TensorList& tensors) {
+  if (work) join(*work, tensors[0].device());
 }
 
 /// Calls `reduce` on contiguous tensors with the values of the inputs, which it changes in place.
@@ -107,7 +107,7 @@ void in_place(const TensorList& inputs, const TensorList& outputs, bool keeps, R
   for (const at::Tensor& input : inputs) {
     if (input.numel() > 0) tensors.push_back(flats.emplace_back(TensorList{input}).read().tensor());
   }
-  if (!tensors.empty()) join(reduce(tensors));
+  if (!tensors.empty()) join_if_any(reduce(tensors), tensors);
   if (!keeps) return;
   for (const Flat& flat : flats) flat.write_back();
   for (std::size_t i = 0; i < inputs.size(); ++i) {
@@ -129,7 +129,7 @@ void out_of_place(const Call& call, std::span<const TensorList> outputs,
     from.push_back(input.read().tensor());
     to.push_back(flats.emplace_back(std::move(output)).tensor());
   }
-  if (!to.empty()) join(move(to, from));
+  if (!to.empty()) join_if_any(move(to, from), to);
   for (const Flat& flat : flats) flat.write_back();
 }
 

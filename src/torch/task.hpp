@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ATen/ATen.h>
+#include <torch/version.h>
 
 #include <chrono>
 #include <string>
@@ -13,6 +14,8 @@
 namespace qccl::pytorch {
 
 using TensorList = std::vector<at::Tensor>;
+using WorkPtr = c10::intrusive_ptr<c10d::Work>;
+using FuturePtr = c10::intrusive_ptr<c10::ivalue::Future>;
 
 /// What PyTorch has asked for.
 struct Task {

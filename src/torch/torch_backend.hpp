@@ -1,10 +1,8 @@
 #pragma once
 
-#include <torch/version.h>
-
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
-#include "torch/work.hpp"
+#include "torch/task.hpp"
 
 namespace qccl::pytorch {
 

@@ -42,8 +42,7 @@ class Batched final : public c10d::Work {
   }
 
   FuturePtr getFuture() override {
-    c10::List<FuturePtr> futures(
-        c10::FutureType::create(c10::ListType::ofTensors()));
+    c10::List<FuturePtr> futures(c10::FutureType::create(c10::ListType::ofTensors()));
     for (const auto& work : works_) futures.push_back(work->getFuture());
     return c10::collectAll(futures);
   }
@@ -142,15 +141,18 @@ void Work::end_callbacks() {
 
 FuturePtr Work::in_turn(const FuturePtr& future) {
   const auto worker = worker_.lock();
-  if (!worker || (future->completed() && callbacks_ == 0)) return future;
+  // A callback that could run at once must still not overtake those attached before it.
+  if (!worker || (future->completed() && worker->turns == 0)) return future;
   const FuturePtr turn = future->createInstance(future->elementType());
   ++callbacks_;
+  ++worker->turns;
   const auto self = c10::intrusive_ptr<Work>::reclaim_copy(this);
   const auto take_turn = [self, future, turn] {
     future->addCallback([turn](c10::ivalue::Future& done) {
       done.hasError() ? turn->setError(done.exception_ptr())
                       : turn->markCompleted(done.value(), done.storages());
     });
+    if (const auto own = self->worker_.lock()) --own->turns;
     self->end_callbacks();
   };
   without_gil([&] { worker->post(take_turn, false); });

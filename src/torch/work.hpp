@@ -12,13 +12,10 @@
 
 namespace qccl::pytorch {
 
-using WorkPtr = c10::intrusive_ptr<c10d::Work>;
-using FuturePtr = c10::intrusive_ptr<c10::ivalue::Future>;
-
 /// A task's progress and result.
 ///
-/// On a GPU it behaves as a work of the stock backend does. Its future completes once the task is on
-/// a stream, `wait` makes the current stream wait for that one, and `isCompleted` asks the GPU.
+/// On a GPU it behaves as a work of the stock backend does. Its future completes once the task is
+/// on a stream, `wait` makes the current stream wait for that one, and `isCompleted` asks the GPU.
 class Work final : public c10d::Work {
  public:
   /// Moves the task along until a deadline, and returns whether the work has completed. `waited` is
@@ -66,6 +63,12 @@ class Work final : public c10d::Work {
   int sourceRank() const override { return source_; }
   TensorList result() override { return results_; }
   FuturePtr getFuture() override;
+  FuturePtr getFutureResult() override {
+    return gpu_call_ ? gpu_call_->result() : c10d::Work::getFutureResult();
+  }
+#if TORCH_VERSION_MINOR >= 16
+  bool hasFutureResult() const override { return gpu_call_ != nullptr; }
+#endif
   std::uint64_t getSequencenumber() const override { return sequence_; }
 
  private:

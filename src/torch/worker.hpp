@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <thread>
@@ -19,8 +20,8 @@ class Worker {
   /// Finishes the jobs.
   ~Worker();
 
-  /// If the caller `waits` for the job anyway and none is ahead of it, it runs on this thread. A job
-  /// that is posted by one on the worker's thread counts as part of that one, and runs at once.
+  /// If the caller `waits` for the job anyway and none is ahead of it, it runs on this thread. A
+  /// job that is posted by one on the worker's thread counts as part of that one, and runs at once.
   void post(Job job, bool waits);
 
   /// Always leaves the job to the worker's thread.
@@ -32,6 +33,9 @@ class Worker {
 
   /// Returns whether every job finished by the deadline.
   bool drain(Clock::time_point deadline);
+
+  /// How many of its jobs are turns of callbacks.
+  std::atomic<int> turns = 0;
 
   bool is_this_thread() const;
   /// For a job on the worker's thread: runs the next jobs now, until `done` or there are none.

@@ -40,7 +40,7 @@ def device_of(route):
     return torch.device("cuda", torch.cuda.current_device())
 
 
-def _gloo_that_connects_on_use(group):
+def _gloo_that_connects_on_use(group, device):
     options = dist.ProcessGroupGloo._Options()
     options._devices = [dist.ProcessGroupGloo.create_device(interface="lo", lazy_init=True)]
     return dist.ProcessGroupGloo(group.store, group.rank, len(group.global_ranks), options)
@@ -50,8 +50,10 @@ def new_rig(route, **arguments):
     rig, connect = Rig(device_of(route)), qccl._backend.connect
 
     def spy(group, format, make_stock, device):
-        def make(group):
-            rig.stock.append((make_stock if route == "nccl" else _gloo_that_connects_on_use)(group))
+        def make(*place):
+            rig.stock.append(
+                (make_stock if route == "nccl" else _gloo_that_connects_on_use)(*place)
+            )
             return rig.stock[-1]
 
         return connect(group, format, make_stock and make, rig.device)

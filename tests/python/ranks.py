@@ -74,6 +74,11 @@ class Ranks:
         for pipe in self.pipes:
             pipe.send((function.__module__, function.__name__, arguments))
 
+    def start_exit(self) -> None:
+        """Has each rank end as a program does, once it has returned its results."""
+        for pipe in self.pipes:
+            pipe.send(None)
+
     def results(self, ranks: list[int] | None = None) -> list:
         """What the function returned on these ranks, or on all. Fails as soon as one has failed."""
         pipes = self.pipes if ranks is None else [self.pipes[rank] for rank in ranks]

@@ -2,7 +2,6 @@
 there are too few. A machine with none runs what it can on the route "stand-in": see gpus.py."""
 
 import os
-import re
 import signal
 import time
 from datetime import timedelta
@@ -66,7 +65,7 @@ def exact_calls_match(rank, size, route):
         dist.broadcast(x, 1, group)
         results.append([each.cpu() for each in (total, part, gathered, swapped, passed, x)])
     assert_close(*results, rtol=0, atol=0)
-    assert len(rig.stock) == (route != "host")
+    assert bool(rig.stock) == (route != "host")
 
 
 def ddp_steps_match(rank, size, route):
@@ -213,14 +212,19 @@ def memory_is_reused_while_the_host_runs_ahead(rank, size, rig, format):
 
 def a_graph_replays(rank, size, rig, format):
     x, graph = torch.ones(LARGE, device=rig.device), torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    with another_stream(rig.device):
+        delay(rig.device, 1000)
+        pending = qccl.all_reduce(x.clone(), group=rig.group, async_op=True, format=format)
+    with another_stream(rig.device):
+        graph.capture_begin()  # torch.cuda.graph would wait for the pending call.
         qccl.all_reduce(x, group=rig.group, format=format)
-        time.sleep(0.3)  # The watchdogs look meanwhile.
-        qccl.all_reduce(x, group=rig.group, async_op=True, format=format).wait()
+        time.sleep(0.3)  # The watchdogs ask about that call meanwhile.
+        graph.capture_end()
+    pending.wait()
     for value in (1, 2):
         x.fill_(value)
         graph.replay()
-        assert x.mean().item() == pytest.approx(value * size * size, rel=0.01)
+        assert x.mean().item() == pytest.approx(value * size, rel=0.01)
 
 
 def on_warm_nccl(rank, size, case):
@@ -248,7 +252,7 @@ FAULTS = {
 }
 
 
-def train_save_and_exit(rank, size, route, fault, directory):
+def train_save_and_exit(rank, size, route, fault, directory, barrier="own"):
     os.dup2(os.open(directory / f"stderr{rank}", os.O_WRONLY | os.O_CREAT), 2)
     rig = new_rig(route)
     x = torch.ones(LARGE, dtype=torch.int32 if fault == "op" else None, device=rig.device)
@@ -257,27 +261,36 @@ def train_save_and_exit(rank, size, route, fault, directory):
     dist.barrier(rig.group)
     dist.barrier()
     if rank == 1 and fault == "death":
+        # Its call is checked, so only the watch on the host link can notice.
+        delay(rig.device, 5000)
+        qccl.all_reduce(x, group=rig.group, async_op=True)
         time.sleep(0.5)
         os.kill(os.getpid(), signal.SIGKILL)
     op = ReduceOp.MAX if rank == 1 and fault == "op" else ReduceOp.SUM
     format = "int8" if rank == 1 and fault == "format" else "exact"
-    qccl.all_reduce(x, op, rig.group, async_op=True, format=format)
-    dist.barrier(rig.group)
+    qccl.all_reduce(x, op, rig.group, async_op=True, format=format).wait()
+    dist.barrier(rig.group if barrier == "own" else None)
     (directory / "checkpoint").touch()
 
 
-@pytest.mark.parametrize("fault", FAULTS)
-@pytest.mark.parametrize("route", [NCCL, "stand-in"])
-def test_a_failure_ends_the_process_before_its_next_barrier(tmp_path, route, fault):
+@pytest.mark.parametrize(
+    ("route", "fault", "barrier"),
+    [
+        pytest.param("nccl", "op", "another group's", marks=needs_gpu),
+        pytest.param("nccl", "format", "own", marks=needs_gpu),
+        pytest.param("nccl", "death", "own", marks=needs_gpu),
+        ("stand-in", "op", "another group's"),
+        ("stand-in", "op", "own"),
+        ("stand-in", "format", "own"),
+    ],
+)
+def test_a_failure_ends_the_process_before_its_next_barrier(tmp_path, route, fault, barrier):
     with Ranks(2, **SEPARATE_HOSTS) as ranks:
-        ranks.start(train_save_and_exit, route=route, fault=fault, directory=tmp_path)
-        # Gloo throws the error of a peer's death itself, where NCCL would have returned.
-        with pytest.raises(
-            AssertionError, match="exit code -6|by peer" if fault == "death" else "-6"
-        ):
-            ranks.results([0])
-        if ranks.processes[0].exitcode is not None:
-            assert re.search(FAULTS[fault], (tmp_path / "stderr0").read_text())
+        arguments = {"route": route, "fault": fault, "barrier": barrier, "directory": tmp_path}
+        ranks.start(train_save_and_exit, **arguments)
+        ranks.processes[0].join(60)
+        assert ranks.processes[0].exitcode == -signal.SIGABRT
+    assert FAULTS[fault] in (tmp_path / "stderr0").read_text()
     assert not (tmp_path / "checkpoint").exists()
 
 
@@ -311,3 +324,29 @@ def bind_a_device_and_make_groups(rank, size, store):
 def test_a_bound_device_and_a_batch_on_one_hardware_queue(tmp_path):
     with Ranks(2, CUDA_DEVICE_MAX_CONNECTIONS="1", **SEPARATE_HOSTS) as ranks:
         ranks.run(bind_a_device_and_make_groups, store=tmp_path / "store")
+
+
+graphs = []
+
+
+def leave_a_call_unwaited(rank, size, route):
+    rig = new_rig(route)
+    x = torch.ones(LARGE, device=rig.device)
+    dist.all_reduce(x, group=rig.group)
+    if route == "nccl":
+        graphs.append(torch.cuda.CUDAGraph())
+        with torch.cuda.graph(graphs[0]):
+            dist.all_reduce(x, group=rig.group)
+    time.sleep(2 * rank)
+    dist.all_reduce(x, group=rig.group, async_op=True)
+
+
+@pytest.mark.parametrize("route", [NCCL, "stand-in"])
+def test_ranks_may_exit_at_different_times_with_a_graph_alive(route):
+    with Ranks(2, **SEPARATE_HOSTS) as ranks:
+        ranks.start(leave_a_call_unwaited, route=route)
+        ranks.start_exit()
+        ranks.results()
+        for process in ranks.processes:
+            process.join(30)
+        assert [process.exitcode for process in ranks.processes] == [0, 0]

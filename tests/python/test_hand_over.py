@@ -6,7 +6,7 @@ import os
 import signal
 import time
 from datetime import timedelta
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 import pytest
 import test_exact as exact
@@ -148,6 +148,27 @@ def test_transfers_need_no_third_rank(rank, size):
     dist.destroy_process_group(rig.group)
 
 
+@on_ranks(3)
+def test_each_pair_of_each_group_connects_apart(rank, size):
+    x = torch.tensor([7 * (rank == 0)])
+    for pair in ([0, 1], [1, 2], [0, 2]):
+        group = new_rig("stand-in", ranks=pair).group
+        if rank in pair:
+            dist.send(x, pair[1], group) if rank == pair[0] else dist.recv(x, pair[0], group)
+            dist.destroy_process_group(group)
+    assert x.item() == 7
+
+
+@on_ranks(2)
+def test_a_bound_device_connects_a_group_and_its_splits(rank, size):
+    rig = new_rig("stand-in")
+    rig.group._get_backend(rig.device).eager_connect_single_device(rig.device)
+    assert len(rig.stock) == 1
+    rig.group.split_group([0, 1], timedelta(seconds=60), group_name="both").shutdown()
+    assert len(rig.stock) == 2
+    dist.destroy_process_group(rig.group)
+
+
 @on_ranks(2)
 def test_an_argument_that_is_bad_everywhere_leaves_the_group_usable(rank, size):
     group, x = shared_rig("stand-in").group, torch.ones(4)
@@ -166,6 +187,13 @@ def test_ranks_that_disagree_on_their_first_call_connect_nothing(rank, size):
     assert not rig.stock
     dist.barrier(rig.group)
     dist.destroy_process_group(rig.group)
+
+
+@on_ranks(2)
+def test_a_result_future_completes_once_the_call_has_settled(rank, size):
+    group, x = shared_rig("stand-in").group, torch.ones(1)
+    works = [dist.all_reduce(x, group=group, async_op=True) for _ in range(2)]
+    assert [work.get_future_result().wait() for work in works] == [0, 0]  # WorkResult.SUCCESS
 
 
 def in_reverse(x, odd, group):
@@ -214,7 +242,11 @@ FAULTS = {
         lambda x, odd, g: send_to_odd(torch.quantize_per_tensor(x, 1, 0, torch.qint8), x, odd, g),
         "recv: ranks disagree on device",
     ),
-    "order of tags": (in_reverse, "recv: ranks disagree on tag"),
+    "tag": (
+        lambda x, odd, g: dist.recv(x, 0, g) if odd else dist.send(x, 1, g, tag=1),
+        "recv: ranks disagree on tag: rank 0 has 1, rank 1 has 0",
+    ),
+    "order of tags": (in_reverse, "recv: ranks disagree on tag: rank 0 has 1, rank 1 has 2"),
     "batching": (half_batched, "batching: rank 0 has none, rank 1 has a batch"),
 }
 
@@ -261,6 +293,26 @@ def test_a_failure_that_only_the_host_link_sees_ends_the_wait(tmp_path, call, ho
     assert "rank 2" in (tmp_path / "stderr0").read_text()
 
 
+def abort_beside_a_call(rank, size):
+    group, x = new_rig("stand-in").group, torch.ones(1)
+    (dist.recv if rank else dist.send)(x, 1 - rank, group)
+    dist.barrier(group)
+    dist.barrier()
+    if rank == 0:
+        work = dist.isend(x, 1, group)
+        group.abort()
+        assert work.get_future_result().wait() == 2  # WorkResult.COMM_ERROR
+        assert work.is_completed()
+        with pytest.raises(qccl.TransportError, match="the application called abort"):
+            work.wait()
+    dist.barrier()
+
+
+def test_the_applications_own_abort_ends_no_process():
+    with Ranks(2) as ranks:
+        ranks.run(abort_beside_a_call)
+
+
 def outlive_a_peer(rank, size):
     group = new_rig("stand-in").group
     dist.all_reduce(torch.ones(1), group=group)
@@ -291,24 +343,33 @@ def test_blocking_wait_raises_from_the_call():
         ranks.run(disagree_in_a_blocking_wait)
 
 
-@on_ranks(2)
-def test_a_bound_device_lets_pytorch_make_and_split_groups(rank, size):
-    """Before 2.16, new_group(backend="nccl") would try to split whatever source it is given."""
-    world, sources = dist.group.WORLD, []
-    source = dist.distributed_c10d._get_split_source
+def use_pytorchs_nccl_with_no_gpu(rank, size):
+    dist.group.WORLD.bound_device_id = device = torch.device("cuda", 3)
+    member = qccl._backend.Membership(dist.HashStore(), "alone", 0, [rank], timedelta(seconds=9))
+    nccl = dist.ProcessGroupNCCL
+    if nccl is getattr(dist, "ProcessGroupNCCL2", None):
+        # With no driver, making one of these ends the process.
+        made = Mock(Options=nccl.Options)
+        with patch.multiple(dist, ProcessGroupNCCL=made, ProcessGroupNCCL2=made):
+            qccl._backend._stock_nccl(member, device)
+        assert made.call_args.args[4] == device
+    else:
+        # Its constructor has then taken its arguments.
+        with pytest.raises(ValueError, match="no GPUs found"):
+            qccl._backend._stock_nccl(member, device)
+        if torch.__version__ < "2.15":
+            with pytest.raises(ValueError, match="no GPUs found"):
+                dist.new_group(backend="nccl")
 
-    def spy(*arguments):
-        sources.append(source(*arguments))
-        return sources[-1]
+    # As DeviceMesh does for a group with a device.
+    with patch("torch.accelerator.is_available", lambda: True):
+        halves = dist.split_group(split_ranks=[[0, 1], [2, 3]])
+    x = torch.tensor([rank])
+    dist.all_reduce(x, group=halves)
+    return x.item()
 
-    world.bound_device_id = torch.device("cpu", 0)
-    try:
-        with patch.object(dist.distributed_c10d, "_get_split_source", spy):
-            dist.new_group([0])
-        assert sources == [None]
-        split = dist.split_group(split_ranks=[[0, 1]], timeout=timedelta(seconds=60))
-    finally:
-        world.bound_device_id = None
-    x = torch.ones(1)
-    dist.all_reduce(x, group=split)
-    assert x.item() == size
+
+@pytest.mark.skipif(not dist.is_nccl_available(), reason="this PyTorch has no NCCL")
+def test_nccl_groups_and_splits_can_be_made_with_a_bound_device():
+    with Ranks(4, CUDA_VISIBLE_DEVICES="") as ranks:
+        assert ranks.run(use_pytorchs_nccl_with_no_gpu) == [1, 1, 5, 5]
