@@ -22,8 +22,7 @@ Request::~Request() {
   } catch (const std::exception& error) {
     const std::string message =
         std::string("a request that was never waited for failed: ") + error.what();
-    std::fprintf(stderr, "qccl: %s
-", message.c_str());
+    std::fprintf(stderr, "qccl: %s\n", message.c_str());
     job_->escalate(message);
   }
 }
