@@ -101,36 +101,35 @@ std::size_t Agreement::seal(int peer, std::size_t page, std::byte* envelope) {
   return sizeof mine + std::max(text.count, std::exchange(peers_[peer].enclosed, 0));
 }
 
-/// Fills each peer's inbox with its envelope.
-Task Agreement::trade(std::size_t page) {
-  Flights flights(context_);
-  std::vector<std::byte> gathered;
+/// Starts to fill each peer's inbox with its envelope.
+std::unique_ptr<Flight> Agreement::trade(std::size_t page) {
   if (Clique* clique = context_.team.clique()) {
     std::array<std::byte, envelope_bytes> envelope{};
     seal(ranks_.rank, page, envelope.data());
-    gathered.resize(peers_.size() * envelope_bytes);
-    flights.add(clique->gather(envelope, gathered));
     context_.count_sent(ranks_.peers() * envelope_bytes);
-  } else {
-    for (int peer = 0; peer < ranks_.size; ++peer) {
-      if (peer == ranks_.rank) continue;
-      context_.receive(peer, inbox(peer), stride_);
-      context_.send(peer, outbox(peer), seal(peer, page, outbox(peer)));
-    }
-    flights.add(context_.post({.stream = stream_}));
+    // All ranks' envelopes fit where the peers' inboxes and outboxes would.
+    gathered_.resize(peers_.size());
+    for (std::size_t rank = 0; rank < peers_.size(); ++rank)
+      gathered_[rank] = envelopes_ + rank * stride_;
+    return clique->gather(envelope, {envelopes_, ranks_.size > 1 ? peers_.size() * stride_ : 0});
   }
-  co_await flights.finish();
-  for (int peer = 0; !gathered.empty() && peer < ranks_.size; ++peer) {
-    if (peer != ranks_.rank) std::copy_n(&gathered[peer * stride_], stride_, inbox(peer));
+  gathered_.clear();
+  for (int peer = 0; peer < ranks_.size; ++peer) {
+    if (peer == ranks_.rank) continue;
+    context_.receive(peer, inbox(peer), stride_);
+    context_.send(peer, outbox(peer), seal(peer, page, outbox(peer)));
   }
+  return context_.post({.stream = stream_});
 }
 
 /// Notes that outgrow an envelope continue in more. By then every rank knows how many.
 Task Agreement::exchange(bool first) {
   const std::size_t room = stride_ - sizeof(Descriptor);
   statements_.resize(peers_.size());
+  Flights flights(context_);
   for (std::size_t page = 0, pages = 1; page < pages; ++page) {
-    co_await trade(page);
+    if (Flight* flight = flights.add(trade(page))) co_await context_.land(*flight);
+    flights.clear();
     for (int rank = 0; rank < ranks_.size; ++rank) {
       Statement& statement = statements_[rank];
       if (rank == ranks_.rank) {

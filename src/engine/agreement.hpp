@@ -106,9 +106,7 @@ class Agreement {
     return detail::unexpected_count(statements_, ranks_.rank, expected_);
   }
   std::string_view note(int rank) const { return statements_[rank].note; }
-  std::byte* enclosed(int peer) const {
-    return (gathered_.empty() ? inbox(peer) : gathered_[peer]) + sizeof(Descriptor);
-  }
+  std::byte* enclosed(int peer) const { return inbox(peer) + sizeof(Descriptor); }
 
   /// A further exchange, which replaces the notes and payloads.
   Task share(std::string note);
@@ -127,9 +125,11 @@ class Agreement {
   Task spread();
   Task vote();
   Tally own_tally() const;
-  Task trade(std::size_t page);
+  std::unique_ptr<Flight> trade(std::size_t page);
   std::byte* outbox(int peer) const;
-  std::byte* inbox(int peer) const { return outbox(peer) + stride_; }
+  std::byte* inbox(int peer) const {
+    return gathered_.empty() ? outbox(peer) + stride_ : gathered_[peer];
+  }
 
   CallContext& context_;
   Stream stream_;
@@ -141,6 +141,7 @@ class Agreement {
   std::vector<Peer> peers_;
   std::vector<std::uint64_t> expected_;
   std::vector<Statement> statements_;
+  /// Where each rank's envelope is, if the last exchange was an all-gather.
   std::vector<std::byte*> gathered_;
 };
 

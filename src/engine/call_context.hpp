@@ -97,6 +97,8 @@ class Flights {
   /// Returns the batch, which may be null.
   Flight* add(std::unique_ptr<Flight> flight);
   void give_back();
+  /// Releases them all, once they have landed.
+  void clear() { flights_.clear(); }
   /// Lands and releases them all.
   Task finish();
 

@@ -117,6 +117,7 @@ const std::byte* DensePayload::read_input(Span span, const Chunk& chunk) {
 DensePayload::Operands DensePayload::operands(const Chunk& chunk, Terms slots,
                                               const std::byte* own) {
   operands_.clear();
+  operands_.reserve(static_cast<std::size_t>(slots.count) + 1);
   for (int term = 0; term < slots.count; ++term) operands_.push_back(chunk.slots[slots[term]]);
   operands_.insert(operands_.begin() + slots.own, own);
   return operands_;
