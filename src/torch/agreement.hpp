@@ -9,7 +9,8 @@
 #include "qccl/error.hpp"
 
 // The core compares what it is given. This compares what only the backend knows of a call: how a
-// list is divided, a dtype that the core has no name for, or all of a call that the core never sees.
+// list is divided, a dtype that the core has no name for, or all of a call that the core never
+// sees.
 namespace qccl::pytorch {
 
 /// A rank's account of a call: fields and their values, or its reason for refusing the call.

@@ -28,7 +28,9 @@ std::string_view name_of(const c10d::ReduceOp& op);
 class Call {
  public:
   Call(Communicator& comm, const Terms& terms, Format format, Stream stream)
-      : comm(comm), terms(terms), options{.op = op_of(terms.op), .format = format, .stream = stream} {}
+      : comm(comm),
+        terms(terms),
+        options{.op = op_of(terms.op), .format = format, .stream = stream} {}
 
   int rank() const { return comm.rank(); }
   int size() const { return comm.size(); }
@@ -41,8 +43,8 @@ class Call {
   }
   [[noreturn]] void refuse(const std::string& reason) const;
 
-  /// Returns `step()`, and refuses the call if PyTorch cannot do that, as for a dtype that it has no
-  /// kernel for. The call must have more to exchange after it.
+  /// Returns `step()`, and refuses the call if PyTorch cannot do that, as for a dtype that it has
+  /// no kernel for. The call must have more to exchange after it.
   template <class Step>
   auto attempt(Step step) const {
     try {

@@ -23,7 +23,7 @@ void GpuWatchdog::watch(std::shared_ptr<GpuCall> call) {
 
 GpuWatchdog::Calls GpuWatchdog::unsettled() {
   std::unique_lock lock(mutex_);
-  const auto rest = std::ranges::stable_partition(calls_, std::not_fn(&GpuCall::settled));
+  const auto rest = std::ranges::partition(calls_, std::not_fn(&GpuCall::settled));
   const Calls settled(rest.begin(), rest.end());
   calls_.erase(rest.begin(), rest.end());
   settled_.insert(settled_.end(), settled.begin(), settled.end());

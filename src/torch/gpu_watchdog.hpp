@@ -30,7 +30,7 @@ class GpuWatchdog {
   /// Whether every call that the GPU has finished has been checked.
   bool ended_calls_checked();
 
-  /// Gives COMM_ERROR as the result to the calls that have not been seen to settle.
+  /// Gives COMM_ERROR as their result to the calls that have not been seen to settle.
   void publish_failure();
 
   /// Ends the thread, and forgets the calls.

@@ -10,10 +10,10 @@ namespace qccl::pytorch {
 
 /// Lets a signal handler make calls of its own while a blocking call is waiting.
 ///
-/// A blocking call runs on its caller's thread, which is quickest, and Python's handlers run on that
-/// same thread. A handler's call has to follow the interrupted one, which is then further down the
-/// stack and cannot go on. So during a blocking call handlers get a stack of their own, and the two
-/// take turns.
+/// A blocking call runs on its caller's thread, which is quickest, and Python's handlers run on
+/// that same thread. A handler's call has to follow the interrupted one, which is then further down
+/// the stack and cannot go on. So during a blocking call handlers get a stack of their own, and the
+/// two take turns.
 class Interruptible {
  public:
   /// Runs `call`, which must not throw. Throws what a handler raises after outlasting it.

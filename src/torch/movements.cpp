@@ -69,7 +69,8 @@ void all_gather(const Call& call, const TensorList& outputs, const TensorList& i
   } else {
     // Comparing each input with each output would take too long for long lists.
     std::unordered_set<const c10::StorageImpl*> written;
-    for (const at::Tensor& output : outputs) written.insert(output.storage().unsafeGetStorageImpl());
+    for (const at::Tensor& output : outputs)
+      written.insert(output.storage().unsafeGetStorageImpl());
     for (at::Tensor& source : sources) {
       if (written.contains(source.storage().unsafeGetStorageImpl())) source = copy_of(call, source);
     }
@@ -81,7 +82,8 @@ void all_gather(const Call& call, const TensorList& outputs, const TensorList& i
 
 void all_gather_pairs(const Call& call, const TensorList& outputs, const TensorList& inputs) {
   if (call.stock) return stock::all_gather(call, stock::singly(outputs), stock::singly(inputs));
-  for (std::size_t i = 0; i < inputs.size(); ++i) all_gather(call, TensorList{outputs[i]}, TensorList{inputs[i]});
+  for (std::size_t i = 0; i < inputs.size(); ++i)
+    all_gather(call, TensorList{outputs[i]}, TensorList{inputs[i]});
 }
 
 void all_to_all(const Call& call, const TensorList& outputs, const TensorList& inputs,

@@ -76,8 +76,7 @@ void all_reduce_sparse(const Call& call, const at::Tensor& tensor) {
     const auto counts =
         split_counts(call, all, {lengths.const_data_ptr<std::int64_t>(), std::size_t(call.size())});
     const Terms terms{Collective::all_gather};
-    all_gather(Call(call.comm, terms, exact, call.options.stream), {all}, {rows},
-               counts);
+    all_gather(Call(call.comm, terms, exact, call.options.stream), {all}, {rows}, counts);
     return all;
   };
   const at::Tensor all_indices = gathered(indices).t(), all_values = gathered(values);
@@ -95,7 +94,8 @@ bool is_bitwise(const ReduceOp& op) {
 
 const c10d::NCCLPreMulSumSupplement& premultiplier(const ReduceOp& op) {
   const auto* factor = dynamic_cast<const c10d::NCCLPreMulSumSupplement*>(op.supplement_.get());
-  if (factor == nullptr || (factor->tensor_factor.defined() && factor->tensor_factor.numel() != 1)) {
+  if (factor == nullptr ||
+      (factor->tensor_factor.defined() && factor->tensor_factor.numel() != 1)) {
     detail::reject("PREMUL_SUM needs one factor");
   }
   return *factor;
@@ -141,7 +141,8 @@ void reduce_scatter(const Call& call, const at::Tensor& output, const TensorList
 
 void reduce_scatter_pairs(const Call& call, const TensorList& outputs, const TensorList& inputs) {
   if (call.stock) {
-    return stock::reduce_scatter(call, stock::singly(outputs), stock::singly(operands(call, inputs)));
+    return stock::reduce_scatter(call, stock::singly(outputs),
+                                 stock::singly(operands(call, inputs)));
   }
   for (std::size_t i = 0; i < inputs.size(); ++i) reduce_scatter(call, outputs[i], {inputs[i]});
 }
