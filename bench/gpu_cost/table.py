@@ -30,7 +30,9 @@ def main() -> None:
     print("|---" * (len(titles) + 2) + "|")
     rows = [(link, hosts) for link in (25, 100, 400, 3200) for hosts in (2, 8, 128)]
     for link, hosts in (*rows, (NVLINK, 1)):
-        cells = ["{:.1f} / {:.1f}".format(*speedups(program, hosts, link, "int8", s)) for s in sizes]
+        cells = [
+            "{:.1f} / {:.1f}".format(*speedups(program, hosts, link, "int8", s)) for s in sizes
+        ]
         cells += [f"{speedups(program, hosts, link, 'auto', s)[0]:.2f}" for s in sizes]
         name = "NVLink" if hosts == 1 else f"{link:,} Gbit/s a host"
         print(f"| {name} | {hosts} |", " | ".join(cells), "|")

@@ -188,10 +188,11 @@ class TwoLevel {
   Plan finish() {
     Plan plan = b.finish();
     const auto place = [&](const Step& step) {
-      return hosts_.place(plan.slots[step.fills.value_or(step.sources.first)].origin);
+      const int slot = step.fills.value_or(step.sources.first);
+      return std::pair(hosts_.place(plan.slots[slot].origin), slot);
     };
     for (Round& round : plan.rounds) {
-      if (extra_round(hosts_) != 0) std::ranges::stable_sort(round.steps, {}, place);
+      if (extra_round(hosts_) != 0) std::ranges::sort(round.steps, {}, place);
     }
     return plan;
   }
