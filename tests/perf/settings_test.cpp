@@ -40,7 +40,7 @@ TEST_CASE("a bad command line names its fault") {
   };
   refused({"gossip"}, "unknown collective 'gossip'");
   refused({"--colour"}, "--colour");
-  refused({"--format", "int3"}, "int3");
+  refused({"--format", "int9"}, "int9");
   refused({"-d", "float,"}, "unknown datatype ''");
   refused({"-o", "xor"}, "unknown op 'xor'");
   for (const char* size : {"12Q", "M", "-4", "nan", "1e30", "1,5M", "4-"})
