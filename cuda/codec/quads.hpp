@@ -72,4 +72,14 @@ struct Field<2, shift> {
   }
 };
 
+template <int shift>
+struct Field<1, shift> {
+  static constexpr Word mask = 0x01010101U << shift;
+
+  QCCL_KERNEL static Word pack(Word bytes) { return ((bytes & mask) >> shift) * 0x01020408 >> 24; }
+  QCCL_KERNEL static Word unpack(Word packed) {
+    return (packed & 0xF) * (0x204081U << shift) & mask;
+  }
+};
+
 }  // namespace qccl::detail::gpu

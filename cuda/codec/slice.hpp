@@ -46,18 +46,25 @@ template <int width, class S>
 class Packed {
   /// The elements of one load or store, and its bytes and words.
   static constexpr int reach = std::min(S::piece, vector_bytes * 8 / width);
-  static constexpr int bytes = reach * width / 8;
+  static constexpr int bytes = (reach * width + 7) / 8;
   static constexpr int span = (bytes + 3) / 4;
   static constexpr int accesses = S::size / reach;
+  /// A quad of 1-bit elements shares its byte with another, so it can be loaded but not stored.
+  static constexpr bool shares_bytes = reach * width < 8;
 
  public:
+  /// Each access is one byte, so any address is aligned for it.
+  static constexpr bool bytewise = bytes == 1;
+
   /// The array is aligned to vector_bytes and holds the whole slice.
   QCCL_KERNEL void load(S slice, const std::byte* array) {
     QCCL_UNROLLED
     for (int i = 0; i < accesses; ++i) gpu::load<bytes>(array + at(slice, i), &words[i * span]);
+    drop_earlier_elements(slice);
   }
 
   QCCL_KERNEL void store(S slice, std::byte* array) const {
+    static_assert(!shares_bytes);
     QCCL_UNROLLED
     for (int i = 0; i < accesses; ++i) gpu::store<bytes>(&words[i * span], array + at(slice, i));
   }
@@ -73,6 +80,7 @@ class Packed {
       QCCL_UNROLLED
       for (int k = 0; k < span; ++k) words[i * span + k] = part[k];
     }
+    drop_earlier_elements(slice);
   }
 
   QCCL_KERNEL void store(S slice, std::byte* array, std::size_t count) const {
@@ -100,6 +108,13 @@ class Packed {
 
  private:
   using Quad = std::array<Word, 4>;
+
+  QCCL_KERNEL void drop_earlier_elements([[maybe_unused]] S slice) {
+    if constexpr (shares_bytes) {
+      QCCL_UNROLLED
+      for (int i = 0; i < accesses; ++i) words[i] >>= slice.index(i * reach) * width % 8;
+    }
+  }
 
   QCCL_KERNEL static int word_of(int k) { return k / reach * span + k % reach * width / 32; }
   QCCL_KERNEL static int bit_of(int k) { return k % reach * width % 32; }

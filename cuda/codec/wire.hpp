@@ -58,7 +58,7 @@ class Encoded {
   template <bool aligned>
   QCCL_KERNEL void load(S slice, const std::byte* wire, Planes planes) {
     for_each_plane(wire, planes, [&](auto& plane, const std::byte* from) {
-      aligned ? plane.load(slice, from) : plane.load(slice, from, planes.padded);
+      aligned || plane.bytewise ? plane.load(slice, from) : plane.load(slice, from, planes.padded);
     });
     if constexpr (Row::scaled) {
       const std::byte* const from = wire + planes.header;

@@ -9,7 +9,7 @@
 namespace qccl {
 
 /// How a value is written on the wire. docs/formats.md defines each.
-enum class Encoding : std::uint8_t { exact, bf16, fp16, int8, qint8, fp8, int6, int4 };
+enum class Encoding : std::uint8_t { exact, bf16, fp16, int8, qint8, fp8, int6, int4, int3, int2 };
 
 /// A wire format: an encoding, and how many values share a scale (32, 64, 128 or 256).
 struct Format {
@@ -29,6 +29,8 @@ inline constexpr Format qint8{Encoding::qint8};
 inline constexpr Format fp8{Encoding::fp8};
 inline constexpr Format int6{Encoding::int6};
 inline constexpr Format int4{Encoding::int4};
+inline constexpr Format int3{Encoding::int3};
+inline constexpr Format int2{Encoding::int2};
 /// "auto": int8 where it pays, and exact where it does not.
 inline constexpr Format automatic{.encoding = Encoding::int8, .adaptive = true};
 

@@ -7,6 +7,8 @@
 #define QCCL_CODEC_PACKING_INL
 #endif
 
+#include <algorithm>
+
 #include "codec/elements-inl.hpp"
 #include "codec/stages.hpp"
 
@@ -119,6 +121,43 @@ struct Plane<2, shift> {
     const Int even = load_narrow<std::uint8_t>(plane + first / 4) * opaque(0x1001 << shift);
     return (even | shift_left<6>(even)) & field_mask<2, shift>();
   }
+};
+
+template <int shift>
+struct Plane<1, shift> {
+#if HWY_TARGET == HWY_SCALAR
+  // A quad is half of a byte here. Quads are stored in order, so the first half clears the second.
+  // Each product adds up shifted copies, of which only the wanted bits are kept.
+
+  QCCL_INLINE static void store(Int bytes, std::byte* plane, std::size_t first) {
+    const auto word = static_cast<std::uint32_t>(hn::GetLane(bytes)) >> shift;
+    const auto half = static_cast<std::byte>(word * 0x01020408U >> 24);
+    plane[first / 8] = first % 8 == 0 ? half : plane[first / 8] | half << 4;
+  }
+
+  QCCL_INLINE static Int load(const std::byte* plane, std::size_t first) {
+    const int half = std::to_integer<int>(plane[first / 8] >> first % 8) & 0xF;
+    return splat(half * 0x00204081 << shift) & field_mask<1, shift>();
+  }
+#else
+  // The plane is a mask with a bit for each byte. Highway may touch 8 bytes of one that has fewer.
+  using ByteTag = hn::Repartition<std::uint8_t, IntTag>;
+  using MaskBits = std::array<std::uint8_t, std::max<std::size_t>(quad_size / 8, 8)>;
+
+  QCCL_INLINE static void store(Int bytes, std::byte* plane, std::size_t first) {
+    const auto set = hn::BitCast(ByteTag{}, bytes) == hn::Set(ByteTag{}, 1 << shift);
+    MaskBits mask;
+    hn::StoreMaskBits(ByteTag{}, set, mask.data());
+    std::memcpy(plane + first / 8, mask.data(), quad_size / 8);
+  }
+
+  QCCL_INLINE static Int load(const std::byte* plane, std::size_t first) {
+    MaskBits mask{};
+    std::memcpy(mask.data(), plane + first / 8, quad_size / 8);
+    const auto set = hn::LoadMaskBits(ByteTag{}, mask.data());
+    return hn::BitCast(IntTag{}, hn::IfThenElseZero(set, hn::Set(ByteTag{}, 1 << shift)));
+  }
+#endif
 };
 
 // Below, a `Code` says how codes are stored, by its `low_bits`, `high_bits` and `is_signed`. A

@@ -66,6 +66,8 @@ constexpr std::optional<FormatRow> find_row(Encoding encoding) {
     case Encoding::fp8:   return Row("fp8",   e4m3,       8, 0, 4,   448,   16, slack / 28);
     case Encoding::int6:  return Row("int6",  affine,     4, 2, 4,    63, 0.5F, slack / 63);
     case Encoding::int4:  return Row("int4",  affine,     4, 0, 4,    15, 0.5F, slack / 15);
+    case Encoding::int3:  return Row("int3",  affine,     2, 1, 4,     7, 0.5F, slack / 7);
+    case Encoding::int2:  return Row("int2",  affine,     2, 0, 4,     3, 0.5F, slack / 3);
   }
   // clang-format on
   return std::nullopt;

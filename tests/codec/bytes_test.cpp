@@ -55,6 +55,8 @@ TEST_CASE("Golden bytes", "[bytes]") {
       {Encoding::qint8, {{-55, 200, 1}, "00 ff 38 37*29 37 01 80 3f"}},
       {Encoding::int4, {{-3, 12, 1}, "f0 34 33*14 03 01 80 3f"}},
       {Encoding::int6, {{-20, 43, 14}, "f0 42 44*14 6c 55*7 14 01 80 3f"}},
+      {Encoding::int3, {{-2, 5, 1, 0, 0, 0, 3}, "bc 9a aa*6 42 00*3 02 01 80 3f"}},
+      {Encoding::int2, {{-1, 2, 1}, "6c 55*7 01 01 80 3f"}},
   };
   for (const Format format : formats()) {
     INFO(to_string(format) << " needs golden bytes");

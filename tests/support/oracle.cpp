@@ -48,6 +48,8 @@ Scheme scheme_of(Encoding encoding) {
   if (encoding == Encoding::fp8) return {8, 8, 448, 16, false};
   if (encoding == Encoding::int6) return {6, 4, 63, 0.5F, true};
   if (encoding == Encoding::int4) return {4, 4, 15, 0.5F, true};
+  if (encoding == Encoding::int3) return {3, 2, 7, 0.5F, true};
+  if (encoding == Encoding::int2) return {2, 2, 3, 0.5F, true};
   throw std::logic_error("the oracle does not know this format yet");
 }
 
