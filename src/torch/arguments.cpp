@@ -186,8 +186,10 @@ void Arguments::check_tensors(Part& part) {
     return bytes;
   };
   const bool written = task_.type != OpType::REDUCE || rank_ == terms_.root;
-  const std::size_t in = check_all(part.inputs, "the input", false);
+  const bool in_place = std::ranges::equal(part.inputs, part.outputs, &at::Tensor::is_same);
+  std::size_t in = in_place ? 0 : check_all(part.inputs, "the input", false);
   const std::size_t out = check_all(part.outputs, "the output", written);
+  if (in_place) in = out;
   part.bytes = std::max(in, out);
   // To the core, all the dtypes that it has no name for are bytes.
   if (core_dtype(part.dtype) == DType::byte) core_sees_all_ = false;

@@ -104,6 +104,9 @@ const c10d::NCCLPreMulSumSupplement& premultiplier(const ReduceOp& op) {
 void all_reduce(const Call& call, const TensorList& tensors) {
   if (tensors[0].is_sparse()) return all_reduce_sparse(call, tensors[0]);
   if (is_bitwise(call.terms.op)) return distribute(reduce_bits(call, tensors), 0, tensors);
+  if (tensors.size() == 1 && !call.stock && call.terms.op.op_ != ReduceOp::PREMUL_SUM) {
+    return call.comm.all_reduce(Tensors(view_of(tensors[0])), call.options);
+  }
   const TensorList inputs = operands(call, tensors);
   if (call.stock) return stock::all_reduce(call, inputs, tensors);
   call.comm.all_reduce(views_of(inputs), views_of(tensors), call.options);

@@ -64,6 +64,8 @@ Work::Work(Task task, std::shared_ptr<Communicators> group, std::uint64_t sequen
       results_(task_.outputs),
       group_(std::move(group)),
       sequence_(sequence) {
+  // A blocking host call has ended before anyone can ask for its future, and few do.
+  if (!task_.async && !task_.device().is_cuda()) return;
   std::vector<c10::Device> gpus;
   if (task_.device().is_cuda()) gpus.push_back(task_.device());
   future_ = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(), std::move(gpus));
@@ -74,13 +76,14 @@ void Work::set_worker(const std::shared_ptr<Worker>& worker) {
   if (!task_.async) return;
   // The program may give its tensor objects other memory meanwhile, as `p.data = q` does. Sparse
   // and quantized results have to be written into those very objects.
-  for (TensorList* list : {&task_.inputs, &task_.outputs}) {
-    for (at::Tensor& tensor : *list) {
-      if (tensor.defined() && tensor.layout() == at::kStrided && !tensor.is_quantized()) {
-        tensor = tensor.tensor_data();
-      }
+  const auto pin = [](at::Tensor& tensor) {
+    if (tensor.defined() && tensor.layout() == at::kStrided && !tensor.is_quantized()) {
+      tensor = tensor.tensor_data();
     }
-  }
+  };
+  const bool in_place = std::ranges::equal(task_.inputs, task_.outputs, &at::Tensor::is_same);
+  std::ranges::for_each(task_.inputs, pin);
+  in_place ? void(task_.outputs = task_.inputs) : void(std::ranges::for_each(task_.outputs, pin));
 }
 
 void Work::set_on_gpu(std::optional<c10::Stream> side_stream) {
@@ -123,14 +126,14 @@ void Work::run(const std::function<void(Stream)>& body) noexcept {
     storages.emplace().push_back(task_.inputs[0].storage().getWeakStorageImpl());
   }
   finish();
-  future_->markCompleted(results_, std::move(storages));
+  if (future_) future_->markCompleted(results_, std::move(storages));
   end_callbacks();
 }
 
 void Work::fail(const std::exception_ptr& error) {
   if (gpu_call_) gpu_call_->abandon();
   finish(error);
-  future_->setError(error);
+  if (future_) future_->setError(error);
   end_callbacks();
 }
 
@@ -170,6 +173,10 @@ bool Work::catch_up() {
 
 FuturePtr Work::getFuture() {
   catch_up();
+  if (!future_) {
+    future_ = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors());
+    future_->markCompleted(results_);
+  }
   return future_;
 }
 
