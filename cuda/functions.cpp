@@ -9,14 +9,14 @@ namespace {
 
 using detail::concat;
 
-/// The current GPU, as the site of one call.
+/// The current GPU, and the stream of one call.
 class Gpu {
  public:
-  explicit Gpu(Stream stream) : site_{*codec_, Device::cuda, stream, chunk} {}
+  explicit Gpu(Stream stream) : on_{*codec_, Device::cuda, stream, chunk} {}
 
-  operator const detail::Site&() const { return site_; }  // NOLINT(*-explicit-constructor)
+  operator const detail::DeviceStream&() const { return on_; }  // NOLINT(*-explicit-constructor)
 
-  // The site checks the side that a view claims. These check where its memory really is.
+  // DeviceStream checks the side that a view claims. These check where its memory really is.
 
   void check_buffer(std::span<const std::byte> buffer) const {
     if (!buffer.empty()) detail::check_side("the buffer", buffer.data(), Device::cuda, device_);
@@ -36,7 +36,7 @@ class Gpu {
 
   int device_ = detail::current_device();
   std::shared_ptr<detail::Codec> codec_ = detail::cuda_codec(device_);
-  detail::Site site_;
+  detail::DeviceStream on_;
 };
 
 template <class Body>

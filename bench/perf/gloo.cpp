@@ -14,7 +14,7 @@
 
 #include <cstdlib>
 
-#include "link.hpp"
+#include "contenders.hpp"
 
 namespace qccl::perf {
 namespace {
@@ -117,7 +117,7 @@ void run_plain(const ContextPtr& context, const PlainCall& call) {
   }
 }
 
-Link connect(World& world, const Settings& settings) {
+Contenders connect(World& world, const Settings& settings) {
   DevicePtr device;
   world.together([&] {
     const char* const named = std::getenv("GLOO_SOCKET_IFNAME");

@@ -8,7 +8,7 @@
 #include <cstdlib>
 #include <map>
 
-#include "link.hpp"
+#include "contenders.hpp"
 #include "refuse.hpp"
 #include "sweep.hpp"
 

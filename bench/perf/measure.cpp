@@ -36,7 +36,8 @@ class Measurement {
       // Without qccl, quantized tensors move as bytes and add as floats.
       Case plain = what;
       plain.type = {.dtype = what.output_dtype()};
-      const bool shares = !what.type.quantized || (rig.link.baseline && !reduces(what.collective));
+      const bool shares =
+          !what.type.quantized || (rig.contenders.baseline && !reduces(what.collective));
       plain_ = shares ? single_ : make(plain, 1);
     });
   }
@@ -60,7 +61,7 @@ class Measurement {
       const std::vector<Trial> trials = blocking_trials(format, result);
       std::ranges::for_each(trials, enter);
       if (settings.overlap) enter(overlapped(trials[0], result, contenders));
-      if (rig_.link.bare_exchange && result.compressed &&
+      if (rig_.contenders.bare_exchange && result.compressed &&
           case_.collective == Collective::all_reduce) {
         contenders.push_back({bare_exchange(result), &result.bare_time.emplace()});
       }
@@ -73,14 +74,14 @@ class Measurement {
 
  private:
   std::function<void()> baseline() const {
-    if (!rig_.link.baseline) return [this] { plain_->call(rig_.comm, {}); };
-    return [this, call = plain_->plain()] { rig_.link.baseline(call); };
+    if (!rig_.contenders.baseline) return [this] { plain_->call(rig_.comm, {}); };
+    return [this, call = plain_->plain()] { rig_.contenders.baseline(call); };
   }
 
   // As many bytes as the result's call sent.
   std::function<void()> bare_exchange(const Result& result) const {
     const std::size_t bytes = result.wire_bytes / 2 / static_cast<std::size_t>(case_.ranks - 1);
-    return [this, call = plain_->plain(), bytes] { rig_.link.bare_exchange(call, bytes); };
+    return [this, call = plain_->plain(), bytes] { rig_.contenders.bare_exchange(call, bytes); };
   }
 
   // The first is out of place.

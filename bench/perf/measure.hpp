@@ -16,7 +16,7 @@ struct Rig {
   World& world;
   Memory& memory;
   Communicator& comm;
-  const Link& link;
+  const Contenders& contenders;
   Footprint& footprint;
 };
 

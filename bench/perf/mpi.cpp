@@ -8,7 +8,7 @@
 #include <numeric>
 #include <utility>
 
-#include "link.hpp"
+#include "contenders.hpp"
 #include "refuse.hpp"
 
 namespace qccl::perf {
@@ -106,7 +106,7 @@ int run(bool threaded, const RankMain& rank_main) {
   return status;
 }
 
-Link connect(World& world, const Settings& /*settings*/) {
+Contenders connect(World& world, const Settings& /*settings*/) {
   return {mpi_transport(MPI_COMM_WORLD), "MPI",
           [&world](const PlainCall& call) { run_plain(call, world.rank(), world.size()); }};
 }

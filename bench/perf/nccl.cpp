@@ -2,11 +2,11 @@
 
 #include "qccl/nccl.hpp"
 
+#include "contenders.hpp"
 #include "cuda/codec/codec.hpp"
 #include "cuda/transport/nccl/sharing.hpp"
 #include "cuda/transport/nccl/types.hpp"
 #include "cuda/transport/nccl/wires.hpp"
-#include "link.hpp"
 
 namespace qccl::perf {
 namespace {
@@ -76,7 +76,7 @@ class Baseline {
   std::shared_ptr<std::byte> token_ = detail::cuda_codec(detail::current_device())->allocate(1);
 };
 
-Link connect(World& world, const Settings& settings) {
+Contenders connect(World& world, const Settings& settings) {
   int gpus = 0;
   detail::check_cuda(cudaGetDeviceCount(&gpus), "counting GPUs");
   // Under mpirun, each rank may have been given a GPU of its own to see.

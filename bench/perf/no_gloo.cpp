@@ -1,4 +1,4 @@
-#include "link.hpp"
+#include "contenders.hpp"
 
 namespace qccl::perf {
 

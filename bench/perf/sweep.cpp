@@ -61,17 +61,18 @@ int sweep(World& world, Connect connect, const Settings& settings, MakeMemory ma
     if (reporter && !settings.json.empty()) check_report_file(settings);
   });
 
-  Link link = connect(world, settings);
+  Contenders contenders = connect(world, settings);
   if (settings.transport == "shm") {
-    link.transport = shm_transport(std::move(link.transport), settings.config);
+    contenders.transport = shm_transport(std::move(contenders.transport), settings.config);
   }
   // A host library's own collectives cannot read GPU memory.
-  if (link.device != memory->device()) link = {memory->serve(std::move(link.transport))};
+  if (contenders.device != memory->device())
+    contenders = {memory->serve(std::move(contenders.transport))};
   Footprint footprint;
   std::optional<Communicator> comm;
-  footprint.during(world, [&] { comm.emplace(std::move(link.transport), settings.config); });
-  const Rig rig{settings, world, *memory, *comm, link, footprint};
-  const Run run{settings, world.size(), link.baseline_name, input_rows};
+  footprint.during(world, [&] { comm.emplace(std::move(contenders.transport), settings.config); });
+  const Rig rig{settings, world, *memory, *comm, contenders, footprint};
+  const Run run{settings, world.size(), contenders.baseline_name, input_rows};
 
   if (reporter) print_heading(run);
   std::vector<Result> results;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "link.hpp"
+#include "contenders.hpp"
 #include "memory.hpp"
 
 namespace qccl::perf {

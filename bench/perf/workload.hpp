@@ -7,8 +7,8 @@
 
 #include "buffer.hpp"
 #include "case.hpp"
+#include "contenders.hpp"
 #include "dataset.hpp"
-#include "link.hpp"
 #include "reference.hpp"
 
 namespace qccl::perf {

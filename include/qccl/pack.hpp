@@ -14,7 +14,7 @@ inline constexpr std::size_t pack_alignment = 64;
 /// The size of the buffer that `pack` writes.
 std::size_t packed_bytes(const QuantizedViews& tensors);
 
-/// Writes quantized and plain tensors, with their shapes and parameters, into one self-describing
+/// Writes quantized and dense tensors, with their shapes and parameters, into one self-describing
 /// buffer (docs/packed.md). Returns the part of `buffer` that it used. All are in host memory, and
 /// `buffer` may be at any address.
 std::span<std::byte> pack(const QuantizedViews& tensors, std::span<std::byte> buffer);

@@ -13,7 +13,7 @@ namespace qccl {
 /// scale.
 ///
 /// One scale serves the whole tensor, each index of `axis`, or each `block` consecutive elements in
-/// row-major order. With no scale the view is a plain tensor of any dtype, which lets a list mix
+/// row-major order. With no scale the view is a dense tensor of any dtype, which lets a list mix
 /// the two kinds.
 struct QuantizedView {
   /// int8, uint8, int32, int4, uint4, float8_e4m3fn or float8_e5m2.
@@ -27,7 +27,7 @@ struct QuantizedView {
   std::int64_t block = 0;
 };
 
-/// A quantized tensor, or a list of quantized and plain ones.
+/// A quantized tensor, or a list of quantized and dense ones.
 using QuantizedViews = OneOrMany<QuantizedView>;
 
 /// A quantized tensor that owns its memory.

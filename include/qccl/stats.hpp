@@ -23,7 +23,7 @@ struct ExactCalls {
 /// One of those reasons, or null for none.
 using ExactReason = std::uint64_t ExactCalls::*;
 
-/// Why a call of plain tensors among `ranks` ranks would travel exact, whatever the link, although
+/// Why a call of dense tensors among `ranks` ranks would travel exact, whatever the link, although
 /// it names `format`. Null if it would not. `bytes` is the size of its largest buffer.
 ExactReason why_exact(Collective collective, DType dtype, Op op, Format format, std::size_t bytes,
                       int ranks);

@@ -84,7 +84,7 @@ struct Decoder {
   void (*add)(const Planes<const std::byte>&, Tile, const std::byte* addend, std::byte* to);
 };
 
-/// The stages on plain values, for one dtype.
+/// The stages on dense values, for one dtype.
 struct Arithmetic {
   void (*to_floats)(const std::byte* from, Tile, std::byte* to);
   /// Does not saturate, and a NaN must be canonical.

@@ -1,6 +1,6 @@
 #include "communicator/quantized_arguments.hpp"
 
-#include "quantized/site.hpp"
+#include "quantized/device_stream.hpp"
 #include "support/text.hpp"
 
 namespace qccl::detail {
@@ -24,21 +24,21 @@ Device device_of(const Team& team, std::span<const QuantizedView> inputs,
 
 void check_inputs(Agreement& agreement, Workspace& workspace, Stream stream,
                   std::span<const QuantizedView> inputs, const Table& table) {
-  const Site site{*workspace.codec, workspace.device, stream};
+  const DeviceStream on{*workspace.codec, workspace.device, stream};
   std::uint32_t* faults = nullptr;
   if (agreement.deferred() && workspace.device != Device::cpu) {
     std::byte* word = workspace.faults.reserve(sizeof *faults);
-    site.codec.zero(word, sizeof *faults, {stream});
+    on.codec.zero(word, sizeof *faults, {stream});
     agreement.faults = faults = reinterpret_cast<std::uint32_t*>(word);
   }
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const Layout& layout = table.entries()[i].layout;
     if (!layout.quantized()) continue;
     if (faults != nullptr) {
-      site.codec.inspect(codes_of(layout, inputs[i]), faults, {stream});
+      on.codec.inspect(codes_of(layout, inputs[i]), faults, {stream});
     } else {
-      site.check_parameters(codes_of(layout, inputs[i]),
-                            inputs.size() == 1 ? Name("input") : Name("input", i));
+      on.check_parameters(codes_of(layout, inputs[i]),
+                          inputs.size() == 1 ? Name("input") : Name("input", i));
     }
   }
 }

@@ -17,46 +17,45 @@ Table table_of(std::span<const QuantizedView> tensors) {
   return table;
 }
 
-void check_packable(const Site& site, const Table& table, std::span<const QuantizedView> tensors,
-                    std::span<std::byte> buffer) {
-  const TensorView output(buffer.data(), {std::ssize(buffer)}, {}, site.device);
+void check_packable(const DeviceStream& on, const Table& table,
+                    std::span<const QuantizedView> tensors, std::span<std::byte> buffer) {
+  const TensorView output(buffer.data(), {std::ssize(buffer)}, {}, on.device);
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     const QuantizedView& tensor = tensors[i];
     const Name name = name_in_list("tensors", i, tensors.size());
-    site.check_device(tensor, name);
-    site.check_parameters(codes_of(table.entries()[i].layout, tensor), name);
+    on.check_device(tensor, name);
+    on.check_parameters(codes_of(table.entries()[i].layout, tensor), name);
     if (overlap(tensor, output)) reject(name, " shares memory with the buffer");
   }
 }
 
 /// `buffer` has exactly the size that the table gives.
-void write_packed(const Site& site, const Table& table, std::span<const QuantizedView> tensors,
-                  std::span<std::byte> buffer) {
-  const Launch launch = site.launch(buffer.size());
+void write_packed(const DeviceStream& on, const Table& table,
+                  std::span<const QuantizedView> tensors, std::span<std::byte> buffer) {
+  const Launch launch = on.launch(buffer.size());
   std::size_t end = table.bytes().size();
-  site.codec.copy(table.bytes().data(), buffer.data(), end, launch);
+  on.codec.copy(table.bytes().data(), buffer.data(), end, launch);
   const auto append = [&](const TensorView& part, std::size_t offset) {
-    if (offset != end) site.codec.zero(buffer.data() + end, offset - end, launch);
+    if (offset != end) on.codec.zero(buffer.data() + end, offset - end, launch);
     end = offset + part.bytes();
-    if (end != offset) site.codec.gather(strided(part), 0, part.bytes(), &buffer[offset], launch);
+    if (end != offset) on.codec.gather(strided(part), 0, part.bytes(), &buffer[offset], launch);
   };
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     append(tensors[i].scale, table.entries()[i].scale);
     append(tensors[i].zero_point, table.entries()[i].zero_point);
   }
   for (std::size_t i = 0; i < tensors.size(); ++i) append(tensors[i].data, table.entries()[i].data);
-  site.codec.synchronize(site.stream);
+  on.codec.synchronize(on.stream);
 }
 
 /// Checks all that follows the table but the tensors' data, in which any bytes are valid.
-void check_body(const Site& site, TableReader reader, std::span<const std::byte> buffer) {
+void check_body(const DeviceStream& on, TableReader reader, std::span<const std::byte> buffer) {
   std::vector<std::byte> spare_head;
   std::vector<std::byte> spare_gap;
-  const auto head = site.fetch(buffer.data(), reader.parameters_end(), spare_head);
+  const auto head = on.fetch(buffer.data(), reader.parameters_end(), spare_head);
   const auto skip = [&](std::size_t& end, std::size_t offset, std::size_t bytes) {
-    const auto gap = offset <= head.size()
-                         ? head.subspan(end, offset - end)
-                         : site.fetch(buffer.data() + end, offset - end, spare_gap);
+    const auto gap = offset <= head.size() ? head.subspan(end, offset - end)
+                                           : on.fetch(buffer.data() + end, offset - end, spare_gap);
     if (std::ranges::any_of(gap, [](std::byte byte) { return byte != std::byte{0}; })) {
       reject("the packed buffer is inconsistent: its padding before byte ", offset, " is not zero");
     }
@@ -77,33 +76,33 @@ void check_body(const Site& site, TableReader reader, std::span<const std::byte>
 
 }  // namespace
 
-std::span<std::byte> pack(const Site& site, std::span<const QuantizedView> tensors,
+std::span<std::byte> pack(const DeviceStream& on, std::span<const QuantizedView> tensors,
                           std::span<std::byte> buffer) {
   const Table table = table_of(tensors);
   if (buffer.size() < table.total_bytes()) {
     reject("the buffer has ", buffer.size(), " bytes, and the tensors need ", table.total_bytes());
   }
   buffer = buffer.first(table.total_bytes());
-  check_packable(site, table, tensors, buffer);
-  write_packed(site, table, tensors, buffer);
+  check_packable(on, table, tensors, buffer);
+  write_packed(on, table, tensors, buffer);
   return buffer;
 }
 
-std::vector<QuantizedView> unpack(const Site& site, std::span<const std::byte> buffer) {
+std::vector<QuantizedView> unpack(const DeviceStream& on, std::span<const std::byte> buffer) {
   std::vector<std::byte> spare;
-  const PackHeader header = parse_pack_header(
-      site.fetch(buffer.data(), std::min(buffer.size(), pack_header_bytes), spare));
+  const PackHeader header =
+      parse_pack_header(on.fetch(buffer.data(), std::min(buffer.size(), pack_header_bytes), spare));
   if (buffer.size() != header.total_bytes) {
     reject("the packed buffer is ", buffer.size() < header.total_bytes ? "truncated" : "overlong",
            ": it has ", buffer.size(), " bytes, and its header says ", header.total_bytes);
   }
-  TableReader reader(site.fetch(buffer.data(), header.table_end, spare));
-  check_body(site, reader, buffer);
+  TableReader reader(on.fetch(buffer.data(), header.table_end, spare));
+  check_body(on, reader, buffer);
 
   std::vector<QuantizedView> views;
   views.reserve(header.tensors);
   while (views.size() < header.tensors) {
-    views.push_back(view_of(reader.next(), buffer.data(), site.device));
+    views.push_back(view_of(reader.next(), buffer.data(), on.device));
   }
   return views;
 }
@@ -116,22 +115,22 @@ std::size_t packed_bytes(const QuantizedViews& tensors) {
 }
 
 std::span<std::byte> pack(const QuantizedViews& tensors, std::span<std::byte> buffer) {
-  return detail::in_call(
-      "pack", [&] { return detail::pack(detail::host_site(), tensors.views(), buffer); });
+  return detail::in_call("pack",
+                         [&] { return detail::pack(detail::on_host(), tensors.views(), buffer); });
 }
 
 std::vector<std::byte> pack(const QuantizedViews& tensors) {
   return detail::in_call("pack", [&] {
     const detail::Table table = detail::table_of(tensors.views());
-    detail::check_packable(detail::host_site(), table, tensors.views(), {});
+    detail::check_packable(detail::on_host(), table, tensors.views(), {});
     std::vector<std::byte> buffer(table.total_bytes());
-    detail::write_packed(detail::host_site(), table, tensors.views(), buffer);
+    detail::write_packed(detail::on_host(), table, tensors.views(), buffer);
     return buffer;
   });
 }
 
 std::vector<QuantizedView> unpack(std::span<const std::byte> buffer) {
-  return detail::in_call("unpack", [&] { return detail::unpack(detail::host_site(), buffer); });
+  return detail::in_call("unpack", [&] { return detail::unpack(detail::on_host(), buffer); });
 }
 
 }  // namespace qccl

@@ -1,1 +1,1 @@
-target_sources(qccl PRIVATE layout.cpp parameters.cpp quantize.cpp site.cpp)
+target_sources(qccl PRIVATE layout.cpp parameters.cpp quantize.cpp device_stream.cpp)

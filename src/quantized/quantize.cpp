@@ -29,15 +29,11 @@ void for_each_piece(std::size_t count, std::size_t step, Body body) {
 /// strided.
 class Pieces {
  public:
-  Pieces(const Site& site, const TensorView& view)
-      : site_(site),
-        view_(strided(view)),
-        dtype_(view.dtype()),
-        count_(view.count()),
-        step_(count_) {
+  Pieces(const DeviceStream& on, const TensorView& view)
+      : on_(on), view_(strided(view)), dtype_(view.dtype()), count_(view.count()), step_(count_) {
     if (view.contiguous()) return;
-    step_ = std::min(step_, site.chunk);
-    scratch_ = site.codec.allocate(bytes_of(dtype_, step_));
+    step_ = std::min(step_, on.chunk);
+    scratch_ = on.codec.allocate(bytes_of(dtype_, step_));
   }
 
   DType dtype() const { return dtype_; }
@@ -50,8 +46,8 @@ class Pieces {
   }
   std::byte* read(Piece piece) const {
     if (scratch_) {
-      site_.codec.gather(view_, bytes_of(dtype_, piece.first), bytes_of(dtype_, piece.count),
-                         scratch_.get(), site_.launch());
+      on_.codec.gather(view_, bytes_of(dtype_, piece.first), bytes_of(dtype_, piece.count),
+                       scratch_.get(), on_.launch());
     }
     return at(piece);
   }
@@ -59,15 +55,15 @@ class Pieces {
   /// Calls `kernel(to, launch)` to fill the piece.
   template <class Kernel>
   void write(Piece piece, Kernel kernel) const {
-    kernel(at(piece), site_.launch(scratch_ ? 0 : view_.run));
+    kernel(at(piece), on_.launch(scratch_ ? 0 : view_.run));
     if (scratch_) {
-      site_.codec.scatter(scratch_.get(), view_, bytes_of(dtype_, piece.first),
-                          bytes_of(dtype_, piece.count), site_.launch());
+      on_.codec.scatter(scratch_.get(), view_, bytes_of(dtype_, piece.first),
+                        bytes_of(dtype_, piece.count), on_.launch());
     }
   }
 
  private:
-  const Site& site_;
+  const DeviceStream& on_;
   Strided view_;
   DType dtype_;
   std::size_t count_;
@@ -75,13 +71,13 @@ class Pieces {
   std::shared_ptr<std::byte> scratch_;
 };
 
-/// An array in the site's memory that kernels add to.
+/// An array in the device's memory that kernels add to.
 template <class T>
 class Tally {
  public:
-  Tally(const Site& site, std::size_t count)
-      : site_(site), memory_(site.codec.allocate(count * sizeof(T))) {
-    site.codec.zero(memory_.get(), count * sizeof(T), site.launch());
+  Tally(const DeviceStream& on, std::size_t count)
+      : on_(on), memory_(on.codec.allocate(count * sizeof(T))) {
+    on.codec.zero(memory_.get(), count * sizeof(T), on.launch());
   }
 
   T* get() const { return reinterpret_cast<T*>(memory_.get()); }
@@ -89,14 +85,13 @@ class Tally {
   /// Waits for the kernels.
   T front() const {
     T value{};
-    site_.codec.copy(memory_.get(), reinterpret_cast<std::byte*>(&value), sizeof(T),
-                     site_.launch());
-    site_.codec.synchronize(site_.stream);
+    on_.codec.copy(memory_.get(), reinterpret_cast<std::byte*>(&value), sizeof(T), on_.launch());
+    on_.codec.synchronize(on_.stream);
     return value;
   }
 
  private:
-  const Site& site_;
+  const DeviceStream& on_;
   std::shared_ptr<std::byte> memory_;
 };
 
@@ -107,39 +102,40 @@ Codes piece_of(Codes codes, Piece piece, std::byte* data) {
   return codes;
 }
 
-void observe(const Site& site, const Pieces& values, const Codes& grouping, Reach* reach) {
+void observe(const DeviceStream& on, const Pieces& values, const Codes& grouping, Reach* reach) {
   for_each_piece(values.count(), values.step(), [&](Piece piece) {
-    site.codec.observe(values.dtype(), values.read(piece), piece_of(grouping, piece, nullptr),
-                       reach, piece.count, site.launch());
+    on.codec.observe(values.dtype(), values.read(piece), piece_of(grouping, piece, nullptr), reach,
+                     piece.count, on.launch());
   });
 }
 
-void write_codes(const Site& site, const Pieces& values, const Codes& codes, const Pieces& data) {
+void write_codes(const DeviceStream& on, const Pieces& values, const Codes& codes,
+                 const Pieces& data) {
   for_each_piece(values.count(), std::min(values.step(), data.step()), [&](Piece piece) {
     data.write(piece, [&](std::byte* to, Launch launch) {
-      site.codec.quantize(values.dtype(), values.read(piece), piece_of(codes, piece, to),
-                          piece.count, launch);
+      on.codec.quantize(values.dtype(), values.read(piece), piece_of(codes, piece, to), piece.count,
+                        launch);
     });
   });
 }
 
 /// The reach of a whole tensor, whose bits exceed infinity's if it holds a NaN.
-Reach reach_of(const Site& site, const Pieces& values) {
-  const Tally<Reach> reach(site, 1);
-  observe(site, values, {.run = std::max<std::size_t>(values.count(), 1)}, reach.get());
+Reach reach_of(const DeviceStream& on, const Pieces& values) {
+  const Tally<Reach> reach(on, 1);
+  observe(on, values, {.run = std::max<std::size_t>(values.count(), 1)}, reach.get());
   return reach.front();
 }
 
 /// Writes parameters that cover the values, or throws and says why none do.
-void cover(const Site& site, const Pieces& values, const Layout& layout, const Codes& codes) {
-  const Tally<Reach> reaches(site, codes.groups);
-  observe(site, values, codes, reaches.get());
-  site.codec.calibrate(reaches.get(), codes, site.launch());
-  const Tally<std::uint32_t> faults(site, 1);
-  site.codec.inspect(codes, faults.get(), site.launch());
+void cover(const DeviceStream& on, const Pieces& values, const Layout& layout, const Codes& codes) {
+  const Tally<Reach> reaches(on, codes.groups);
+  observe(on, values, codes, reaches.get());
+  on.codec.calibrate(reaches.get(), codes, on.launch());
+  const Tally<std::uint32_t> faults(on, 1);
+  on.codec.inspect(codes, faults.get(), on.launch());
   if (faults.front() == 0) return;
 
-  const Reach reach = reach_of(site, values);
+  const Reach reach = reach_of(on, values);
   const std::uint32_t furthest = std::max(reach.below, reach.above);
   if (furthest >= infinity_bits) {
     reject("values holds ", furthest == infinity_bits ? "an Inf" : "a NaN",
@@ -152,20 +148,20 @@ void cover(const Site& site, const Pieces& values, const Layout& layout, const C
   reject("values needs a scale that is too large for ", to_string(codes.scale_dtype));
 }
 
-void check_values(const Site& site, const TensorView& values) {
+void check_values(const DeviceStream& on, const TensorView& values) {
   check_readable(values, "values");
-  site.check_device(values, "values");
+  on.check_device(values, "values");
   if (!is_compressible(values.dtype())) {
     reject("values has dtype ", to_string(values.dtype()),
            ": expected float32, float16 or bfloat16");
   }
 }
 
-Layout check_pair(const Site& site, const TensorView& values, const QuantizedView& view,
+Layout check_pair(const DeviceStream& on, const TensorView& values, const QuantizedView& view,
                   const Name& name) {
-  check_values(site, values);
+  check_values(on, values);
   const Layout layout = layout_of(view, name);
-  site.check_device(view, name);
+  on.check_device(view, name);
   if (!layout.quantized()) reject(name, " has no scale");
   const bool flat = values.shape().size() <= 1 || layout.dims <= 1;
   if (flat ? values.count() != layout.count()
@@ -178,8 +174,8 @@ Layout check_pair(const Site& site, const TensorView& values, const QuantizedVie
 
 }  // namespace
 
-QuantizedTensor quantize(const Site& site, const TensorView& values, const Scheme& scheme) {
-  check_values(site, values);
+QuantizedTensor quantize(const DeviceStream& on, const TensorView& values, const Scheme& scheme) {
+  check_values(on, values);
   Layout layout = layout_of(values, scheme.axis, scheme.block, "the scheme");
   layout.dtype = scheme.codes;
   layout.scale = DType::float32;
@@ -188,100 +184,100 @@ QuantizedTensor quantize(const Site& site, const TensorView& values, const Schem
 
   const std::size_t scale = round_up(layout.data_bytes(), cache_line);
   const std::size_t zero_point = scale + round_up(layout.scale_bytes(), cache_line);
-  auto storage = site.codec.allocate(zero_point + layout.zero_point_bytes());
+  auto storage = on.codec.allocate(zero_point + layout.zero_point_bytes());
   std::byte* base = storage.get();
-  const QuantizedView output = view_of(layout, base, base + scale, base + zero_point, site.device);
+  const QuantizedView output = view_of(layout, base, base + scale, base + zero_point, on.device);
   const Codes codes = codes_of(layout, output);
 
-  const Pieces from(site, values);
-  cover(site, from, layout, codes);
-  const Pieces data(site, output.data);
-  write_codes(site, from, codes, data);
-  site.codec.synchronize(site.stream);
+  const Pieces from(on, values);
+  cover(on, from, layout, codes);
+  const Pieces data(on, output.data);
+  write_codes(on, from, codes, data);
+  on.codec.synchronize(on.stream);
   return {output, std::move(storage)};
 }
 
-void calibrate(const Site& site, const TensorView& values, const QuantizedView& output) {
-  const Layout layout = check_pair(site, values, output, "output");
+void calibrate(const DeviceStream& on, const TensorView& values, const QuantizedView& output) {
+  const Layout layout = check_pair(on, values, output, "output");
   check_writable(output, "output");
   if (overlap(output.scale, values) || overlap(output.zero_point, values)) {
     reject("values shares memory with the parameters of output");
   }
 
   // The parameters go to scratch first, so that an error leaves the caller's as they were.
-  const auto scratch = site.codec.allocate(layout.scale_bytes() + layout.zero_point_bytes());
+  const auto scratch = on.codec.allocate(layout.scale_bytes() + layout.zero_point_bytes());
   const Codes trial =
       codes_of(layout, nullptr, scratch.get(), scratch.get() + layout.scale_bytes());
-  const Pieces from(site, values);
-  cover(site, from, layout, trial);
+  const Pieces from(on, values);
+  cover(on, from, layout, trial);
 
   const auto publish = [&](const std::byte* parameters, const TensorView& to) {
     if (to.count() == 0) return;
-    site.codec.copy(parameters, static_cast<std::byte*>(to.data()), to.bytes(), site.launch());
+    on.codec.copy(parameters, static_cast<std::byte*>(to.data()), to.bytes(), on.launch());
   };
   publish(trial.scale, output.scale);
   publish(trial.zero_point, output.zero_point);
-  site.codec.synchronize(site.stream);
+  on.codec.synchronize(on.stream);
 }
 
-void quantize_into(const Site& site, const TensorView& values, const QuantizedView& output) {
-  const Layout layout = check_pair(site, values, output, "output");
+void quantize_into(const DeviceStream& on, const TensorView& values, const QuantizedView& output) {
+  const Layout layout = check_pair(on, values, output, "output");
   check_writable(output.data, "output.data");
   if (overlap(output.data, values) || overlap(output.data, output.scale) ||
       overlap(output.data, output.zero_point)) {
     reject("output.data shares memory with values or with its own parameters");
   }
   const Codes codes = codes_of(layout, output);
-  site.check_parameters(codes, "output");
+  on.check_parameters(codes, "output");
 
-  const Pieces from(site, values);
+  const Pieces from(on, values);
   if (!is_fp8(layout.dtype)) {
-    const Reach reach = reach_of(site, from);
+    const Reach reach = reach_of(on, from);
     if (std::max(reach.below, reach.above) > infinity_bits) {
       reject("values holds a NaN, which ", to_string(layout.dtype), " codes cannot hold");
     }
   }
-  const Pieces data(site, output.data);
-  write_codes(site, from, codes, data);
-  site.codec.synchronize(site.stream);
+  const Pieces data(on, output.data);
+  write_codes(on, from, codes, data);
+  on.codec.synchronize(on.stream);
 }
 
-void dequantize(const Site& site, const QuantizedView& input, const TensorView& values) {
-  const Layout layout = check_pair(site, values, input, "input");
+void dequantize(const DeviceStream& on, const QuantizedView& input, const TensorView& values) {
+  const Layout layout = check_pair(on, values, input, "input");
   check_writable(values, "values");
   if (overlap(input, values)) reject("values shares memory with input");
   const Codes codes = codes_of(layout, input);
-  site.check_parameters(codes, "input");
+  on.check_parameters(codes, "input");
 
-  const Pieces data(site, input.data);
-  const Pieces output(site, values);
+  const Pieces data(on, input.data);
+  const Pieces output(on, values);
   for_each_piece(values.count(), std::min(data.step(), output.step()), [&](Piece piece) {
     const Codes term = piece_of(codes, piece, data.read(piece));
     output.write(piece, [&](std::byte* to, Launch launch) {
-      site.codec.dequantize({&term, 1}, 1, values.dtype(), to, piece.count, launch);
+      on.codec.dequantize({&term, 1}, 1, values.dtype(), to, piece.count, launch);
     });
   });
-  site.codec.synchronize(site.stream);
+  on.codec.synchronize(on.stream);
 }
 
 }  // namespace detail
 
 QuantizedTensor quantize(const TensorView& values, const Scheme& scheme) {
   return detail::in_call("quantize",
-                         [&] { return detail::quantize(detail::host_site(), values, scheme); });
+                         [&] { return detail::quantize(detail::on_host(), values, scheme); });
 }
 
 void calibrate(const TensorView& values, const QuantizedView& output) {
-  detail::in_call("calibrate", [&] { detail::calibrate(detail::host_site(), values, output); });
+  detail::in_call("calibrate", [&] { detail::calibrate(detail::on_host(), values, output); });
 }
 
 void quantize_into(const TensorView& values, const QuantizedView& output) {
   detail::in_call("quantize_into",
-                  [&] { detail::quantize_into(detail::host_site(), values, output); });
+                  [&] { detail::quantize_into(detail::on_host(), values, output); });
 }
 
 void dequantize(const QuantizedView& input, const TensorView& values) {
-  detail::in_call("dequantize", [&] { detail::dequantize(detail::host_site(), input, values); });
+  detail::in_call("dequantize", [&] { detail::dequantize(detail::on_host(), input, values); });
 }
 
 }  // namespace qccl

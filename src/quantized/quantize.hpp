@@ -1,14 +1,14 @@
 #pragma once
 
 #include "qccl/quantized.hpp"
-#include "quantized/site.hpp"
+#include "quantized/device_stream.hpp"
 
 // The functions of qccl/quantized.hpp on any device.
 namespace qccl::detail {
 
-QuantizedTensor quantize(const Site& site, const TensorView& values, const Scheme& scheme);
-void calibrate(const Site& site, const TensorView& values, const QuantizedView& output);
-void quantize_into(const Site& site, const TensorView& values, const QuantizedView& output);
-void dequantize(const Site& site, const QuantizedView& input, const TensorView& values);
+QuantizedTensor quantize(const DeviceStream& on, const TensorView& values, const Scheme& scheme);
+void calibrate(const DeviceStream& on, const TensorView& values, const QuantizedView& output);
+void quantize_into(const DeviceStream& on, const TensorView& values, const QuantizedView& output);
+void dequantize(const DeviceStream& on, const QuantizedView& input, const TensorView& values);
 
 }  // namespace qccl::detail

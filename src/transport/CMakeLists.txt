@@ -1,9 +1,9 @@
-target_sources(qccl PRIVATE alarm.cpp gloo_link.cpp local.cpp roster.cpp transport.cpp
+target_sources(qccl PRIVATE alarm.cpp gloo_link.cpp local.cpp liveness.cpp transport.cpp
   shm/heap.cpp shm/host.cpp shm/peer.cpp shm/rendezvous.cpp shm/segment.cpp shm/system.cpp
   shm/transport.cpp)
 
 if(QCCL_HAS_MPI)
-  qccl_add_component(mpi mpi.cpp mpi_link.cpp)
+  qccl_add_component(mpi mpi.cpp mpi_comm.cpp)
   target_link_libraries(qccl_mpi PUBLIC MPI::MPI_CXX)
 endif()
 

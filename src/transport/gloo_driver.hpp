@@ -12,7 +12,7 @@ namespace qccl::detail {
 /// copy inside PyTorch, whose headers it does not have. Errors are Gloo's own exceptions.
 class GlooDriver {
  public:
-  /// Tags keep messages apart. The first two are the Roster's.
+  /// Tags keep messages apart. The first two are the Liveness's.
   static constexpr int sentinel_tag = 0, farewell_tag = 1, first_free_tag = 2;
 
   /// One send or receive. Destroying it waits until Gloo's thread has let go of its memory.

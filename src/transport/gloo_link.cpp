@@ -11,7 +11,7 @@ GlooLink::GlooLink(std::unique_ptr<GlooDriver> gloo, AbortFlag aborted)
     : gloo_(std::move(gloo)),
       rank_(gloo_->rank()),
       size_(gloo_->size()),
-      roster_(*gloo_),
+      liveness_(*gloo_),
       aborted_(std::move(aborted)) {}
 
 void GlooLink::check_open() const {
@@ -64,9 +64,9 @@ void GlooLink::abort() noexcept {
 
 void GlooLink::disconnect() {
   const std::lock_guard lock(closing_);
-  if (!std::exchange(closed_, true) && !*aborted_) roster_->bid_farewell(alarm_);
+  if (!std::exchange(closed_, true) && !*aborted_) liveness_->bid_farewell(alarm_);
   alarm_.ring_forever();
-  roster_.reset();
+  liveness_.reset();
   gloo_.reset();
 }
 

@@ -10,7 +10,7 @@
 #include "qccl/transport.hpp"
 #include "transport/alarm.hpp"
 #include "transport/gloo_driver.hpp"
-#include "transport/roster.hpp"
+#include "transport/liveness.hpp"
 
 namespace qccl::detail {
 
@@ -44,9 +44,9 @@ class GlooLink {
   void check(Transfer& transfer);
   void check_open() const;
 
-  bool connected(int peer) { return roster_->connected(peer); }
+  bool connected(int peer) { return liveness_->connected(peer); }
   /// The peers that have gone without saying so.
-  std::vector<int> lost() { return roster_->lost(); }
+  std::vector<int> lost() { return liveness_->lost(); }
 
   /// Fails every wait, here and on the peers. Gloo then touches no transfer's memory.
   void abort() noexcept;
@@ -59,7 +59,7 @@ class GlooLink {
 
   std::unique_ptr<GlooDriver> gloo_;
   const int rank_, size_;
-  std::optional<Roster> roster_;
+  std::optional<Liveness> liveness_;
   AbortFlag aborted_;
   std::mutex closing_;
   bool closed_ = false;

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "support/memory.hpp"
-#include "transport/mpi_link.hpp"
+#include "transport/mpi_comm.hpp"
 
 namespace qccl::detail {
 namespace {
@@ -59,18 +59,18 @@ int channels_of(MPI_Comm comm) {
 
 class MpiFlight final : public Flight {
  public:
-  explicit MpiFlight(MpiLink& link) : link_(link) {}
+  explicit MpiFlight(MpiComm& mpi) : mpi_(mpi) {}
 
   ~MpiFlight() override {
     if (finished_ == operations_.size() || mpi_finalized()) return;
-    link_.failed = true;
+    mpi_.failed = true;
     for (auto& [request, peer, sends, number] : operations_) {
       if (request == MPI_REQUEST_NULL) continue;
       if (!sends) MPI_Cancel(&request);
       int done = 0;
       MPI_Test(&request, &done, MPI_STATUS_IGNORE);
       if (request == MPI_REQUEST_NULL) continue;
-      link_.stranded = true;
+      mpi_.stranded = true;
       MPI_Request_free(&request);
     }
   }
@@ -84,7 +84,7 @@ class MpiFlight final : public Flight {
 
   bool wait(const Wait& how) override {
     for (unsigned polls = 1;; ++polls) {
-      link_.check();
+      mpi_.check();
       if (poll()) return true;
       const auto now = Clock::now();
       if (now >= next_probe_) listen(now);
@@ -124,11 +124,10 @@ class MpiFlight final : public Flight {
 
   template <class Call>
   void start(Call call, const Message& message, bool sends) {
-    operations_.push_back(
-        {MPI_REQUEST_NULL, message.peer, sends, link_.count(message.peer, sends)});
+    operations_.push_back({MPI_REQUEST_NULL, message.peer, sends, mpi_.count(message.peer, sends)});
     Operation& operation = operations_.back();
     operation.check(call(message.data, static_cast<int>(message.bytes), MPI_BYTE, message.peer,
-                         tag_of(message.channel), link_.comm, &operation.request));
+                         tag_of(message.channel), mpi_.comm, &operation.request));
   }
 
   /// Testing one request advances them all.
@@ -145,16 +144,16 @@ class MpiFlight final : public Flight {
   /// The first call only starts the clock, which keeps probes out of short waits.
   void listen(Clock::time_point now) {
     if (std::exchange(next_probe_, now + listening_interval) == Clock::time_point{}) return;
-    if (!link_.listen()) return;
+    if (!mpi_.listen()) return;
     for (const Operation& operation : operations_) {
-      const char* obstacle = link_.obstacle(operation.peer, operation.sends, operation.number);
+      const char* obstacle = mpi_.obstacle(operation.peer, operation.sends, operation.number);
       if (obstacle != nullptr && !operation.done()) {
         fail_transport("rank ", operation.peer, " has ", obstacle);
       }
     }
   }
 
-  MpiLink& link_;
+  MpiComm& mpi_;
   std::vector<Operation> operations_;
   std::size_t finished_ = 0;
   Clock::time_point next_probe_;
@@ -163,15 +162,15 @@ class MpiFlight final : public Flight {
 class MpiTransport final : public Transport {
  public:
   explicit MpiTransport(MPI_Comm comm)
-      : link_(MpiLink::open(comm)),
-        chunk_bytes_(best_chunk_bytes(link_->comm)),
-        channels_(channels_of(link_->comm)) {
+      : mpi_(MpiComm::open(comm)),
+        chunk_bytes_(best_chunk_bytes(mpi_->comm)),
+        channels_(channels_of(mpi_->comm)) {
     MPI_Query_thread(&thread_level_);
   }
-  ~MpiTransport() override { MpiLink::close(link_); }
+  ~MpiTransport() override { MpiComm::close(mpi_); }
 
-  int rank() const override { return link_->rank; }
-  int size() const override { return link_->size; }
+  int rank() const override { return mpi_->rank; }
+  int size() const override { return mpi_->size; }
 
   TransportTraits traits() const override {
     return {.chunk_bytes = chunk_bytes_,
@@ -183,28 +182,28 @@ class MpiTransport final : public Transport {
   std::shared_ptr<std::byte> allocate(std::size_t bytes) override {
     auto memory = allocate_host(bytes);
     std::byte* const data = memory.get();
-    return {data, [link = link_, memory = std::move(memory)](std::byte*) mutable {
-              if (link->stranded) link->keep(std::move(memory));
+    return {data, [mpi = mpi_, memory = std::move(memory)](std::byte*) mutable {
+              if (mpi->stranded) mpi->keep(std::move(memory));
             }};
   }
 
   std::unique_ptr<Flight> post(const Batch& batch) override {
     user_.store(std::this_thread::get_id(), std::memory_order_relaxed);
-    link_->check();
-    auto flight = std::make_unique<MpiFlight>(*link_);
+    mpi_->check();
+    auto flight = std::make_unique<MpiFlight>(*mpi_);
     flight->start(batch);
     return flight;
   }
 
   void abort() noexcept override {
-    link_->failed = true;
+    mpi_->failed = true;
     // Another thread may not call MPI, and leaves it to the next call that fails, or the
     // destructor.
     if (thread_level_ == MPI_THREAD_MULTIPLE || user_ == std::this_thread::get_id())
-      link_->announce();
+      mpi_->announce();
   }
 
-  std::vector<int> lost() override { return link_->aborted(); }
+  std::vector<int> lost() override { return mpi_->aborted(); }
 
   bool progress() override {
     if (mpi_finalized()) return false;
@@ -212,12 +211,12 @@ class MpiTransport final : public Transport {
     if (thread_level_ < MPI_THREAD_SERIALIZED) MPI_Is_thread_main(&allowed);
     if (allowed == 0) return false;
     // One poll may advance a message by just one step.
-    for (int poll = 0; poll < polls_a_burst; ++poll) link_->listen();
+    for (int poll = 0; poll < polls_a_burst; ++poll) mpi_->listen();
     return true;
   }
 
  private:
-  std::shared_ptr<MpiLink> link_;
+  std::shared_ptr<MpiComm> mpi_;
   std::size_t chunk_bytes_;
   int channels_;
   int thread_level_ = MPI_THREAD_SINGLE;

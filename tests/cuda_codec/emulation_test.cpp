@@ -31,14 +31,14 @@ TEST_CASE("the emulated kernels write the CPU codec's bytes") {
 
 TEST_CASE("the public functions give the host's results on the emulated kernels") {
   const auto codec = emulated_cuda_codec();
-  const Site site{.codec = *codec, .device = Device::cuda, .chunk = 1000};
+  const DeviceStream on{.codec = *codec, .device = Device::cuda, .chunk = 1000};
   const Functions functions{
-      std::bind_front(detail::quantize, site),
-      std::bind_front(detail::calibrate, site),
-      std::bind_front(detail::quantize_into, site),
-      std::bind_front(detail::dequantize, site),
-      [&](const auto& tensors, auto buffer) { return pack(site, tensors.views(), buffer); },
-      std::bind_front(detail::unpack, site)};
+      std::bind_front(detail::quantize, on),
+      std::bind_front(detail::calibrate, on),
+      std::bind_front(detail::quantize_into, on),
+      std::bind_front(detail::dequantize, on),
+      [&](const auto& tensors, auto buffer) { return pack(on, tensors.views(), buffer); },
+      std::bind_front(detail::unpack, on)};
   Dice dice(GENERATE(1, 2, 3));
   CHECK_NOTHROW(compare_functions({*codec}, functions, dice));
 }

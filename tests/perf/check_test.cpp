@@ -119,7 +119,8 @@ int status_with_fault(std::vector<const char*> words) {
   words.insert(words.begin(), {"qccl-perf", "-b", "128K", "-e", "128K", "-n", "1", "-w", "0"});
   const Settings settings = parse_settings(static_cast<int>(words.size()), words.data());
   const Connect connect = [](World& world, const Settings& given) {
-    return Link{std::make_unique<Faulty>(connect_local(world, given).transport, std::byte{Mask})};
+    return Contenders{
+        std::make_unique<Faulty>(connect_local(world, given).transport, std::byte{Mask})};
   };
   return run_threads(2, [&](World& world) { return sweep(world, connect, settings); });
 }

@@ -216,15 +216,15 @@ TEST_CASE("values that cannot be quantized are refused, and outputs stay as they
 
 TEST_CASE("on another device, parameters and tables are copied to the host to be checked") {
   // Host memory that is labelled as a GPU's takes the paths that a GPU's would.
-  const qccl::detail::Site site{*qccl::detail::cpu_codec(), Device::cuda};
+  const qccl::detail::DeviceStream on{*qccl::detail::cpu_codec(), Device::cuda};
   std::vector<float> values{-1, 0, 254, 3}, back(4);
   const qccl::QuantizedTensor tensor =
-      qccl::detail::quantize(site, {values.data(), {4}, {}, Device::cuda}, {});
+      qccl::detail::quantize(on, {values.data(), {4}, {}, Device::cuda}, {});
   std::vector<std::byte> buffer(qccl::packed_bytes(tensor));
-  qccl::detail::pack(site, {&tensor.view(), 1}, buffer);
-  const QuantizedView view = qccl::detail::unpack(site, buffer).at(0);
-  qccl::detail::dequantize(site, view, {back.data(), {4}, {}, Device::cuda});
+  qccl::detail::pack(on, {&tensor.view(), 1}, buffer);
+  const QuantizedView view = qccl::detail::unpack(on, buffer).at(0);
+  qccl::detail::dequantize(on, view, {back.data(), {4}, {}, Device::cuda});
   CHECK(back == values);
   CHECK_THROWS_WITH(qccl::dequantize(view, back), ContainsSubstring("input is in CUDA memory"));
-  CHECK_THROWS_WITH(qccl::detail::dequantize(site, view, back), ContainsSubstring("host memory"));
+  CHECK_THROWS_WITH(qccl::detail::dequantize(on, view, back), ContainsSubstring("host memory"));
 }

@@ -32,18 +32,18 @@ template <class... Parts>
 /// A duplicate of an MPI communicator, and what its ranks know of each other's end.
 ///
 /// MPI does not say when a peer has freed its communicator. So each rank's last message to every
-/// other is a notice, and a link is freed only when it has had them all: an unmatched message could
-/// reach the next communicator with the same identifier.
-class MpiLink {
+/// other is a notice, and a communicator is freed only when it has had them all: an unmatched
+/// message could reach the next communicator with the same identifier.
+class MpiComm {
  public:
-  explicit MpiLink(MPI_Comm parent);
-  MpiLink(const MpiLink&) = delete;
+  explicit MpiComm(MPI_Comm parent);
+  MpiComm(const MpiComm&) = delete;
 
-  /// A link that MPI_Finalize closes, if nothing else has.
-  static std::shared_ptr<MpiLink> open(MPI_Comm parent);
-  /// Takes leave of the peers, and keeps the link until they have done the same. Without
+  /// A communicator that MPI_Finalize closes, if nothing else has.
+  static std::shared_ptr<MpiComm> open(MPI_Comm parent);
+  /// Takes leave of the peers, and keeps the communicator until they have done the same. Without
   /// MPI_Init it waits for them, since nothing tells when the session of its communicator ends.
-  static void close(const std::shared_ptr<MpiLink>& link);
+  static void close(const std::shared_ptr<MpiComm>& mpi);
 
   /// Throws TransportError if nothing more can be posted or waited for.
   void check() const;

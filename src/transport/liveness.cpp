@@ -1,4 +1,4 @@
-#include "transport/roster.hpp"
+#include "transport/liveness.hpp"
 
 namespace qccl::detail {
 namespace {
@@ -13,7 +13,7 @@ bool failed(GlooDriver::Operation& operation) {
 
 }  // namespace
 
-Roster::Roster(GlooDriver& gloo) : gloo_(gloo), peers_(static_cast<std::size_t>(gloo.size())) {
+Liveness::Liveness(GlooDriver& gloo) : gloo_(gloo), peers_(static_cast<std::size_t>(gloo.size())) {
   for (int rank = 0; rank < gloo.size(); ++rank) {
     if (rank == gloo.rank()) continue;
     Peer& peer = peers_[rank];
@@ -28,9 +28,9 @@ Roster::Roster(GlooDriver& gloo) : gloo_(gloo), peers_(static_cast<std::size_t>(
   }
 }
 
-bool Roster::connected(int peer) { return look_for(peer) == Presence::connected; }
+bool Liveness::connected(int peer) { return look_for(peer) == Presence::connected; }
 
-std::vector<int> Roster::lost() {
+std::vector<int> Liveness::lost() {
   std::vector<int> ranks;
   for (int rank = 0; rank < gloo_.size(); ++rank) {
     if (rank != gloo_.rank() && look_for(rank) == Presence::lost) ranks.push_back(rank);
@@ -38,7 +38,7 @@ std::vector<int> Roster::lost() {
   return ranks;
 }
 
-Roster::Presence Roster::look_for(int peer) {
+Liveness::Presence Liveness::look_for(int peer) {
   const std::lock_guard lock(mutex_);
   Presence& presence = peers_[peer].presence;
   if (presence == Presence::connected && failed(*peers_[peer].sentinel)) {
@@ -48,14 +48,14 @@ Roster::Presence Roster::look_for(int peer) {
 }
 
 /// Of a peer whose connection has ended.
-bool Roster::said_farewell(int peer) {
+bool Liveness::said_farewell(int peer) {
   if (gloo_.shared()) return gloo_.offered(peer, GlooDriver::farewell_tag);
   // Gloo fails a connection's operations one by one, under the lock that posting another takes.
   breaks([&] { gloo_.post(false, peer, GlooDriver::sentinel_tag, {}); });
   return !failed(*peers_[peer].farewell);
 }
 
-void Roster::bid_farewell(Alarm& alarm) {
+void Liveness::bid_farewell(Alarm& alarm) {
   std::vector<std::unique_ptr<GlooDriver::Operation>> sends;
   for (int rank = 0; rank < gloo_.size(); ++rank) {
     if (rank == gloo_.rank()) continue;

@@ -12,7 +12,7 @@ namespace qccl::detail {
 
 /// Where a free function runs. It reaches tensors only through here, so one body serves all
 /// devices.
-struct Site {
+struct DeviceStream {
   Codec& codec;
   Device device = Device::cpu;
   Stream stream = nullptr;
@@ -34,6 +34,6 @@ struct Site {
   void check_parameters(Codes codes, const Name& name) const;
 };
 
-inline Site host_site() { return {*cpu_codec()}; }
+inline DeviceStream on_host() { return {*cpu_codec()}; }
 
 }  // namespace qccl::detail

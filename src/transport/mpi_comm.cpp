@@ -1,4 +1,4 @@
-#include "transport/mpi_link.hpp"
+#include "transport/mpi_comm.hpp"
 
 #include <thread>
 #include <utility>
@@ -17,7 +17,7 @@ bool mpi_finalized() {
   return flag != 0;
 }
 
-MpiLink::MpiLink(MPI_Comm parent) {
+MpiComm::MpiComm(MPI_Comm parent) {
   // MPI can run out of communicators, and reports that to the parent's handler, which by default
   // ends the job. The duplicate inherits the one that is set meanwhile.
   MPI_Errhandler handler = MPI_ERRHANDLER_NULL;
@@ -32,8 +32,9 @@ MpiLink::MpiLink(MPI_Comm parent) {
   peers_ = std::vector<Peer>(static_cast<std::size_t>(size));
 }
 
-/// The links that have not been freed. Never destroyed, as MPI may use their memory to the end.
-struct MpiLink::Registry {
+/// The communicators that have not been freed. Never destroyed, as MPI may use their memory to the
+/// end.
+struct MpiComm::Registry {
   static Registry& get() {
     static auto& registry = *new Registry;
     return registry;
@@ -50,7 +51,7 @@ struct MpiLink::Registry {
   static int finalize(MPI_Comm /*self*/, int /*key*/, void* value, void* /*state*/) {
     Registry& registry = *static_cast<Registry*>(value);
     const std::lock_guard lock(registry.mutex);
-    for (const auto& link : registry.open) link->announce();
+    for (const auto& mpi : registry.open) mpi->announce();
     registry.closed.insert(registry.closed.end(), registry.open.begin(), registry.open.end());
     for (registry.sweep(); !registry.closed.empty(); registry.sweep()) {
       std::this_thread::sleep_for(progress_period);
@@ -59,36 +60,36 @@ struct MpiLink::Registry {
   }
 
   void sweep() {
-    std::erase_if(closed, [&](const std::shared_ptr<MpiLink>& link) {
-      if (link->try_free()) return true;
+    std::erase_if(closed, [&](const std::shared_ptr<MpiComm>& mpi) {
+      if (mpi->try_free()) return true;
       // Nothing tells when MPI is done with an abandoned request, or with an unmatched message.
-      if (link->failed) failed.push_back(link);
-      return link->failed.load();
+      if (mpi->failed) failed.push_back(mpi);
+      return mpi->failed.load();
     });
   }
 
   std::mutex mutex;
   bool watching = false;
-  std::vector<std::shared_ptr<MpiLink>> open, closed, failed;
+  std::vector<std::shared_ptr<MpiComm>> open, closed, failed;
 };
 
-std::shared_ptr<MpiLink> MpiLink::open(MPI_Comm parent) {
-  auto link = std::make_shared<MpiLink>(parent);
+std::shared_ptr<MpiComm> MpiComm::open(MPI_Comm parent) {
+  auto mpi = std::make_shared<MpiComm>(parent);
   Registry& registry = Registry::get();
   const std::lock_guard lock(registry.mutex);
   registry.watch_for_finalize();
-  return registry.open.emplace_back(std::move(link));
+  return registry.open.emplace_back(std::move(mpi));
 }
 
-void MpiLink::close(const std::shared_ptr<MpiLink>& link) {
+void MpiComm::close(const std::shared_ptr<MpiComm>& mpi) {
   if (mpi_finalized()) return;
-  link->announce();
+  mpi->announce();
   Registry& registry = Registry::get();
   std::unique_lock lock(registry.mutex);
-  std::erase(registry.open, link);
-  registry.closed.push_back(link);
+  std::erase(registry.open, mpi);
+  registry.closed.push_back(mpi);
   registry.sweep();
-  while (!mpi_initialized() && std::ranges::count(registry.closed, link) != 0) {
+  while (!mpi_initialized() && std::ranges::count(registry.closed, mpi) != 0) {
     lock.unlock();
     std::this_thread::sleep_for(progress_period);
     lock.lock();
@@ -96,7 +97,7 @@ void MpiLink::close(const std::shared_ptr<MpiLink>& link) {
   }
 }
 
-bool MpiLink::try_free() {
+bool MpiComm::try_free() {
   listen();
   for (const Peer& peer : peers_) {
     if (!peer.heard) continue;
@@ -110,12 +111,12 @@ bool MpiLink::try_free() {
   return sent != 0;
 }
 
-void MpiLink::check() const {
+void MpiComm::check() const {
   if (failed.load(std::memory_order_relaxed)) fail_transport("the transport has been aborted");
   if (mpi_finalized()) fail_transport("MPI has been finalized");
 }
 
-void MpiLink::announce() {
+void MpiComm::announce() {
   const std::lock_guard lock(mutex_);
   if (std::exchange(announced_, true) || mpi_finalized()) return;
   for (int peer = 0; peer < size; ++peer) {
@@ -127,7 +128,7 @@ void MpiLink::announce() {
   }
 }
 
-bool MpiLink::listen() {
+bool MpiComm::listen() {
   const std::lock_guard lock(mutex_);
   for (;; ++heard_) {
     int found = 0;
@@ -141,7 +142,7 @@ bool MpiLink::listen() {
   }
 }
 
-const char* MpiLink::obstacle(int peer, bool sends, std::uint64_t number) {
+const char* MpiComm::obstacle(int peer, bool sends, std::uint64_t number) {
   const std::lock_guard lock(mutex_);
   const Peer& other = peers_[peer];
   if (!other.heard) return nullptr;
@@ -150,7 +151,7 @@ const char* MpiLink::obstacle(int peer, bool sends, std::uint64_t number) {
   return number >= other.theirs.posted[sends ? 0 : 1] ? "closed its transport" : nullptr;
 }
 
-std::vector<int> MpiLink::aborted() {
+std::vector<int> MpiComm::aborted() {
   std::vector<int> ranks;
   if (mpi_finalized() || !listen()) return ranks;
   const std::lock_guard lock(mutex_);
@@ -160,7 +161,7 @@ std::vector<int> MpiLink::aborted() {
   return ranks;
 }
 
-void MpiLink::keep(std::shared_ptr<std::byte> memory) {
+void MpiComm::keep(std::shared_ptr<std::byte> memory) {
   const std::lock_guard lock(mutex_);
   kept_.push_back(std::move(memory));
 }

@@ -11,9 +11,9 @@
 namespace qccl::detail {
 
 /// Knows which of Gloo's peers are still connected and, of the rest, which left in good order.
-class Roster {
+class Liveness {
  public:
-  explicit Roster(GlooDriver& gloo);
+  explicit Liveness(GlooDriver& gloo);
 
   bool connected(int peer);
   /// The peers whose connection ended with no farewell.

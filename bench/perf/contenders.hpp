@@ -26,7 +26,7 @@ struct PlainCall {
 };
 
 /// A transport, with the collectives that a user would otherwise call on it.
-struct Link {
+struct Contenders {
   std::unique_ptr<Transport> transport;
   std::string baseline_name = "qccl exact";
   /// If empty, the baseline is qccl's own exact call.
@@ -39,10 +39,10 @@ struct Link {
 };
 
 /// Called on all ranks together.
-using Connect = Link (*)(World& world, const Settings& settings);
+using Connect = Contenders (*)(World& world, const Settings& settings);
 
 /// For ranks that are threads.
-Link connect_local(World& world, const Settings& settings);
+Contenders connect_local(World& world, const Settings& settings);
 
 // Each is null in a build without that transport.
 extern const Connect connect_mpi;
