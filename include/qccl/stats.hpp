@@ -2,6 +2,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <mutex>
+#include <string>
+#include <vector>
 
 #include "qccl/dtype.hpp"
 #include "qccl/format.hpp"
@@ -41,6 +44,28 @@ struct Counter {
   /// What this rank sent, headers included.
   std::uint64_t wire_bytes = 0;
   ExactCalls exact;
+};
+
+/// Counters and, if QCCL_LOG is on, the log. Each communicator has its own; a library that moves
+/// some calls by other means can count those alike. Any thread may use them.
+class Counters {
+ public:
+  /// The log names `rank`.
+  explicit Counters(int rank);
+
+  /// `format` is what the call named, and `why_exact` why it travelled exact all the same.
+  void record(Collective collective, Format format, std::size_t logical_bytes,
+              std::size_t wire_bytes, ExactReason why_exact = nullptr);
+  void record_failure(const std::string& message) const;
+
+  std::vector<Counter> read() const;
+  void reset();
+
+ private:
+  int rank_;
+  bool log_;
+  mutable std::mutex mutex_;
+  std::vector<Counter> counters_;
 };
 
 }  // namespace qccl

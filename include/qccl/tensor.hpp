@@ -6,6 +6,7 @@
 #include <initializer_list>
 #include <ranges>
 #include <span>
+#include <string_view>
 #include <type_traits>
 #include <vector>
 
@@ -108,6 +109,15 @@ class TensorView {
   std::array<std::int64_t, max_dims> shape_{};
   std::array<std::int64_t, max_dims> strides_{};
 };
+
+/// Throws ArgumentError, calling the view `name`, if it cannot be read.
+void check_readable(const TensorView& view, std::string_view name);
+
+/// As check_readable, and also if the view is const or overlaps itself.
+void check_writable(const TensorView& view, std::string_view name);
+
+/// Whether two views share a byte. Views that only interleave, as two columns do, share none.
+bool overlap(const TensorView& a, const TensorView& b);
 
 /// The most tensors that a list may have.
 inline constexpr std::size_t max_tensors = std::size_t{1} << 20;

@@ -177,7 +177,13 @@ def broadcast(
         return None
     formatted, root = _group_for(group, format, tensor), _rank_in(group, src, group_src)
     if isinstance(tensor, torch.Tensor) and not is_composite(tensor):
-        return dist.broadcast(tensor, None, formatted, async_op, root)
+        if not (tensor.is_floating_point() and tensor.element_size() == 1):
+            return dist.broadcast(tensor, None, formatted, async_op, root)
+        # That would pass fp8 on as bytes, and so hide ranks that differ on which fp8 it is.
+        options = dist.BroadcastOptions()
+        options.rootRank, options.asyncOp = root, async_op
+        pending = formatted.broadcast([tensor], options)
+        return pending if async_op else None
     work = backend_of(formatted).broadcast_codes(_parts([tensor], group), root, async_op)
     return work if async_op else None
 

@@ -5,7 +5,6 @@
 #include "format/layout.hpp"
 #include "qccl/encode.hpp"
 #include "support/text.hpp"
-#include "tensor/check.hpp"
 
 namespace qccl {
 namespace {
@@ -16,7 +15,7 @@ using detail::reject;
 std::size_t checked_size(const TensorView& values, Format format) {
   detail::check(format);
   if (format.encoding == Encoding::exact) reject("the format is exact: expected a lossy one");
-  detail::check_readable(values, "values");
+  check_readable(values, "values");
   if (values.count() != 0 && values.device() != Device::cpu) {
     reject("values is in CUDA memory, and this function takes host tensors");
   }
@@ -28,7 +27,7 @@ std::size_t checked_size(const TensorView& values, Format format) {
 }
 
 void check_apart(const TensorView& values, std::span<const std::byte> encoded) {
-  if (detail::overlap(values, TensorView(encoded.data(), DType::byte, {std::ssize(encoded)}))) {
+  if (overlap(values, TensorView(encoded.data(), DType::byte, {std::ssize(encoded)}))) {
     reject("values shares memory with its encoded form");
   }
 }
@@ -90,7 +89,7 @@ std::vector<std::byte> encode(const TensorView& values, Format format) {
 void decode(std::span<const std::byte> encoded, Format format, const TensorView& values) {
   detail::in_call("decode", [&] {
     const std::size_t size = checked_size(values, format);
-    detail::check_writable(values, "values");
+    check_writable(values, "values");
     if (encoded.size() != size) {
       reject("the encoded form has ", encoded.size(), " bytes: expected ", size, " for ",
              values.count(), " values in ", to_string(format));

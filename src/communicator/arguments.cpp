@@ -3,7 +3,6 @@
 #include "format/check.hpp"
 #include "format/layout.hpp"
 #include "support/text.hpp"
-#include "tensor/check.hpp"
 
 namespace qccl::detail {
 

@@ -11,7 +11,6 @@
 #include "engine/native.hpp"
 #include "engine/quantized_payload.hpp"
 #include "support/text.hpp"
-#include "tensor/check.hpp"
 
 namespace qccl::detail {
 namespace {

@@ -1,13 +1,15 @@
-#include "engine/counters.hpp"
-
 #include <algorithm>
 #include <cstdio>
 #include <string_view>
 
+#include "qccl/stats.hpp"
 #include "support/switches.hpp"
 #include "support/text.hpp"
 
-namespace qccl::detail {
+namespace qccl {
+
+using detail::concat;
+
 namespace {
 
 std::string_view reason(std::uint64_t ExactCalls::* why) {
@@ -19,27 +21,29 @@ std::string_view reason(std::uint64_t ExactCalls::* why) {
 
 }  // namespace
 
-Counters::Counters(int rank) : rank_(rank), log_(log_switch.on()) {}
+Counters::Counters(int rank) : rank_(rank), log_(detail::log_switch.on()) {}
 
-void Counters::record(const Call& call, const Outcome& outcome, std::size_t wire_bytes) {
-  const bool named = call.options.format.encoding != Encoding::exact;
-  const Format format = named ? call.options.format : exact;
-  const auto why_exact = named ? outcome.exact : nullptr;
+void Counters::record(Collective collective, Format format, std::size_t logical_bytes,
+                      std::size_t wire_bytes, ExactReason why_exact) {
+  if (format.encoding == Encoding::exact) {
+    format = exact;
+    why_exact = nullptr;
+  }
   if (log_) {
     const std::string line =
-        concat(to_string(call.collective), " ", to_string(format), ", ", outcome.logical_bytes,
-               " bytes, sent ", wire_bytes,
+        concat(to_string(collective), " ", to_string(format), ", ", logical_bytes, " bytes, sent ",
+               wire_bytes,
                why_exact != nullptr ? concat(", exact because of its ", reason(why_exact)) : "");
     std::fprintf(stderr, "qccl rank %d: %s\n", rank_, line.c_str());
   }
 
   const std::lock_guard lock(mutex_);
   auto counter = std::find_if(counters_.begin(), counters_.end(), [&](const Counter& c) {
-    return c.collective == call.collective && c.format == format;
+    return c.collective == collective && c.format == format;
   });
-  if (counter == counters_.end()) counter = counters_.insert(counter, {call.collective, format});
+  if (counter == counters_.end()) counter = counters_.insert(counter, {collective, format});
   ++counter->calls;
-  counter->logical_bytes += outcome.logical_bytes;
+  counter->logical_bytes += logical_bytes;
   counter->wire_bytes += wire_bytes;
   if (why_exact != nullptr) ++(counter->exact.*why_exact);
 }
@@ -58,4 +62,4 @@ void Counters::reset() {
   counters_.clear();
 }
 
-}  // namespace qccl::detail
+}  // namespace qccl

@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "engine/call.hpp"
-#include "engine/counters.hpp"
 #include "engine/queue.hpp"
 #include "qccl/request.hpp"
+#include "qccl/stats.hpp"
 
 namespace qccl::detail {
 

@@ -127,7 +127,10 @@ Task Queue::perform(const Call& call, Job* job, CallContext::Runner runner) {
     const Task task = uses_gpu(call) ? perform_on_gpu(context, call, job, outcome)
                                      : call.body(context, call, outcome);
     co_await task;
-    if (call.options.counted) counters_.record(call, outcome, context.take_bytes_sent());
+    if (call.options.counted) {
+      counters_.record(call.collective, call.options.format, outcome.logical_bytes,
+                       context.take_bytes_sent(), outcome.exact);
+    }
   } catch (const Refusal& refusal) {
     const std::string message = concat(to_string(call.collective), ": ", refusal.what());
     counters_.record_failure(message);

@@ -12,7 +12,7 @@
 
 #include "engine/call.hpp"
 #include "engine/call_context.hpp"
-#include "engine/counters.hpp"
+#include "qccl/stats.hpp"
 #include "transport/shm/system.hpp"
 
 namespace qccl::detail {

@@ -5,7 +5,6 @@
 #include "pack/table.hpp"
 #include "qccl/pack.hpp"
 #include "support/text.hpp"
-#include "tensor/check.hpp"
 
 namespace qccl {
 namespace detail {

@@ -4,7 +4,6 @@
 
 #include "codec/codes/ranges.hpp"
 #include "support/text.hpp"
-#include "tensor/check.hpp"
 
 namespace qccl::detail {
 namespace {

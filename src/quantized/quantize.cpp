@@ -6,7 +6,6 @@
 #include "codec/codes/ranges.hpp"
 #include "format/constants.hpp"
 #include "support/text.hpp"
-#include "tensor/check.hpp"
 
 namespace qccl {
 namespace detail {

@@ -34,4 +34,10 @@ auto in_call(std::string_view function, Body body) {
   }
 }
 
+/// Throws a TransportError whose message is the arguments.
+template <class... Parts>
+[[noreturn, gnu::cold, gnu::noinline]] void fail_transport(const Parts&... parts) {
+  throw TransportError(concat(parts...));
+}
+
 }  // namespace qccl::detail

@@ -8,7 +8,6 @@
 #include <span>
 
 #include "support/text.hpp"
-#include "tensor/check.hpp"
 #include "tensor/strided.hpp"
 
 namespace qccl::detail {

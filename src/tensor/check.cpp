@@ -1,15 +1,17 @@
-#include "tensor/check.hpp"
-
 #include <algorithm>
 #include <array>
 #include <cstdint>
 #include <cstdlib>
 #include <numeric>
 
+#include "qccl/tensor.hpp"
 #include "support/text.hpp"
 #include "tensor/strided.hpp"
 
-namespace qccl::detail {
+namespace qccl {
+
+using namespace detail;
+
 namespace {
 
 std::int64_t floor_div(std::int64_t a, std::int64_t b) { return a / b - (a % b < 0 ? 1 : 0); }
@@ -103,4 +105,4 @@ bool overlap(const TensorView& a, const TensorView& b) {
                              gap + static_cast<std::int64_t>(y.run) - 1);
 }
 
-}  // namespace qccl::detail
+}  // namespace qccl

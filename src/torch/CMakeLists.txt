@@ -15,12 +15,12 @@ Python_add_library(qccl_python MODULE WITH_SOABI
   group.cpp
   interruptible.cpp
   letter.cpp
-  link.cpp
-  mail.cpp
-  mail_progress.cpp
+  mesh.cpp
+  tagged_transfers.cpp
+  tagged_progress.cpp
   module.cpp
   movements.cpp
-  patience.cpp
+  scoped_timeout.cpp
   quantized.cpp
   reductions.cpp
   round_trip.cpp

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "support/messages.hpp"
-#include "tensor/check.hpp"
 #include "torch/call.hpp"
 #include "torch/collectives.hpp"
 
@@ -161,7 +160,7 @@ void Arguments::check_tensors(Part& part) {
     std::size_t bytes = 0;
     for (const at::Tensor& tensor : tensors) {
       const TensorView view = view_of(tensor);
-      written ? detail::check_writable(view, name) : detail::check_readable(view, name);
+      written ? check_writable(view, name) : check_readable(view, name);
       bytes += view.bytes();
       if (tensor.is_quantized()) {
         layout_ = "quantized";

@@ -33,7 +33,7 @@ std::vector<std::size_t> unless_equal(std::vector<std::size_t> counts) {
 }  // namespace
 
 Backend::Backend(std::shared_ptr<Group> group, Split split, std::string format)
-    : TorchBackend(group->communicators().link().rank(), group->communicators().link().size()),
+    : TorchBackend(group->communicators().mesh().rank(), group->communicators().mesh().size()),
       group_(std::move(group)),
       split_(std::move(split)),
       format_(std::move(format)) {}

@@ -64,7 +64,7 @@ class Backend final : public TorchBackend {
   }
   WorkPtr recv(TensorList& tensors, int peer, int tag) override;
   WorkPtr recvAnysource(TensorList& tensors, int tag) override {
-    return group_->receive(tensors, Link::any_peer, tag);
+    return group_->receive(tensors, Mesh::any_peer, tag);
   }
 
   WorkPtr barrier(const c10d::BarrierOptions&) override;

@@ -7,13 +7,13 @@
 namespace qccl::pytorch {
 namespace {
 
-class LinkOperation final : public Channel::Operation {
+class MeshOperation final : public Channel::Operation {
  public:
-  LinkOperation(Link& link, Link::Transfer transfer, std::span<std::byte> memory)
-      : link_(link), transfer_(std::move(transfer)), memory_(memory) {}
+  MeshOperation(Mesh& mesh, Mesh::Transfer transfer, std::span<std::byte> memory)
+      : mesh_(mesh), transfer_(std::move(transfer)), memory_(memory) {}
 
   bool wait(const Wait& how) override {
-    if (!link_.wait(transfer_, how.deadline)) link_.check(transfer_);
+    if (!mesh_.wait(transfer_, how.deadline)) mesh_.check(transfer_);
     return transfer_.done;
   }
 
@@ -21,24 +21,24 @@ class LinkOperation final : public Channel::Operation {
   bool arrived() override { return std::atomic_ref(memory_.front()).load() != std::byte{}; }
 
  private:
-  Link& link_;
-  Link::Transfer transfer_;
+  Mesh& mesh_;
+  Mesh::Transfer transfer_;
   std::span<std::byte> memory_;
 };
 
-class LinkChannel final : public Channel {
+class MeshChannel final : public Channel {
  public:
-  LinkChannel(Link& link, bool sends, int peer, int tag)
-      : link_(link), sends_(sends), peer_(peer), tag_(tag) {}
+  MeshChannel(Mesh& mesh, bool sends, int peer, int tag)
+      : mesh_(mesh), sends_(sends), peer_(peer), tag_(tag) {}
 
   std::unique_ptr<Operation> start(std::span<std::byte> memory) override {
-    return std::make_unique<LinkOperation>(link_, link_.start(sends_, peer_, tag_, memory), memory);
+    return std::make_unique<MeshOperation>(mesh_, mesh_.start(sends_, peer_, tag_, memory), memory);
   }
 
   std::size_t receives_ahead() const override { return 4; }
 
  private:
-  Link& link_;
+  Mesh& mesh_;
   bool sends_;
   int peer_, tag_;
 };
@@ -87,8 +87,8 @@ class SharedMemoryChannel final : public Channel {
 
 }  // namespace
 
-std::unique_ptr<Channel> link_channel(Link& link, bool sends, int peer, int tag) {
-  return std::make_unique<LinkChannel>(link, sends, peer, tag);
+std::unique_ptr<Channel> mesh_channel(Mesh& mesh, bool sends, int peer, int tag) {
+  return std::make_unique<MeshChannel>(mesh, sends, peer, tag);
 }
 
 std::unique_ptr<Channel> shared_memory_channel(Transport& transport, bool sends, int peer) {

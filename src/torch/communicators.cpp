@@ -12,11 +12,11 @@
 namespace qccl::pytorch {
 namespace {
 
-/// The bands of the link.
+/// The bands of the mesh.
 constexpr int host_band = 0, gpu_band = 1;
 
-std::vector<int> all_ranks(const Link& link) {
-  std::vector<int> ranks(static_cast<std::size_t>(link.size()));
+std::vector<int> all_ranks(const Mesh& mesh) {
+  std::vector<int> ranks(static_cast<std::size_t>(mesh.size()));
   std::iota(ranks.begin(), ranks.end(), 0);
   return ranks;
 }
@@ -70,14 +70,14 @@ std::exception_ptr aborted_by(std::string_view cause) {
 
 Communicators::Communicators(c10::intrusive_ptr<c10d::Backend> inner, GpuRoute route,
                              std::chrono::milliseconds timeout)
-    : link_(std::move(inner)),
+    : mesh_(std::move(inner)),
       nccl_device_(route.make_stock ? std::optional(route.device) : std::nullopt),
       blocking_wait_(nccl_device_ && wants_blocking_wait()),
       ends_process_(nccl_device_ && !blocking_wait_ && wants_process_ended()),
       make_stock_(std::move(route.make_stock)) {
   set_timeout(timeout);
-  const Patience patience(timeout);
-  host_.emplace(link_transport(link_, all_ranks(link_), host_band), Patience::config());
+  const ScopedTimeout limit(timeout);
+  host_.emplace(mesh_transport(mesh_, all_ranks(mesh_), host_band), ScopedTimeout::config());
 }
 
 void Communicators::set_timeout(std::chrono::milliseconds timeout) {
@@ -111,7 +111,7 @@ std::vector<std::shared_ptr<Communicators>> Communicators::all_on_gpus() {
 /// The stock backend's watchdog is to time out first, and have its minute to write the traces of
 /// the flight recorder before it ends the process.
 std::chrono::milliseconds Communicators::check_timeout() const {
-  return std::min(timeout(), Patience::longest) + std::chrono::minutes(ends_process_ ? 2 : 0);
+  return std::min(timeout(), ScopedTimeout::longest) + std::chrono::minutes(ends_process_ ? 2 : 0);
 }
 
 std::optional<c10::Device> Communicators::gpu() const {
@@ -121,8 +121,8 @@ std::optional<c10::Device> Communicators::gpu() const {
 
 Communicator& Communicators::for_gpu() {
   if (on_gpu_) return *on_gpu_;
-  auto transport = link_transport(link_, all_ranks(link_), gpu_band);
-  Config config = Patience::config();
+  auto transport = mesh_transport(mesh_, all_ranks(mesh_), gpu_band);
+  Config config = ScopedTimeout::config();
   config.shared_memory = false;  // It carries only host tensors.
   if (nccl_device_ != c10::kCPU) {
     transport = gpu_transport(std::move(transport), nccl_device_.has_value());
@@ -162,8 +162,7 @@ void Communicators::connect_stock(c10::Device device) {
 
 void Communicators::count(Collective collective, std::size_t logical_bytes, std::size_t wire_bytes,
                           Format format, ExactReason why_exact) {
-  counters_.record({.collective = collective, .options = {.format = format}},
-                   {logical_bytes, why_exact}, wire_bytes);
+  counters_.record(collective, format, logical_bytes, wire_bytes, why_exact);
 }
 
 std::vector<Counter> Communicators::stats() const {
@@ -203,7 +202,7 @@ void Communicators::fail(const std::exception_ptr& error, std::string_view cause
   if (failure_) return;
   if (unseen) {
     const std::string text(cause);
-    std::fprintf(stderr, "qccl rank %d: %s\n", link_.rank(), text.c_str());
+    std::fprintf(stderr, "qccl rank %d: %s\n", mesh_.rank(), text.c_str());
     run_failure_hooks();
     if (ends_process_) end_process(text.c_str());
   }
@@ -254,9 +253,9 @@ void Communicators::check(GpuCall& call) {
 }
 
 bool Communicators::await(GpuCall& call, std::chrono::milliseconds timeout) {
-  Patience patience(timeout);
+  ScopedTimeout limit(timeout);
   const bool settled = cancel_if_interrupted(
-      patience, [&] { return patience.poll([&] { return call.settled() || failure(); }); });
+      limit, [&] { return limit.poll([&] { return call.settled() || failure(); }); });
   check();
   return settled;
 }
@@ -293,7 +292,7 @@ void Communicators::close(bool together) {
   const bool failed = failure_ != nullptr;
   on_gpu_.reset();
   host_.reset();
-  link_.disconnect();
+  mesh_.disconnect();
   lock.unlock();
   if (!failed && !together) abort_all(stock);
   // In the order of the peers, which all pairs of ranks share.

@@ -8,11 +8,11 @@
 #include <optional>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
-#include "engine/counters.hpp"
 #include "qccl/communicator.hpp"
+#include "qccl/stats.hpp"
 #include "torch/gpu_watchdog.hpp"
-#include "torch/link.hpp"
-#include "torch/patience.hpp"
+#include "torch/mesh.hpp"
+#include "torch/scoped_timeout.hpp"
 
 namespace qccl::pytorch {
 
@@ -32,7 +32,7 @@ class Communicators : public std::enable_shared_from_this<Communicators> {
   Communicators(c10::intrusive_ptr<c10d::Backend> inner, GpuRoute route,
                 std::chrono::milliseconds timeout);
 
-  Link& link() { return link_; }
+  Mesh& mesh() { return mesh_; }
   GpuWatchdog& watchdog() { return watchdog_; }
   std::chrono::milliseconds timeout() const { return timeout_; }
   /// Throws ArgumentError unless it is positive.
@@ -77,14 +77,14 @@ class Communicators : public std::enable_shared_from_this<Communicators> {
 
   /// Returns `waits()`. If a signal handler raises during it, cancels and throws that.
   template <class Waits>
-  auto cancel_if_interrupted(const Patience& patience, Waits waits) {
+  auto cancel_if_interrupted(const ScopedTimeout& limit, Waits waits) {
     try {
       return waits();
     } catch (const TransportError&) {
-      if (!patience.interruption()) throw;
+      if (!limit.interruption()) throw;
     }
     cancel("a signal interrupted a call");
-    std::rethrow_exception(patience.interruption());
+    std::rethrow_exception(limit.interruption());
   }
 
   /// The first cause, if the group has been aborted or NCCL has failed. Otherwise null.
@@ -108,8 +108,8 @@ class Communicators : public std::enable_shared_from_this<Communicators> {
   void patrol();
   void run_failure_hooks();
 
-  Link link_;
-  detail::Counters counters_{link_.rank()};
+  Mesh mesh_;
+  Counters counters_{mesh_.rank()};
   std::atomic<std::chrono::milliseconds> timeout_;
   const std::optional<c10::DeviceType> nccl_device_;
   const bool blocking_wait_, ends_process_;

@@ -5,13 +5,13 @@
 
 #include "qccl/cuda.hpp"
 #include "qccl/nccl.hpp"
-#include "torch/patience.hpp"
+#include "torch/scoped_timeout.hpp"
 
 namespace qccl::pytorch {
 
 std::unique_ptr<Transport> gpu_transport(std::unique_ptr<Transport> host, bool over_nccl) {
   if (!over_nccl) return with_cuda(std::move(host));
-  Config config = Patience::config();
+  Config config = ScopedTimeout::config();
   config.shared_memory = false;
   Communicator bootstrap(std::move(host), config);
   return nccl_transport(bootstrap, {.sends = false});

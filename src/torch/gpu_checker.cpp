@@ -1,6 +1,6 @@
 #include "torch/gpu_checker.hpp"
 
-#include "torch/patience.hpp"
+#include "torch/scoped_timeout.hpp"
 
 namespace qccl::pytorch {
 
@@ -18,7 +18,7 @@ void GpuChecker::run() {
   const std::vector calls = std::exchange(calls_, {});
   lock.unlock();
   try {
-    const Patience patience(communicators_.check_timeout());
+    const ScopedTimeout limit(communicators_.check_timeout());
     for (std::size_t done = 0; done < calls.size();) {
       const std::size_t agreed = agree(communicators_.host(), std::span(signatures).subspan(done),
                                        Timing::beside_the_call);

@@ -10,7 +10,7 @@ namespace qccl::pytorch {
 
 GpuTransfer::GpuTransfer(std::shared_ptr<Communicators> group, c10d::OpType type, at::Tensor tensor,
                          int peer, std::uint64_t sequence)
-    : c10d::Work(group->link().rank(), type),
+    : c10d::Work(group->mesh().rank(), type),
       group_(std::move(group)),
       tensor_(std::move(tensor)),
       peer_(peer),

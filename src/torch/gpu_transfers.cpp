@@ -5,7 +5,6 @@
 #include <limits>
 
 #include "support/messages.hpp"
-#include "tensor/check.hpp"
 #include "torch/quantized.hpp"
 
 namespace qccl::pytorch {
@@ -43,14 +42,14 @@ void compare(int sender, const Announcement& sent, int receiver, const Announcem
 
 }  // namespace
 
-GpuTransfers::GpuTransfers(std::shared_ptr<Communicators> group, Mail& mail)
-    : group_(std::move(group)), mail_(mail) {}
+GpuTransfers::GpuTransfers(std::shared_ptr<Communicators> group, TaggedTransfers& tagged)
+    : group_(std::move(group)), tagged_(tagged) {}
 
 bool GpuTransfers::on_nccl(const at::Tensor& tensor) const {
   return group_->on_nccl(tensor.device()) && !tensor.is_quantized();
 }
 
-/// A work for Mail that goes the same way as `task`.
+/// A work for TaggedTransfers that goes the same way as `task`.
 c10::intrusive_ptr<Work> GpuTransfers::beside(const Task& task, const at::Tensor& tensor) const {
   Task small{.title = task.title, .type = task.type, .announces = true};
   (task.type == OpType::SEND ? small.inputs : small.outputs) = {tensor};
@@ -59,14 +58,14 @@ c10::intrusive_ptr<Work> GpuTransfers::beside(const Task& task, const at::Tensor
 
 WorkPtr GpuTransfers::send(Task task, std::uint64_t sequence, int peer, int tag) {
   const at::Tensor tensor = task.inputs[0];
-  detail::check_readable(view_of(tensor), "send: the tensor");
+  check_readable(view_of(tensor), "send: the tensor");
   if (!on_nccl(tensor)) {
     if (const char* defect = tensor.is_quantized() ? quantizer_defect(tensor) : nullptr) {
       detail::reject("send: the tensor is refused: ", defect);
     }
     task.inputs = {tensor.tensor_data().cpu()};
     const auto work = c10::make_intrusive<Work>(std::move(task), group_, sequence);
-    mail_.send(work, peer, tag);
+    tagged_.send(work, peer, tag);
     return work;
   }
 
@@ -76,21 +75,21 @@ WorkPtr GpuTransfers::send(Task task, std::uint64_t sequence, int peer, int tag)
   const at::Tensor room = Announcement::room();
   const std::lock_guard lock(mutex_);
   Announcement::in(room) = Announcement::of(tensor, tag, batch_.has_value());
-  mail_.send(beside(task, at::empty({0})), peer, tag);
-  mail_.send(beside(task, room), peer, announcement_tag);
+  tagged_.send(beside(task, at::empty({0})), peer, tag);
+  tagged_.send(beside(task, room), peer, announcement_tag);
   return submit(transfer);
 }
 
 WorkPtr GpuTransfers::receive(Task task, std::uint64_t sequence, int peer, int tag) {
   const at::Tensor tensor = task.outputs[0];
-  detail::check_writable(view_of(tensor), "recv: the tensor");
+  check_writable(view_of(tensor), "recv: the tensor");
   if (!on_nccl(tensor)) return receive_through_host(std::move(task), sequence, peer, tag);
 
   group_->use_gpu(tensor.device());
   const auto placeholder = beside(task, at::empty({0}));
-  mail_.receive(placeholder, peer, tag);
+  tagged_.receive(placeholder, peer, tag);
   // NCCL must be told the sender.
-  if (peer == Link::any_peer) {
+  if (peer == Mesh::any_peer) {
     placeholder->wait();
     peer = placeholder->sourceRank();
   }
@@ -100,14 +99,14 @@ WorkPtr GpuTransfers::receive(Task task, std::uint64_t sequence, int peer, int t
   const at::Tensor room = Announcement::room();
   const auto announced = beside(task, room);
   const std::lock_guard lock(mutex_);
-  mail_.receive(announced, peer, announcement_tag);
+  tagged_.receive(announced, peer, announcement_tag);
   const auto wanted = Announcement::of(tensor, tag, batch_.has_value());
   transfer->gpu_call()->set_checked(false);
   announced->getFuture()->addCallback(
       [=, group = group_, call = transfer->gpu_call()](c10::ivalue::Future& arrival) {
-        if (arrival.hasError()) return;  // Mail has aborted the group, or it is closing.
+        if (arrival.hasError()) return;  // TaggedTransfers has aborted the group, or it is closing.
         try {
-          compare(peer, Announcement::in(room), group->link().rank(), wanted);
+          compare(peer, Announcement::in(room), group->mesh().rank(), wanted);
           call->set_checked(true);
         } catch (const ArgumentError&) {
           group->abort();
@@ -136,7 +135,7 @@ WorkPtr GpuTransfers::receive_through_host(Task task, std::uint64_t sequence, in
     }
     if (stream) stream->synchronize();
   });
-  mail_.receive(work, peer, tag);
+  tagged_.receive(work, peer, tag);
   return work;
 }
 

@@ -5,24 +5,24 @@
 #include <vector>
 
 #include "torch/gpu_transfer.hpp"
-#include "torch/mail.hpp"
+#include "torch/tagged_transfers.hpp"
 
 namespace qccl::pytorch {
 
 /// Sends and receives of GPU tensors.
 ///
 /// Over NCCL they are the stock backend's, which pairs them in the order made and checks nothing.
-/// So Mail carries two small messages beside each. An announcement lets the receiver check it. A
-/// placeholder under the program's tag finds the sender for a receive from any rank, and fails a
-/// receive that expects a host tensor.
+/// So TaggedTransfers carries two small messages beside each. An announcement lets the receiver
+/// check it. A placeholder under the program's tag finds the sender for a receive from any rank,
+/// and fails a receive that expects a host tensor.
 ///
 /// Quantized tensors, whose parameters are on the host, and all tensors of a group without NCCL go
-/// through Mail whole.
+/// through TaggedTransfers whole.
 class GpuTransfers {
  public:
-  GpuTransfers(std::shared_ptr<Communicators> group, Mail& mail);
+  GpuTransfers(std::shared_ptr<Communicators> group, TaggedTransfers& tagged);
 
-  /// `task` has one tensor. These throw as Mail's do.
+  /// `task` has one tensor. These throw as TaggedTransfers's do.
   WorkPtr send(Task task, std::uint64_t sequence, int peer, int tag);
   WorkPtr receive(Task task, std::uint64_t sequence, int peer, int tag);
 
@@ -40,7 +40,7 @@ class GpuTransfers {
   void start(const std::vector<TransferPtr>& transfers, bool as_batch);
 
   std::shared_ptr<Communicators> group_;
-  Mail& mail_;
+  TaggedTransfers& tagged_;
   /// The stock backend takes calls from one thread at a time.
   std::mutex mutex_;
   std::optional<std::vector<TransferPtr>> batch_;

@@ -2,7 +2,7 @@
 
 #include "torch/interpreter.hpp"
 #include "torch/interruptible.hpp"
-#include "torch/patience.hpp"
+#include "torch/scoped_timeout.hpp"
 #include "torch/stock.hpp"
 
 namespace qccl::pytorch {
@@ -12,8 +12,8 @@ using c10d::OpType;
 Group::Group(c10::intrusive_ptr<c10d::Backend> inner, GpuRoute route,
              std::chrono::milliseconds timeout)
     : communicators_(std::make_shared<Communicators>(std::move(inner), std::move(route), timeout)),
-      mail_(std::make_shared<Mail>(*communicators_)),
-      gpu_transfers_(communicators_, *mail_),
+      tagged_(std::make_shared<TaggedTransfers>(*communicators_)),
+      gpu_transfers_(communicators_, *tagged_),
       checker_(*communicators_) {}
 
 /// Returns the task's number.
@@ -48,13 +48,13 @@ c10::intrusive_ptr<Work> Group::submit(Task task, Terms terms, std::string forma
   Worker::Job job = [=, this, terms = std::move(terms), format = std::move(format),
                      body = std::move(body)] {
     const auto perform = [&](Stream stream) {
-      const Link& link = communicators_->link();
-      const Arguments arguments(work->task(), terms, format, link.rank(), link.size());
+      const Mesh& mesh = communicators_->mesh();
+      const Arguments arguments(work->task(), terms, format, mesh.rank(), mesh.size());
       if (earlier_work) await_gpu(*earlier_work);
-      Patience patience(work->task().timeout);
-      communicators_->cancel_if_interrupted(patience, [&] {
-        on_nccl ? enqueue_on_nccl(*work, arguments, body, stream, patience)
-                : run_to_the_end(*work, arguments, body, stream, patience);
+      ScopedTimeout limit(work->task().timeout);
+      communicators_->cancel_if_interrupted(limit, [&] {
+        on_nccl ? enqueue_on_nccl(*work, arguments, body, stream, limit)
+                : run_to_the_end(*work, arguments, body, stream, limit);
       });
     };
     work->run(std::ref(perform));
@@ -71,8 +71,8 @@ c10::intrusive_ptr<Work> Group::submit(Task task, Terms terms, std::string forma
 
 /// For a call whose bytes pass through the host, so that the core throws its errors.
 void Group::run_to_the_end(const Work& work, const Arguments& arguments, const Body& body,
-                           Stream stream, Patience& patience) {
-  await_checks(patience);
+                           Stream stream, ScopedTimeout& limit) {
+  await_checks(limit);
   Communicator& comm = work.gpu_call() ? communicators_->for_gpu() : communicators_->host();
   if (!arguments.refusal().empty() || !arguments.core_sees_all()) {
     compare(comm, arguments.signature("the host"), Timing::before_the_call);
@@ -88,7 +88,7 @@ void Group::run_to_the_end(const Work& work, const Arguments& arguments, const B
 }
 
 void Group::enqueue_on_nccl(const Work& work, const Arguments& arguments, const Body& body,
-                            Stream stream, Patience& patience) {
+                            Stream stream, ScopedTimeout& limit) {
   communicators_->check();
   const bool to_stock = stock::takes(arguments, *communicators_);
   Signature signature = arguments.signature(to_stock ? "PyTorch's NCCL backend" : "qccl's kernels");
@@ -97,7 +97,7 @@ void Group::enqueue_on_nccl(const Work& work, const Arguments& arguments, const 
   std::atomic<bool>& connected = to_stock ? stock_connected_ : core_connected_;
   const bool checks_first = !connected || signature.refuses();
   if (checks_first) {
-    await_checks(patience);
+    await_checks(limit);
     compare(communicators_->host(), signature, Timing::before_the_call);
     connected = true;
   }
@@ -110,7 +110,7 @@ void Group::enqueue_on_nccl(const Work& work, const Arguments& arguments, const 
     if (to_stock) call.stock = communicators_->stock();
     body(call, work.task());
   } catch (...) {
-    if (patience.interruption()) throw;
+    if (limit.interruption()) throw;
     // Peers have enqueued their parts, so even a bad argument leaves the ranks out of step.
     work.gpu_call()->abandon();
     communicators_->abort();
@@ -119,10 +119,10 @@ void Group::enqueue_on_nccl(const Work& work, const Arguments& arguments, const 
   if (to_stock) stock::count(arguments, *communicators_);
 }
 
-void Group::await_checks(Patience& patience) {
+void Group::await_checks(ScopedTimeout& limit) {
   if (!stock_connected_ && !core_connected_) return;
-  if (!patience.wait([&](Clock::time_point deadline) { return checker_.drain(deadline); })) {
-    patience.time_out({});
+  if (!limit.wait([&](Clock::time_point deadline) { return checker_.drain(deadline); })) {
+    limit.time_out({});
   }
 }
 
@@ -160,9 +160,9 @@ void Group::await_gpu(GpuCall& earlier_work) {
            (earlier_work.ended() && communicators_->watchdog().caught_up() &&
             std::ranges::all_of(groups, checked));
   };
-  Patience patience(communicators_->timeout());
-  communicators_->cancel_if_interrupted(patience, [&] {
-    if (!patience.poll(over)) patience.time_out({});
+  ScopedTimeout limit(communicators_->timeout());
+  communicators_->cancel_if_interrupted(limit, [&] {
+    if (!limit.poll(over)) limit.time_out({});
   });
   communicators_->check();
 }
@@ -179,7 +179,7 @@ WorkPtr Group::send(TensorList tensors, int peer, int tag) {
     return batched(gpu_transfers_.send(std::move(task), sequence, peer, tag));
   }
   const auto work = c10::make_intrusive<Work>(std::move(task), communicators_, sequence);
-  mail_->send(work, peer, tag);
+  tagged_->send(work, peer, tag);
   return batched(work);
 }
 
@@ -190,7 +190,7 @@ WorkPtr Group::receive(TensorList tensors, int peer, int tag) {
     return batched(gpu_transfers_.receive(std::move(task), sequence, peer, tag));
   }
   const auto work = c10::make_intrusive<Work>(std::move(task), communicators_, sequence);
-  mail_->receive(work, peer, tag);
+  tagged_->receive(work, peer, tag);
   return batched(work);
 }
 
@@ -215,34 +215,34 @@ void Group::close(std::chrono::milliseconds grace, bool awaits_checks) {
 
   const auto made = [&](Clock::time_point deadline) { return collectives_->drain(deadline); };
   const auto checked = [&](Clock::time_point deadline) { return checker_.drain(deadline); };
-  const auto delivered = [&](Clock::time_point deadline) { return mail_->drain(deadline); };
+  const auto delivered = [&](Clock::time_point deadline) { return tagged_->drain(deadline); };
   std::exception_ptr interruption;
   const auto within = [&](std::chrono::milliseconds time, auto waits) {
-    Patience patience(Patience::interrupted() || interruption ? brief : time);
+    ScopedTimeout limit(ScopedTimeout::interrupted() || interruption ? brief : time);
     try {
-      if (waits(patience)) return;
+      if (waits(limit)) return;
     } catch (const TransportError&) {
-      interruption = patience.interruption();
+      interruption = limit.interruption();
     }
     group.cancel("the group was destroyed");
   };
   const auto gpu = [&](bool (GpuWatchdog::*done)()) {
-    return [&, done](Patience& patience) {
-      return patience.poll([&] { return (group.watchdog().*done)() || group.failure(); });
+    return [&, done](ScopedTimeout& limit) {
+      return limit.poll([&] { return (group.watchdog().*done)() || group.failure(); });
     };
   };
 
   without_gil([&] {
     // The announcements of GPU transfers are still needed.
-    if (!group.gpu()) mail_->stop_listening();
-    within(grace, [&](Patience& patience) { return patience.wait(made); });
-    within(awaits_checks ? Patience::longest : grace,
-           [&](Patience& patience) { return patience.wait(checked); });
+    if (!group.gpu()) tagged_->stop_listening();
+    within(grace, [&](ScopedTimeout& limit) { return limit.wait(made); });
+    within(awaits_checks ? ScopedTimeout::longest : grace,
+           [&](ScopedTimeout& limit) { return limit.wait(checked); });
     // Every rank has made the collectives that are on the GPU, so those will end.
     within(group.timeout(), gpu(&GpuWatchdog::caught_up));
     within(std::min(grace, group.timeout()), gpu(&GpuWatchdog::idle));
-    mail_->stop_listening();
-    within(grace, [&](Patience& patience) { return patience.wait(delivered); });
+    tagged_->stop_listening();
+    within(grace, [&](ScopedTimeout& limit) { return limit.wait(delivered); });
     made(Clock::time_point::max());
     checked(Clock::time_point::max());
     delivered(Clock::time_point::max());

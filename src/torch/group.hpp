@@ -10,7 +10,7 @@
 #include "torch/communicators.hpp"
 #include "torch/gpu_checker.hpp"
 #include "torch/gpu_transfers.hpp"
-#include "torch/mail.hpp"
+#include "torch/tagged_transfers.hpp"
 #include "torch/work.hpp"
 
 namespace qccl::pytorch {
@@ -51,17 +51,17 @@ class Group {
   bool is_on_gpu(const TensorList& tensors) const;
 
   void run_to_the_end(const Work& work, const Arguments& arguments, const Body& body, Stream stream,
-                      Patience& patience);
+                      ScopedTimeout& limit);
   void enqueue_on_nccl(const Work& work, const Arguments& arguments, const Body& body,
-                       Stream stream, Patience& patience);
-  void await_checks(Patience& patience);
+                       Stream stream, ScopedTimeout& limit);
+  void await_checks(ScopedTimeout& limit);
   void compare(Communicator& comm, const Signature& signature, Timing timing);
   std::shared_ptr<GpuCall> mark_current_stream() const;
   void await_gpu(GpuCall& earlier_work);
 
   /// Works can abort it, and may outlive the group.
   std::shared_ptr<Communicators> communicators_;
-  std::shared_ptr<Mail> mail_;
+  std::shared_ptr<TaggedTransfers> tagged_;
   GpuTransfers gpu_transfers_;
   GpuChecker checker_;
   /// For the asynchronous collectives on a GPU.

@@ -2,9 +2,9 @@
 
 #include <cstring>
 
+#include "support/text.hpp"
 #include "torch/call.hpp"
 #include "torch/quantized.hpp"
-#include "transport/common.hpp"
 
 namespace qccl::pytorch {
 namespace {
@@ -15,7 +15,7 @@ bool is_sound(const Notice& notice) {
   }
   if (notice.route == Notice::Route::communicator) return true;
   if (c10::isQIntType(notice.dtype)) return false;
-  return notice.route == Notice::Route::link ||
+  return notice.route == Notice::Route::mesh ||
          (notice.route == Notice::Route::enclosed &&
           std::cmp_less_equal(notice.count,
                               Notice::most_enclosed / c10::elementSize(notice.dtype)));
@@ -55,7 +55,7 @@ Letter::Letter(Communicators& communicators, int peer, std::span<std::byte> enve
 bool Letter::fits(const at::Tensor& output, bool announces) const {
   return notice_.announces == announces && notice_.dtype == output.scalar_type() &&
          notice_.count == output.numel() &&
-         (notice_.route == Notice::Route::link ? is_plain_bytes(output) : !output.is_quantized());
+         (notice_.route == Notice::Route::mesh ? is_plain_bytes(output) : !output.is_quantized());
 }
 
 void Letter::copy_out() {
@@ -76,7 +76,7 @@ void Letter::check_match(const at::Tensor& output, bool announces) const {
   const auto expect = [&](const char* field, const auto& sent, const auto& wanted) {
     if (sent == wanted) return;
     detail::reject("recv: ranks disagree on ", field, ": rank ", peer_, " has ", sent, ", rank ",
-                   communicators_.link().rank(), " has ", wanted);
+                   communicators_.mesh().rank(), " has ", wanted);
   };
   const auto kind = [](bool on_nccl) -> std::string_view {
     return on_nccl ? "a plain GPU tensor" : "a host or quantized tensor";

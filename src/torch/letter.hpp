@@ -18,7 +18,7 @@ struct Notice {
     enclosed = 1,
     /// Straight from one tensor to the other over Gloo. For other contiguous tensors, unless
     /// the ranks share memory.
-    link,
+    mesh,
     /// By the communicator's send and recv, which take anything.
     communicator,
   };
@@ -67,12 +67,12 @@ class Letter {
   // Each route has a way to take the tensor before its receive can.
 
   void copy_out();
-  /// For the route `link`: memory to receive it into.
+  /// For the route `mesh`: memory to receive it into.
   const at::Tensor& make_room();
   /// For the route `communicator`.
   void fetch();
 
-  /// Completes a receive. If the tensor has not been taken it must fit, and on the route `link`
+  /// Completes a receive. If the tensor has not been taken it must fit, and on the route `mesh`
   /// have arrived. Throws ArgumentError if `output` does not match it.
   void deliver(const at::Tensor& output, bool announces);
 

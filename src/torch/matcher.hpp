@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "torch/link.hpp"
+#include "torch/mesh.hpp"
 
 namespace qccl::pytorch {
 
@@ -17,12 +17,12 @@ template <class Receive, class Message>
 class Matcher {
  public:
   /// Returns the oldest message for the receive, or keeps the receive. `peer` may be
-  /// Link::any_peer.
+  /// Mesh::any_peer.
   std::optional<Message> post(int peer, int tag, const Receive& receive) {
     if (const auto found = oldest(by_peer_, tag, peer); found != by_peer_.end()) {
       const Age age = std::get<Age>(found->first);
       const int source = found->second;
-      by_peer_.erase({tag, Link::any_peer, age});
+      by_peer_.erase({tag, Mesh::any_peer, age});
       by_peer_.erase({tag, source, age});
       return std::move(messages_.extract(age).mapped());
     }
@@ -33,7 +33,7 @@ class Matcher {
   /// Returns the oldest receive that would take a message, and forgets it.
   std::optional<Receive> take_receive(int peer, int tag) {
     auto found = oldest(receives_, tag, peer);
-    const auto any = oldest(receives_, tag, Link::any_peer);
+    const auto any = oldest(receives_, tag, Mesh::any_peer);
     if (any != receives_.end() &&
         (found == receives_.end() || std::get<Age>(any->first) < std::get<Age>(found->first))) {
       found = any;
@@ -46,7 +46,7 @@ class Matcher {
   void keep(int peer, int tag, Message message) {
     const Age age = next_++;
     by_peer_.emplace(Key{tag, peer, age}, peer);
-    by_peer_.emplace(Key{tag, Link::any_peer, age}, peer);
+    by_peer_.emplace(Key{tag, Mesh::any_peer, age}, peer);
     messages_.emplace(age, std::move(message));
   }
 

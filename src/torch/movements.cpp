@@ -2,7 +2,6 @@
 #include <numeric>
 #include <unordered_set>
 
-#include "tensor/check.hpp"
 #include "torch/collectives.hpp"
 #include "torch/stock.hpp"
 
@@ -12,7 +11,7 @@ namespace {
 bool shares_memory(const at::Tensor& tensor, const TensorList& others) {
   return std::ranges::any_of(others, [&](const at::Tensor& other) {
     return tensor.has_storage() && other.has_storage() && tensor.is_alias_of(other) &&
-           detail::overlap(view_of(tensor), view_of(other));
+           overlap(view_of(tensor), view_of(other));
   });
 }
 

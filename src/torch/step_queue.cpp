@@ -11,8 +11,8 @@ constexpr std::size_t most_started = 64;
 
 }  // namespace
 
-StepQueue::StepQueue(Link& link, std::unique_ptr<Channel> channel, OnError on_error)
-    : link_(link), channel_(std::move(channel)), on_error_(std::move(on_error)) {}
+StepQueue::StepQueue(Mesh& mesh, std::unique_ptr<Channel> channel, OnError on_error)
+    : mesh_(mesh), channel_(std::move(channel)), on_error_(std::move(on_error)) {}
 
 bool StepQueue::arrived() const {
   return !empty() && !advancing_ && entries_.front().operation &&
@@ -58,7 +58,7 @@ void StepQueue::advance(Lock& lock, const Wait& how) {
 }
 
 bool StepQueue::await(Entry& entry, const Wait& how) {
-  link_.check_open();
+  mesh_.check_open();
   if (entry.error) std::rethrow_exception(entry.error);
   return !entry.operation || entry.operation->wait(how);
 }

@@ -21,7 +21,7 @@ namespace qccl::pytorch {
 class StepQueue {
  public:
   using Lock = std::unique_lock<std::mutex>;
-  /// Called without the lock, and must abort the link.
+  /// Called without the lock, and must abort the mesh.
   using OnError = std::function<void(const std::exception&)>;
 
   struct Step {
@@ -34,8 +34,8 @@ class StepQueue {
     std::function<void(bool)> then;
   };
 
-  /// Its steps fail once `link` is aborted, whatever the channel.
-  StepQueue(Link& link, std::unique_ptr<Channel> channel, OnError on_error);
+  /// Its steps fail once `mesh` is aborted, whatever the channel.
+  StepQueue(Mesh& mesh, std::unique_ptr<Channel> channel, OnError on_error);
 
   const Channel& channel() const { return *channel_; }
   std::size_t size() const { return entries_.size(); }
@@ -52,7 +52,7 @@ class StepQueue {
   /// Waits until the deadline at most for the first step, and finishes it. There must be one, and
   /// no other thread may be advancing. It releases the lock meanwhile.
   void advance(Lock& lock, const Wait& how);
-  /// Forgets receives that nothing waits for, just before the link is disconnected.
+  /// Forgets receives that nothing waits for, just before the mesh is disconnected.
   void clear();
 
   Worker worker;
@@ -73,7 +73,7 @@ class StepQueue {
   bool await(Entry& entry, const Wait& how);
   void conclude(Entry& entry, bool succeeded);
 
-  Link& link_;
+  Mesh& mesh_;
   std::unique_ptr<Channel> channel_;
   OnError on_error_;
   std::deque<Entry> entries_;

@@ -16,13 +16,13 @@ ExactReason why_exact(const Arguments& arguments, const Arguments::Part& part,
   const Collective collective = arguments.terms().opening;
   const DType dtype = core_dtype(part.dtype);
   const Op op = op_of(arguments.terms().op);
-  // Only the core's communicator knows the speed of the link, once it has measured that.
+  // Only the core's communicator knows the speed of the mesh, once it has measured that.
   if (const Communicator* core = communicators.for_gpu_if_made()) {
     const Device device = communicators.gpu()->is_cuda() ? Device::cuda : Device::cpu;
     return core->why_exact(collective, dtype, op, arguments.format(), part.bytes, device);
   }
   return qccl::why_exact(collective, dtype, op, arguments.format(), part.bytes,
-                         communicators.link().size());
+                         communicators.mesh().size());
 }
 
 /// A list of tensors as the one contiguous tensor that NCCL takes.
@@ -149,7 +149,7 @@ bool takes(const Arguments& arguments, Communicators& communicators) {
 
 void count(const Arguments& arguments, Communicators& communicators) {
   const Collective collective = arguments.terms().opening;
-  const auto ranks = static_cast<std::size_t>(communicators.link().size());
+  const auto ranks = static_cast<std::size_t>(communicators.mesh().size());
   for (const Arguments::Part& part : arguments.parts()) {
     // What a ring sends, on average over its ranks.
     const std::size_t laps = collective == Collective::all_reduce ? 2 : 1;

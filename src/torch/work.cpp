@@ -5,7 +5,7 @@
 #include "support/text.hpp"
 #include "torch/interpreter.hpp"
 #include "torch/interruptible.hpp"
-#include "torch/patience.hpp"
+#include "torch/scoped_timeout.hpp"
 
 namespace qccl::pytorch {
 namespace {
@@ -59,7 +59,7 @@ class Batched final : public c10d::Work {
 }  // namespace
 
 Work::Work(Task task, std::shared_ptr<Communicators> group, std::uint64_t sequence)
-    : c10d::Work(group->link().rank(), task.type, task.title, task.inputs),
+    : c10d::Work(group->mesh().rank(), task.type, task.title, task.inputs),
       task_(std::move(task)),
       results_(task_.outputs),
       group_(std::move(group)),
@@ -195,8 +195,8 @@ void Work::await_run(std::chrono::milliseconds timeout) {
     const auto soon = start + std::chrono::microseconds(200);
     while (!progress_ && callbacks_ > 0 && Clock::now() < soon) std::this_thread::yield();
 
-    Patience patience(timeout > kNoTimeout ? timeout : Patience::longest);
-    if (!group_->cancel_if_interrupted(patience, [&] { return patience.wait(finished); })) {
+    ScopedTimeout limit(timeout > kNoTimeout ? timeout : ScopedTimeout::longest);
+    if (!group_->cancel_if_interrupted(limit, [&] { return limit.wait(finished); })) {
       give_up(task_, timeout);
     }
   }

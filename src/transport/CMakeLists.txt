@@ -1,4 +1,4 @@
-target_sources(qccl PRIVATE alarm.cpp gloo_link.cpp local.cpp liveness.cpp transport.cpp
+target_sources(qccl PRIVATE alarm.cpp gloo_mesh.cpp local.cpp liveness.cpp transport.cpp
   shm/heap.cpp shm/host.cpp shm/peer.cpp shm/rendezvous.cpp shm/segment.cpp shm/system.cpp
   shm/transport.cpp)
 

@@ -12,12 +12,6 @@ namespace qccl::detail {
 /// How often a waiting thread calls Transport::progress.
 inline constexpr std::chrono::milliseconds progress_period{1};
 
-/// Throws a TransportError whose message is the arguments.
-template <class... Parts>
-[[noreturn, gnu::cold, gnu::noinline]] void fail_transport(const Parts&... parts) {
-  throw TransportError(concat(parts...));
-}
-
 /// The ranks in order, each once.
 inline std::vector<int> distinct(std::vector<int> ranks) {
   std::sort(ranks.begin(), ranks.end());

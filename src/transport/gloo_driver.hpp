@@ -8,7 +8,7 @@
 
 namespace qccl::detail {
 
-/// The little that qccl needs of Gloo. One program may link Gloo itself, while another reaches the
+/// The little that qccl needs of Gloo. One program may mesh Gloo itself, while another reaches the
 /// copy inside PyTorch, whose headers it does not have. Errors are Gloo's own exceptions.
 class GlooDriver {
  public:

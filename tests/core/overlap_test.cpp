@@ -10,9 +10,9 @@
 
 #include "qccl/communicator.hpp"
 #include "qccl/error.hpp"
+#include "qccl/tensor.hpp"
 #include "support/catch.hpp"
 #include "tensor/aliasing.hpp"
-#include "tensor/check.hpp"
 
 namespace {
 
@@ -53,7 +53,7 @@ std::set<std::int64_t> distinct(const std::vector<std::int64_t>& bytes) {
 
 bool is_writable(const TensorView& view) {
   try {
-    qccl::detail::check_writable(view, "it");
+    qccl::check_writable(view, "it");
     return true;
   } catch (const qccl::ArgumentError&) {
     return false;
@@ -99,7 +99,7 @@ TEST_CASE("overlap agrees with a comparison of every byte") {
     const bool shared = both.size() < distinct(of_a).size() + distinct(of_b).size();
     overlapping += shared ? 1 : 0;
     CAPTURE(trial);
-    REQUIRE(qccl::detail::overlap(a, b) == shared);
+    REQUIRE(qccl::overlap(a, b) == shared);
     REQUIRE(is_writable(a) == (distinct(of_a).size() == of_a.size()));
   }
   CHECK(overlapping > 500);
@@ -109,8 +109,8 @@ TEST_CASE("overlap agrees with a comparison of every byte") {
 TEST_CASE("long views that interleave do not overlap") {
   constexpr std::int64_t rows = std::int64_t{1} << 40;
   auto* base = reinterpret_cast<float*>(memory.data());
-  CHECK_FALSE(qccl::detail::overlap({base, {rows}, {4}}, {base + 1, {rows}, {6}}));
-  CHECK(qccl::detail::overlap({base, {rows}, {4}}, {base + 2, {rows}, {6}}));
+  CHECK_FALSE(qccl::overlap({base, {rows}, {4}}, {base + 1, {rows}, {6}}));
+  CHECK(qccl::overlap({base, {rows}, {4}}, {base + 2, {rows}, {6}}));
 }
 
 TEST_CASE("an input may overlap an output only as the same part of the data") {

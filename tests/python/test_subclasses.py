@@ -22,11 +22,11 @@ class Wrapped(torch.Tensor):
         return cls._make_wrapper_subclass(cls, shape, dtype=torch.bfloat16)
 
     def __init__(self, context=None, shape=(4,), **parts):
-        self.context, self.names = context, list(parts)
+        self.context, self.inner_names = context, list(parts)
         vars(self).update(parts)
 
     def __tensor_flatten__(self):
-        return self.names, self.context
+        return self.inner_names, self.context
 
     @staticmethod
     def __tensor_unflatten__(parts, context, size, stride):

@@ -152,3 +152,14 @@ def test_later_errors_name_the_first_cause(rank, size, first):
                 call()
     dist.barrier()
     dist.destroy_process_group(group)
+
+
+@on_ranks(2)
+def test_a_broadcast_tells_the_kinds_of_fp8_apart(rank, size):
+    values = torch.tensor([1.0, -2.0]) * (rank + 1)
+    same = values.to(E4M3)
+    qccl.broadcast(same, 1)
+    assert same.float().tolist() == [2.0, -4.0]
+    with pytest.raises(qccl.ArgumentError, match="dtype"):
+        qccl.broadcast(values.to(E5M2 if rank else E4M3), 1)
+    assert_usable(size)

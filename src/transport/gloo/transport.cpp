@@ -9,13 +9,13 @@
 #include "transport/common.hpp"
 #include "transport/gloo/io_thread.hpp"
 #include "transport/gloo/sigpipe.hpp"
-#include "transport/gloo_link.hpp"
+#include "transport/gloo_mesh.hpp"
 
 namespace qccl::detail {
 namespace {
 
 /// Closing a context wakes none of its own waiters, so its transports share a flag that says so.
-GlooLink::AbortFlag abort_flag_of(const gloo::Context& context) {
+GlooMesh::AbortFlag abort_flag_of(const gloo::Context& context) {
   static std::mutex mutex;
   static std::map<const gloo::Context*, std::weak_ptr<std::atomic<bool>>> flags;
   const std::lock_guard lock(mutex);
@@ -83,18 +83,18 @@ class ContextDriver final : public GlooDriver {
   bool shared_;
 };
 
-std::vector<int> all_ranks(const GlooLink& link) {
-  std::vector<int> ranks(static_cast<std::size_t>(link.size()));
+std::vector<int> all_ranks(const GlooMesh& mesh) {
+  std::vector<int> ranks(static_cast<std::size_t>(mesh.size()));
   std::iota(ranks.begin(), ranks.end(), 0);
   return ranks;
 }
 
-/// Has a link to itself, and masks SIGPIPE wherever that writes.
+/// Has a mesh to itself, and masks SIGPIPE wherever that writes.
 class ContextTransport final : public GlooTransport {
  public:
-  explicit ContextTransport(std::unique_ptr<GlooLink> link)
-      : GlooTransport(*link, all_ranks(*link), GlooDriver::first_free_tag),
-        own_link_(std::move(link)) {}
+  explicit ContextTransport(std::unique_ptr<GlooMesh> mesh)
+      : GlooTransport(*mesh, all_ranks(*mesh), GlooDriver::first_free_tag),
+        own_link_(std::move(mesh)) {}
 
   ~ContextTransport() override {
     const SigpipeGuard guard;
@@ -107,7 +107,7 @@ class ContextTransport final : public GlooTransport {
   }
 
  private:
-  std::unique_ptr<GlooLink> own_link_;
+  std::unique_ptr<GlooMesh> own_link_;
 };
 
 }  // namespace
@@ -124,7 +124,7 @@ std::unique_ptr<qccl::Transport> qccl::gloo_transport(std::shared_ptr<gloo::Cont
     detail::prepare_io_thread(*context->getDevice());
     const detail::SigpipeGuard guard;
     auto aborted = detail::abort_flag_of(*context);
-    return std::make_unique<detail::ContextTransport>(std::make_unique<detail::GlooLink>(
+    return std::make_unique<detail::ContextTransport>(std::make_unique<detail::GlooMesh>(
         std::make_unique<detail::ContextDriver>(std::move(context)), std::move(aborted)));
   } catch (const std::exception& error) {
     detail::fail_transport("gloo_transport: ", error.what());

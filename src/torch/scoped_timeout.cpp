@@ -1,4 +1,4 @@
-#include "torch/patience.hpp"
+#include "torch/scoped_timeout.hpp"
 
 #include <algorithm>
 #include <utility>
@@ -10,32 +10,32 @@
 namespace qccl::pytorch {
 namespace {
 
-thread_local Patience* innermost = nullptr;
+thread_local ScopedTimeout* innermost = nullptr;
 thread_local int interrupted_waits = 0;
 
 }  // namespace
 
-Patience::Patience(std::chrono::milliseconds timeout, const std::atomic<int>* overdue)
+ScopedTimeout::ScopedTimeout(std::chrono::milliseconds timeout, const std::atomic<int>* overdue)
     : timeout_(std::min(timeout, longest)),
       overdue_(overdue),
       outer_(std::exchange(innermost, this)) {}
 
-Patience::~Patience() { innermost = outer_; }
+ScopedTimeout::~ScopedTimeout() { innermost = outer_; }
 
-bool Patience::interrupted() { return interrupted_waits > 0; }
+bool ScopedTimeout::interrupted() { return interrupted_waits > 0; }
 
-Config Patience::config() { return {.timeout = longest, .while_waiting = while_waiting}; }
+Config ScopedTimeout::config() { return {.timeout = longest, .while_waiting = while_waiting}; }
 
-void Patience::while_waiting(const Flight& flight, Clock::duration waited) {
+void ScopedTimeout::while_waiting(const Flight& flight, Clock::duration waited) {
   if (innermost == nullptr) return;
   const bool counts = innermost->overdue_ == nullptr || *innermost->overdue_ != 0;
   if (counts && waited >= innermost->timeout_) innermost->time_out(flight.pending());
   innermost->check_signals();
 }
 
-void Patience::check_signals() {
+void ScopedTimeout::check_signals() {
   // A handler's own calls are not bound by this one's timeout.
-  Patience* const outer = std::exchange(innermost, nullptr);
+  ScopedTimeout* const outer = std::exchange(innermost, nullptr);
   ++interrupted_waits;
   interruption_ = Interruptible::run_handlers();
   --interrupted_waits;
@@ -43,7 +43,7 @@ void Patience::check_signals() {
   if (interruption_) throw TransportError("a signal interrupted it");
 }
 
-void Patience::time_out(std::span<const int> silent_ranks) const {
+void ScopedTimeout::time_out(std::span<const int> silent_ranks) const {
   const std::string names = silent_ranks.empty() ? "its peers" : detail::name_ranks(silent_ranks);
   throw TimeoutError(
       detail::concat("timed out after ", timeout_.count(), " ms waiting for ", names));

@@ -1,10 +1,10 @@
-// The part of Mail that decides which thread advances each queue, and what ends a wait.
+// The part of TaggedTransfers that decides which thread advances each queue, and what ends a wait.
 
 #include <algorithm>
 
 #include "support/messages.hpp"
 #include "support/text.hpp"
-#include "torch/mail.hpp"
+#include "torch/tagged_transfers.hpp"
 
 namespace qccl::pytorch {
 namespace {
@@ -24,14 +24,14 @@ constexpr int pause_divisor = 8;
 
 }  // namespace
 
-Mail::~Mail() {
+TaggedTransfers::~TaggedTransfers() {
   stop_listening();
   drain(Clock::time_point::max());
 }
 
 /// Takes the transfer's last step, unless the group has failed. Call it without the lock.
-void Mail::settle(const TransferPtr& transfer, bool succeeded,
-                  const std::function<void()>& last_step) {
+void TaggedTransfers::settle(const TransferPtr& transfer, bool succeeded,
+                             const std::function<void()>& last_step) {
   std::exception_ptr error;
   try {
     if (succeeded) last_step();
@@ -63,7 +63,7 @@ void Mail::settle(const TransferPtr& transfer, bool succeeded,
 }
 
 /// Completes the work of a settled transfer, unless another thread has.
-void Mail::complete(Transfer& transfer, Lock& lock) {
+void TaggedTransfers::complete(Transfer& transfer, Lock& lock) {
   if (transfer.state != State::settled) return;
   transfer.state = State::completing;
   lock.unlock();
@@ -75,7 +75,7 @@ void Mail::complete(Transfer& transfer, Lock& lock) {
 }
 
 /// Returns whether the transfer's work is complete. The application has `waited` for it so far.
-bool Mail::wait(Transfer& transfer, Clock::time_point deadline, Clock::duration waited) {
+bool TaggedTransfers::wait(Transfer& transfer, Clock::time_point deadline, Clock::duration waited) {
   Lock lock(mutex_);
   ++transfer.waiters;
   const bool overdue = waited >= communicators_.timeout();
@@ -91,7 +91,8 @@ bool Mail::wait(Transfer& transfer, Clock::time_point deadline, Clock::duration 
   return transfer.state == State::complete;
 }
 
-void Mail::advance_until_settled(Transfer& transfer, Lock& lock, Clock::time_point deadline) {
+void TaggedTransfers::advance_until_settled(Transfer& transfer, Lock& lock,
+                                            Clock::time_point deadline) {
   const auto start = Clock::now();
   for (auto now = start; transfer.state == State::moving && now < deadline; now = Clock::now()) {
     StepQueue* const queue = transfer.queue;
@@ -115,20 +116,20 @@ void Mail::advance_until_settled(Transfer& transfer, Lock& lock, Clock::time_poi
   }
 }
 
-void Mail::time_out_if_silent(Transfer& transfer, Lock& lock) {
+void TaggedTransfers::time_out_if_silent(Transfer& transfer, Lock& lock) {
   // A step that blocks sees its own silences, and times out because its queue is overdue.
   if (!closed_.empty() || (transfer.queue != nullptr && transfer.queue->blocks())) return;
   const std::chrono::milliseconds timeout = communicators_.timeout();
   const auto now = Clock::now();
   for (auto& [rank, peer] : peers_) {
-    if (transfer.peer != rank && transfer.peer != Link::any_peer) continue;
+    if (transfer.peer != rank && transfer.peer != Mesh::any_peer) continue;
     for (const StepQueue* queue : peer.queues()) {
       if (now - queue->last_progress() < timeout) return;
     }
   }
   const std::string message = detail::concat(
       transfer.sends ? "send" : "recv", ": timed out after ", timeout.count(), " ms waiting for ",
-      transfer.peer == Link::any_peer ? "any rank" : detail::concat("rank ", transfer.peer),
+      transfer.peer == Mesh::any_peer ? "any rank" : detail::concat("rank ", transfer.peer),
       transfer.sends ? " to receive" : " to send", " with tag ", transfer.tag);
   transfer.error = std::make_exception_ptr(TimeoutError(message));
   ++unfinished_;  // The group must not close under this thread.
@@ -139,7 +140,7 @@ void Mail::time_out_if_silent(Transfer& transfer, Lock& lock) {
   changed_.notify_all();
 }
 
-void Mail::advance(int rank, StepQueue& queue, Lock& lock, const Wait& how) {
+void TaggedTransfers::advance(int rank, StepQueue& queue, Lock& lock, const Wait& how) {
   queue.advance(lock, how);
   listen_to(rank);
   if (peer_at(rank).needs(queue) && !queue.delegated) alert_monitor();
@@ -147,7 +148,7 @@ void Mail::advance(int rank, StepQueue& queue, Lock& lock, const Wait& how) {
 }
 
 /// Sorts a notice of each peer from which one has arrived, and returns whether there was any.
-bool Mail::poll_notices(Lock& lock) {
+bool TaggedTransfers::poll_notices(Lock& lock) {
   bool found = false;
   for (auto& [rank, peer] : peers_) {
     if (!peer.notices_in.arrived()) continue;
@@ -158,7 +159,7 @@ bool Mail::poll_notices(Lock& lock) {
 }
 
 /// Has workers advance the queues that need it, but for one that this thread is about to advance.
-void Mail::delegate(const StepQueue* awaited) {
+void TaggedTransfers::delegate(const StepQueue* awaited) {
   for (auto& entry : peers_) {
     for (StepQueue* queue : entry.second.queues()) {
       if (!entry.second.needs(*queue) || queue->advancing() || queue->delegated) continue;
@@ -177,11 +178,11 @@ void Mail::delegate(const StepQueue* awaited) {
   }
 }
 
-void Mail::alert_monitor() {
+void TaggedTransfers::alert_monitor() {
   if (std::exchange(quiet_rounds_, 0) >= quick_rounds) alerted_.notify_one();
 }
 
-void Mail::monitor() {
+void TaggedTransfers::monitor() {
   Lock lock(mutex_);
   for (auto checked = Clock::now();;) {
     while (unmatched_from_any_ > 0 && poll_notices(lock)) delegate();
@@ -198,17 +199,17 @@ void Mail::monitor() {
 
 /// Finds the failures that no wait on a connection would: a third rank's death, the death of a peer
 /// whose child has inherited its sockets, and a receive from any peer when all have left.
-void Mail::check_peers(Lock& lock) {
+void TaggedTransfers::check_peers(Lock& lock) {
   if (unfinished_ == 0 || !failure_.empty()) return;
   const auto exhausted = [&](const auto& entry) {
     const StepQueue& notices = entry.second.notices_in;
-    return !link_.connected(entry.first) && !notices.advancing() && !notices.arrived();
+    return !mesh_.connected(entry.first) && !notices.advancing() && !notices.arrived();
   };
   const bool deserted = unmatched_from_any_ > 0 && std::ranges::all_of(peers_, exhausted);
   lock.unlock();
   try {
     host_.check();
-    if (deserted && link_.lost().empty()) fail("every other rank has left the group");
+    if (deserted && mesh_.lost().empty()) fail("every other rank has left the group");
   } catch (const TransportError& error) {
     fail(error.what());
   }
@@ -216,15 +217,15 @@ void Mail::check_peers(Lock& lock) {
 }
 
 /// Gloo's words for a broken connection name an address, and not what happened.
-void Mail::fail_for(int peer, const std::exception& error) {
-  if (link_.connected(peer)) return fail(error.what());
-  const std::vector<int> lost = link_.lost();
+void TaggedTransfers::fail_for(int peer, const std::exception& error) {
+  if (mesh_.connected(peer)) return fail(error.what());
+  const std::vector<int> lost = mesh_.lost();
   fail(lost.empty() ? detail::concat("rank ", peer, " has left the group")
                     : detail::name_ranks(lost) + " died or aborted");
 }
 
 /// Aborts the group, which fails every step. Call it without the lock.
-void Mail::fail(std::string cause) {
+void TaggedTransfers::fail(std::string cause) {
   try {
     host_.check();
   } catch (const TransportError& earlier) {
@@ -238,7 +239,7 @@ void Mail::fail(std::string cause) {
   close(cause);
 }
 
-void Mail::close(const std::string& cause) {
+void TaggedTransfers::close(const std::string& cause) {
   Lock lock(mutex_);
   if (closed_.empty()) closed_ = cause;
   const std::vector<TransferPtr> unmatched = matcher_.take_all_receives();
@@ -247,9 +248,9 @@ void Mail::close(const std::string& cause) {
   for (const TransferPtr& receive : unmatched) settle(receive, false, {});
 }
 
-void Mail::stop_listening() { close("the group was destroyed"); }
+void TaggedTransfers::stop_listening() { close("the group was destroyed"); }
 
-bool Mail::drain(Clock::time_point deadline) {
+bool TaggedTransfers::drain(Clock::time_point deadline) {
   const auto idle = [](auto& entry) {
     return std::ranges::none_of(entry.second.queues(), [&](const StepQueue* queue) {
       return entry.second.needs(*queue) || queue->advancing() || queue->delegated;

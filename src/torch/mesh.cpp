@@ -1,4 +1,4 @@
-#include "torch/link.hpp"
+#include "torch/mesh.hpp"
 
 namespace qccl::pytorch {
 namespace {
@@ -43,11 +43,11 @@ class BackendDriver final : public detail::GlooDriver {
 
 }  // namespace
 
-Link::Link(c10::intrusive_ptr<c10d::Backend> gloo)
-    : GlooLink(std::make_unique<BackendDriver>(std::move(gloo))) {}
+Mesh::Mesh(c10::intrusive_ptr<c10d::Backend> gloo)
+    : GlooMesh(std::make_unique<BackendDriver>(std::move(gloo))) {}
 
-std::unique_ptr<Transport> link_transport(Link& link, std::vector<int> peers, int band) {
-  return std::make_unique<detail::GlooTransport>(link, std::move(peers), (band + 1) * max_channels);
+std::unique_ptr<Transport> mesh_transport(Mesh& mesh, std::vector<int> peers, int band) {
+  return std::make_unique<detail::GlooTransport>(mesh, std::move(peers), (band + 1) * max_channels);
 }
 
 }  // namespace qccl::pytorch

@@ -1,4 +1,4 @@
-#include "transport/gloo_link.hpp"
+#include "transport/gloo_mesh.hpp"
 
 #include <algorithm>
 #include <utility>
@@ -7,19 +7,19 @@
 
 namespace qccl::detail {
 
-GlooLink::GlooLink(std::unique_ptr<GlooDriver> gloo, AbortFlag aborted)
+GlooMesh::GlooMesh(std::unique_ptr<GlooDriver> gloo, AbortFlag aborted)
     : gloo_(std::move(gloo)),
       rank_(gloo_->rank()),
       size_(gloo_->size()),
       liveness_(*gloo_),
       aborted_(std::move(aborted)) {}
 
-void GlooLink::check_open() const {
+void GlooMesh::check_open() const {
   if (*aborted_) fail_transport("the transport has been aborted");
 }
 
 template <class Step>
-void GlooLink::attempt(const Transfer& transfer, Step step, const char* cause) {
+void GlooMesh::attempt(const Transfer& transfer, Step step, const char* cause) {
   check_open();
   try {
     step();
@@ -30,13 +30,13 @@ void GlooLink::attempt(const Transfer& transfer, Step step, const char* cause) {
   }
 }
 
-GlooLink::Transfer GlooLink::start(bool sends, int peer, int tag, std::span<std::byte> memory) {
+GlooMesh::Transfer GlooMesh::start(bool sends, int peer, int tag, std::span<std::byte> memory) {
   Transfer transfer{{}, peer, sends};
   attempt(transfer, [&] { transfer.operation = gloo_->post(sends, peer, tag, memory); });
   return transfer;
 }
 
-bool GlooLink::wait(Transfer& transfer, Clock::time_point deadline) {
+bool GlooMesh::wait(Transfer& transfer, Clock::time_point deadline) {
   if (!transfer.done) {
     attempt(transfer, [&] { transfer.done = alarm_.wait(*transfer.operation, deadline); });
   }
@@ -45,7 +45,7 @@ bool GlooLink::wait(Transfer& transfer, Clock::time_point deadline) {
 
 /// If the connection is gone, the transfer has either finished or never will. Only a wait that
 /// nothing interrupts can tell which, and its timeout is then the failure.
-void GlooLink::check(Transfer& transfer) {
+void GlooMesh::check(Transfer& transfer) {
   if (transfer.done || connected(transfer.peer)) return;
   const auto settle = [&] {
     transfer.done = transfer.operation->wait(std::chrono::milliseconds(1));
@@ -53,7 +53,7 @@ void GlooLink::check(Transfer& transfer) {
   attempt(transfer, settle, "the connection was lost");
 }
 
-void GlooLink::abort() noexcept {
+void GlooMesh::abort() noexcept {
   // A second caller must wait too: it may be about to destroy a buffer with a receive posted.
   const std::lock_guard lock(closing_);
   if (std::exchange(closed_, true)) return;
@@ -62,7 +62,7 @@ void GlooLink::abort() noexcept {
   gloo_->close();
 }
 
-void GlooLink::disconnect() {
+void GlooMesh::disconnect() {
   const std::lock_guard lock(closing_);
   if (!std::exchange(closed_, true) && !*aborted_) liveness_->bid_farewell(alarm_);
   alarm_.ring_forever();
@@ -72,10 +72,10 @@ void GlooLink::disconnect() {
 
 class GlooTransport::Transfers final : public Flight {
  public:
-  explicit Transfers(GlooTransport& transport) : transport_(transport), link_(transport.link_) {}
+  explicit Transfers(GlooTransport& transport) : transport_(transport), mesh_(transport.mesh_) {}
 
   ~Transfers() override {
-    if (!std::ranges::all_of(transfers_, &GlooLink::Transfer::done)) link_.abort();
+    if (!std::ranges::all_of(transfers_, &GlooMesh::Transfer::done)) mesh_.abort();
   }
 
   /// Apart from the constructor, so that a batch which fails halfway is cleaned up.
@@ -84,7 +84,7 @@ class GlooTransport::Transfers final : public Flight {
     // A send moves only once the peer has heard of its receive.
     for (const bool sends : {false, true}) {
       for (const Message& each : sends ? batch.sends : batch.receives) {
-        transfers_.push_back(link_.start(sends, transport_.peers_[each.peer],
+        transfers_.push_back(mesh_.start(sends, transport_.peers_[each.peer],
                                          transport_.first_tag_ + each.channel,
                                          {each.data, each.bytes}));
       }
@@ -92,11 +92,11 @@ class GlooTransport::Transfers final : public Flight {
   }
 
   bool wait(const Wait& how) override {
-    link_.check_open();
-    for (GlooLink::Transfer& transfer : transfers_) {
-      while (!link_.wait(transfer, how.deadline)) {
-        link_.check_open();
-        for (GlooLink::Transfer& any : transfers_) link_.check(any);
+    mesh_.check_open();
+    for (GlooMesh::Transfer& transfer : transfers_) {
+      while (!mesh_.wait(transfer, how.deadline)) {
+        mesh_.check_open();
+        for (GlooMesh::Transfer& any : transfers_) mesh_.check(any);
         if (!transfer.done && Clock::now() >= how.deadline) return false;
       }
     }
@@ -107,8 +107,8 @@ class GlooTransport::Transfers final : public Flight {
     // `wait` goes in order, so a later transfer may have finished unseen. Looking takes time.
     const auto enough = Clock::now() + Alarm::period;
     std::vector<int> silent;
-    for (GlooLink::Transfer& transfer : transfers_) {
-      if (Clock::now() < enough) breaks([&] { link_.wait(transfer, {}); });
+    for (GlooMesh::Transfer& transfer : transfers_) {
+      if (Clock::now() < enough) breaks([&] { mesh_.wait(transfer, {}); });
       if (!transfer.done) silent.push_back(transport_.position_of(transfer.peer));
     }
     return distinct(std::move(silent));
@@ -116,12 +116,12 @@ class GlooTransport::Transfers final : public Flight {
 
  private:
   const GlooTransport& transport_;
-  GlooLink& link_;
-  mutable std::vector<GlooLink::Transfer> transfers_;
+  GlooMesh& mesh_;
+  mutable std::vector<GlooMesh::Transfer> transfers_;
 };
 
-GlooTransport::GlooTransport(GlooLink& link, std::vector<int> peers, int first_tag)
-    : link_(link), peers_(std::move(peers)), first_tag_(first_tag) {}
+GlooTransport::GlooTransport(GlooMesh& mesh, std::vector<int> peers, int first_tag)
+    : mesh_(mesh), peers_(std::move(peers)), first_tag_(first_tag) {}
 
 /// Each message costs a handshake and two thread switches, so chunks are larger than usual.
 TransportTraits GlooTransport::traits() const {
@@ -136,7 +136,7 @@ std::unique_ptr<Flight> GlooTransport::post(const Batch& batch) {
 
 std::vector<int> GlooTransport::lost() {
   std::vector<int> gone;
-  for (const int peer : link_.lost()) {
+  for (const int peer : mesh_.lost()) {
     if (const int position = position_of(peer); position < size()) gone.push_back(position);
   }
   return gone;

@@ -16,12 +16,12 @@ namespace qccl::detail {
 
 /// Gloo's sends and receives, with what they lack: a wait that can give up harmlessly, word of a
 /// peer that has gone, and a way to fail every peer at once. Any thread may use it.
-class GlooLink {
+class GlooMesh {
  public:
   /// Set once the connections are closed. Links that share connections share it too.
   using AbortFlag = std::shared_ptr<std::atomic<bool>>;
 
-  /// One send or receive. If it is not done, abort the link before destroying it.
+  /// One send or receive. If it is not done, abort the mesh before destroying it.
   struct Transfer {
     std::unique_ptr<GlooDriver::Operation> operation;
     int peer = 0;
@@ -29,9 +29,9 @@ class GlooLink {
     bool done = false;
   };
 
-  explicit GlooLink(std::unique_ptr<GlooDriver> gloo,
+  explicit GlooMesh(std::unique_ptr<GlooDriver> gloo,
                     AbortFlag aborted = std::make_shared<std::atomic<bool>>());
-  ~GlooLink() { disconnect(); }
+  ~GlooMesh() { disconnect(); }
 
   int rank() const { return rank_; }
   int size() const { return size_; }
@@ -66,25 +66,25 @@ class GlooLink {
   Alarm alarm_;
 };
 
-/// A transport over some peers of a link, which must outlive it.
+/// A transport over some peers of a mesh, which must outlive it.
 class GlooTransport : public Transport {
  public:
-  /// It numbers `peers` in their order. Its channels take the link's tags from `first_tag` up.
-  GlooTransport(GlooLink& link, std::vector<int> peers, int first_tag);
+  /// It numbers `peers` in their order. Its channels take the mesh's tags from `first_tag` up.
+  GlooTransport(GlooMesh& mesh, std::vector<int> peers, int first_tag);
 
-  int rank() const override { return position_of(link_.rank()); }
+  int rank() const override { return position_of(mesh_.rank()); }
   int size() const override { return static_cast<int>(peers_.size()); }
   TransportTraits traits() const override;
   std::unique_ptr<Flight> post(const Batch& batch) override;
   std::vector<int> lost() override;
-  void abort() noexcept override { link_.abort(); }
+  void abort() noexcept override { mesh_.abort(); }
 
  private:
   class Transfers;
 
   int position_of(int peer) const;
 
-  GlooLink& link_;
+  GlooMesh& mesh_;
   std::vector<int> peers_;
   int first_tag_;
 };

@@ -12,15 +12,16 @@ namespace qccl::pytorch {
 /// How long the waits of one call last. A Config's timeout cannot serve, because PyTorch changes it
 /// by group and by call, and because Ctrl-C must end a wait too. It applies to the thread that made
 /// it, for as long as it lives.
-class Patience {
+class ScopedTimeout {
  public:
   /// Much beyond this a deadline would overflow the clock.
   static constexpr std::chrono::milliseconds longest = std::chrono::years(10);
 
   /// With `overdue`, the core's waits time out only while that is not zero.
-  explicit Patience(std::chrono::milliseconds timeout, const std::atomic<int>* overdue = nullptr);
-  Patience(const Patience&) = delete;
-  ~Patience();
+  explicit ScopedTimeout(std::chrono::milliseconds timeout,
+                         const std::atomic<int>* overdue = nullptr);
+  ScopedTimeout(const ScopedTimeout&) = delete;
+  ~ScopedTimeout();
 
   /// Calls `attempt` with near deadlines until it returns true, or returns false at the timeout.
   /// Throws TransportError if a signal handler raises.
@@ -58,7 +59,7 @@ class Patience {
   /// Whether this thread is in a signal handler that has interrupted a wait.
   static bool interrupted();
 
-  /// For a host communicator whose waits end when the waiting thread's Patience does.
+  /// For a host communicator whose waits end when the waiting thread's ScopedTimeout does.
   static Config config();
 
  private:
@@ -70,7 +71,7 @@ class Patience {
   std::chrono::milliseconds timeout_;
   const std::atomic<int>* overdue_;
   std::exception_ptr interruption_;
-  Patience* outer_;
+  ScopedTimeout* outer_;
 };
 
 }  // namespace qccl::pytorch

@@ -1,9 +1,8 @@
-#include "torch/mail.hpp"
+#include "torch/tagged_transfers.hpp"
 
-#include "tensor/check.hpp"
+#include "support/text.hpp"
 #include "torch/call.hpp"
 #include "torch/quantized.hpp"
-#include "transport/common.hpp"
 
 namespace qccl::pytorch {
 namespace {
@@ -16,13 +15,13 @@ constexpr std::size_t bytes_a_letter = 512;
 
 constexpr std::size_t envelope_bytes = sizeof(Notice) + Notice::most_enclosed;
 
-/// A payload on the link goes in pieces, so that a slow transfer is not taken for a silence. Of
+/// A payload on the mesh goes in pieces, so that a slow transfer is not taken for a silence. Of
 /// sizes from 128 KiB to 64 MiB, this is also the quickest.
 constexpr std::size_t piece_bytes = std::size_t{512} << 10;
 
-std::unique_ptr<Channel> notice_channel(Link& link, Communicator& host, bool sends, int peer) {
+std::unique_ptr<Channel> notice_channel(Mesh& mesh, Communicator& host, bool sends, int peer) {
   return host.shares_memory(peer) ? shared_memory_channel(host.transport(), sends, peer)
-                                  : link_channel(link, sends, peer, Link::notice_tag);
+                                  : mesh_channel(mesh, sends, peer, Mesh::notice_tag);
 }
 
 void push_pieces(StepQueue& queue, const at::Tensor& tensor) {
@@ -36,73 +35,75 @@ void push_pieces(StepQueue& queue, const at::Tensor& tensor) {
 
 }  // namespace
 
-struct Mail::Incoming {
+struct TaggedTransfers::Incoming {
   Letter letter;
   /// It has no payload, or the step that takes it has been pushed.
   bool claimed = letter.notice().route == Route::enclosed;
 };
 
-Mail::Peer::Peer(Link& link, Communicator& host, int rank, const StepQueue::OnError& on_error)
-    : notices_out(link, notice_channel(link, host, true, rank), on_error),
-      payloads_out(link, link_channel(link, true, rank, Link::payload_tag), on_error),
-      notices_in(link, notice_channel(link, host, false, rank), on_error),
-      payloads_in(link, link_channel(link, false, rank, Link::payload_tag), on_error) {}
+TaggedTransfers::Peer::Peer(Mesh& mesh, Communicator& host, int rank,
+                            const StepQueue::OnError& on_error)
+    : notices_out(mesh, notice_channel(mesh, host, true, rank), on_error),
+      payloads_out(mesh, mesh_channel(mesh, true, rank, Mesh::payload_tag), on_error),
+      notices_in(mesh, notice_channel(mesh, host, false, rank), on_error),
+      payloads_in(mesh, mesh_channel(mesh, false, rank, Mesh::payload_tag), on_error) {}
 
-Mail::Mail(Communicators& communicators)
-    : communicators_(communicators), link_(communicators.link()), host_(communicators.host()) {}
+TaggedTransfers::TaggedTransfers(Communicators& communicators)
+    : communicators_(communicators), mesh_(communicators.mesh()), host_(communicators.host()) {}
 
-void Mail::check(const TensorList& tensors, std::optional<int> peer, const char* call) const {
+void TaggedTransfers::check(const TensorList& tensors, std::optional<int> peer,
+                            const char* call) const {
   if (tensors.size() != 1) detail::reject(call, " takes one tensor, not ", tensors.size());
   if (const char* defect = view_of(tensors[0]).defect()) {
     detail::reject(call, ": the tensor ", defect);
   }
-  if (peer && (*peer < 0 || *peer >= link_.size() || *peer == link_.rank())) {
-    detail::reject(call, ": on rank ", link_.rank(), ", the peer is ", *peer,
-                   ", but must be another rank below ", link_.size());
+  if (peer && (*peer < 0 || *peer >= mesh_.size() || *peer == mesh_.rank())) {
+    detail::reject(call, ": on rank ", mesh_.rank(), ", the peer is ", *peer,
+                   ", but must be another rank below ", mesh_.size());
   }
 }
 
-Mail::Peer& Mail::peer_at(int rank) {
+TaggedTransfers::Peer& TaggedTransfers::peer_at(int rank) {
   if (const auto found = peers_.find(rank); found != peers_.end()) return found->second;
   const auto on_error = [this, rank](const std::exception& error) { fail_for(rank, error); };
-  return peers_.try_emplace(rank, link_, host_, rank, on_error).first->second;
+  return peers_.try_emplace(rank, mesh_, host_, rank, on_error).first->second;
 }
 
-std::size_t& Mail::unmatched_from(int peer) {
-  return peer == Link::any_peer ? unmatched_from_any_ : peer_at(peer).unmatched;
+std::size_t& TaggedTransfers::unmatched_from(int peer) {
+  return peer == Mesh::any_peer ? unmatched_from_any_ : peer_at(peer).unmatched;
 }
 
 /// For a step that blocks in a communicator, whose clock runs only while somebody waits.
-Patience Mail::patience_for(const StepQueue& queue) const {
-  return Patience(communicators_.timeout(), &queue.overdue);
+ScopedTimeout TaggedTransfers::timeout_for(const StepQueue& queue) const {
+  return ScopedTimeout(communicators_.timeout(), &queue.overdue);
 }
 
-void Mail::check_open(const char* call) const {
+void TaggedTransfers::check_open(const char* call) const {
   if (!closed_.empty()) detail::fail_transport(call, ": ", closed_);
 }
 
-void Mail::admit(const TransferPtr& transfer) {
+void TaggedTransfers::admit(const TransferPtr& transfer) {
   if (!monitor_.joinable()) monitor_ = std::thread([this] { monitor(); });
   transfer->work->set_progress(
       [weak = weak_from_this(), transfer](Clock::time_point deadline, Clock::duration waited) {
-        const std::shared_ptr<Mail> mail = weak.lock();
-        return !mail || mail->wait(*transfer, deadline, waited);
+        const std::shared_ptr<TaggedTransfers> tagged = weak.lock();
+        return !tagged || tagged->wait(*transfer, deadline, waited);
       });
   ++unfinished_;
   alert_monitor();
 }
 
-Route Mail::route_for(const at::Tensor& tensor, int rank, bool announces) {
+Route TaggedTransfers::route_for(const at::Tensor& tensor, int rank, bool announces) {
   if (announces) return Route::enclosed;
   if (!is_plain_bytes(tensor)) return Route::communicator;
   if (tensor.nbytes() <= Notice::most_enclosed &&
       (peer_at(rank).unreceived += bytes_a_letter + tensor.nbytes()) <= most_unreceived) {
     return Route::enclosed;
   }
-  return host_.shares_memory(rank) || tensor.nbytes() == 0 ? Route::communicator : Route::link;
+  return host_.shares_memory(rank) || tensor.nbytes() == 0 ? Route::communicator : Route::mesh;
 }
 
-void Mail::send(const c10::intrusive_ptr<Work>& work, int rank, int tag) {
+void TaggedTransfers::send(const c10::intrusive_ptr<Work>& work, int rank, int tag) {
   check(work->task().inputs, rank, "send");
   // A tensor object of our own, since the program may give its one other memory: `p.data = q`.
   const at::Tensor tensor = work->task().inputs[0].tensor_data();
@@ -121,11 +122,11 @@ void Mail::send(const c10::intrusive_ptr<Work>& work, int rank, int tag) {
   send->queue = &peer.notices_out;
 
   const std::size_t wire_bytes =
-      envelope.bytes().size() + (route == Route::link ? tensor.nbytes() : 0);
+      envelope.bytes().size() + (route == Route::mesh ? tensor.nbytes() : 0);
   const auto conclude = [=, this, &peer](bool succeeded) {
     settle(send, succeeded, [&] {
       if (route == Route::communicator) {
-        const Patience patience = patience_for(peer.payloads_out);
+        const ScopedTimeout limit = timeout_for(peer.payloads_out);
         send->tensor.is_quantized() ? send_quantized(host_, send->tensor, rank, {})
                                     : host_.send(Tensors(view_of(send->tensor)), rank);
       } else if (!announces) {
@@ -147,15 +148,15 @@ void Mail::send(const c10::intrusive_ptr<Work>& work, int rank, int tag) {
   };
   peer.notices_out.push(
       {.message = envelope.bytes(), .owner = envelope.memory(), .then = announced});
-  if (route == Route::link) push_pieces(peer.payloads_out, tensor);
+  if (route == Route::mesh) push_pieces(peer.payloads_out, tensor);
   peer.payloads_out.push({.blocks = route == Route::communicator, .then = conclude});
   if (peer.payloads_out.blocks()) delegate(&peer.notices_out);
 }
 
-void Mail::receive(const c10::intrusive_ptr<Work>& work, int rank, int tag) {
-  check(work->task().outputs, rank == Link::any_peer ? std::nullopt : std::optional(rank), "recv");
+void TaggedTransfers::receive(const c10::intrusive_ptr<Work>& work, int rank, int tag) {
+  check(work->task().outputs, rank == Mesh::any_peer ? std::nullopt : std::optional(rank), "recv");
   const at::Tensor& output = work->task().outputs[0];
-  detail::check_writable(view_of(output), "recv: the tensor");
+  check_writable(view_of(output), "recv: the tensor");
   // As for a send, unless the program's tensor object is to get the sender's scales.
   const auto receive = std::make_shared<Transfer>(
       Transfer{false, rank, tag, work, output.is_quantized() ? output : output.tensor_data()});
@@ -170,17 +171,17 @@ void Mail::receive(const c10::intrusive_ptr<Work>& work, int rank, int tag) {
     return complete(*receive, lock);
   }
   ++unmatched_from(rank);
-  if (rank != Link::any_peer) {
+  if (rank != Mesh::any_peer) {
     receive->queue = &peer_at(rank).notices_in;
     return listen_to(rank);
   }
-  for (int each = 0; each < link_.size(); ++each) {
-    if (each != link_.rank()) listen_to(each);
+  for (int each = 0; each < mesh_.size(); ++each) {
+    if (each != mesh_.rank()) listen_to(each);
   }
 }
 
 /// Posts receives for the peer's next notices, if a receive may want them.
-void Mail::listen_to(int rank) {
+void TaggedTransfers::listen_to(int rank) {
   Peer& peer = peer_at(rank);
   if (peer.unmatched == 0 && unmatched_from_any_ == 0) return;
   const std::size_t ahead = peer.notices_in.channel().receives_ahead();
@@ -199,7 +200,7 @@ void Mail::listen_to(int rank) {
 }
 
 /// Gives a notice that has arrived to the oldest receive that wants it, or keeps it.
-void Mail::sort(int rank, std::span<std::byte> envelope) {
+void TaggedTransfers::sort(int rank, std::span<std::byte> envelope) {
   const auto incoming = std::make_shared<Incoming>(Incoming{{communicators_, rank, envelope}});
   const int tag = incoming->letter.notice().tag;
   Lock lock(mutex_);
@@ -214,7 +215,7 @@ void Mail::sort(int rank, std::span<std::byte> envelope) {
 }
 
 /// It may release the lock for a while.
-void Mail::match(const TransferPtr& receive, const IncomingPtr& incoming, Lock& lock) {
+void TaggedTransfers::match(const TransferPtr& receive, const IncomingPtr& incoming, Lock& lock) {
   const at::Tensor& output = receive->tensor;
   const Route route = incoming->letter.notice().route;
   receive->peer = incoming->letter.peer();
@@ -226,7 +227,7 @@ void Mail::match(const TransferPtr& receive, const IncomingPtr& incoming, Lock& 
   const bool announces = receive->work->task().announces;
   const auto deliver = [=, this, &queue](bool succeeded) {
     settle(receive, succeeded, [&] {
-      const Patience patience = patience_for(queue);
+      const ScopedTimeout limit = timeout_for(queue);
       incoming->letter.deliver(receive->tensor, announces);
     });
   };
@@ -242,7 +243,7 @@ void Mail::match(const TransferPtr& receive, const IncomingPtr& incoming, Lock& 
     next->claimed = true;
     if (next != incoming || !next->letter.fits(output, announces)) {
       set_aside(next);
-    } else if (route == Route::link) {
+    } else if (route == Route::mesh) {
       push_pieces(queue, output);
     }
   }
@@ -252,13 +253,13 @@ void Mail::match(const TransferPtr& receive, const IncomingPtr& incoming, Lock& 
 }
 
 /// Takes a payload into a copy.
-void Mail::set_aside(const IncomingPtr& incoming) {
+void TaggedTransfers::set_aside(const IncomingPtr& incoming) {
   StepQueue& queue = peer_at(incoming->letter.peer()).payloads_in;
-  if (incoming->letter.notice().route == Route::link) {
+  if (incoming->letter.notice().route == Route::mesh) {
     return push_pieces(queue, incoming->letter.make_room());
   }
   queue.push({.blocks = true, .then = [=, this, &queue](bool succeeded) {
-                const Patience patience = patience_for(queue);
+                const ScopedTimeout limit = timeout_for(queue);
                 if (succeeded) incoming->letter.fetch();
               }});
 }

@@ -4,13 +4,13 @@
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 #include <vector>
 
-#include "transport/gloo_link.hpp"
+#include "transport/gloo_mesh.hpp"
 
 namespace qccl::pytorch {
 
-/// A link over PyTorch's Gloo backend. Gloo raises SIGPIPE when a peer dies. Python ignores that
+/// A mesh over PyTorch's Gloo backend. Gloo raises SIGPIPE when a peer dies. Python ignores that
 /// signal, so nothing here masks it.
-class Link : public detail::GlooLink {
+class Mesh : public detail::GlooMesh {
  public:
   /// For a receive from whichever peer sends first.
   static constexpr int any_peer = -1;
@@ -18,11 +18,11 @@ class Link : public detail::GlooLink {
   static constexpr int notice_tag = detail::GlooDriver::first_free_tag,
                        payload_tag = notice_tag + 1;
 
-  explicit Link(c10::intrusive_ptr<c10d::Backend> gloo);
+  explicit Mesh(c10::intrusive_ptr<c10d::Backend> gloo);
 };
 
-/// A transport over `peers` of the link, which it numbers in that order. Transports that share two
+/// A transport over `peers` of the mesh, which it numbers in that order. Transports that share two
 /// peers need different `band`s.
-std::unique_ptr<Transport> link_transport(Link& link, std::vector<int> peers, int band);
+std::unique_ptr<Transport> mesh_transport(Mesh& mesh, std::vector<int> peers, int band);
 
 }  // namespace qccl::pytorch

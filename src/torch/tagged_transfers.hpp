@@ -10,7 +10,7 @@
 
 #include "torch/letter.hpp"
 #include "torch/matcher.hpp"
-#include "torch/patience.hpp"
+#include "torch/scoped_timeout.hpp"
 #include "torch/step_queue.hpp"
 #include "torch/work.hpp"
 
@@ -24,16 +24,17 @@ namespace qccl::pytorch {
 ///
 /// A thread that waits for a transfer does that transfer's work, and only such a thread looks at
 /// the timeout. Within a millisecond, a monitor thread gives workers whatever nobody waits for.
-/// mail.cpp has the protocol, and mail_progress.cpp the threads, failures and closing.
-class Mail : public std::enable_shared_from_this<Mail> {
+/// tagged_transfers.cpp has the protocol, and tagged_progress.cpp the threads, failures and
+/// closing.
+class TaggedTransfers : public std::enable_shared_from_this<TaggedTransfers> {
  public:
-  explicit Mail(Communicators& communicators);
-  ~Mail();
+  explicit TaggedTransfers(Communicators& communicators);
+  ~TaggedTransfers();
 
   /// Each throws ArgumentError for a bad peer or tensor, and TransportError if the group has
   /// failed. Later errors arrive through `work`.
   void send(const c10::intrusive_ptr<Work>& work, int rank, int tag);
-  /// `rank` may be Link::any_peer.
+  /// `rank` may be Mesh::any_peer.
   void receive(const c10::intrusive_ptr<Work>& work, int rank, int tag);
 
   /// Fails the receives that no send has matched, and takes no more transfers.
@@ -65,7 +66,7 @@ class Mail : public std::enable_shared_from_this<Mail> {
   using IncomingPtr = std::shared_ptr<Incoming>;
 
   struct Peer {
-    Peer(Link& link, Communicator& host, int rank, const StepQueue::OnError& on_error);
+    Peer(Mesh& mesh, Communicator& host, int rank, const StepQueue::OnError& on_error);
 
     std::array<StepQueue*, 4> queues() {
       return {&notices_out, &payloads_out, &notices_in, &payloads_in};
@@ -87,7 +88,7 @@ class Mail : public std::enable_shared_from_this<Mail> {
     std::deque<IncomingPtr> unclaimed;
   };
 
-  // mail.cpp
+  // tagged_transfers.cpp
 
   void check(const TensorList& tensors, std::optional<int> peer, const char* call) const;
   Peer& peer_at(int rank);
@@ -98,10 +99,10 @@ class Mail : public std::enable_shared_from_this<Mail> {
   void sort(int rank, std::span<std::byte> envelope);
   void match(const TransferPtr& receive, const IncomingPtr& incoming, Lock& lock);
   void set_aside(const IncomingPtr& incoming);
-  Patience patience_for(const StepQueue& queue) const;
+  ScopedTimeout timeout_for(const StepQueue& queue) const;
   std::size_t& unmatched_from(int peer);
 
-  // mail_progress.cpp
+  // tagged_progress.cpp
 
   void settle(const TransferPtr& transfer, bool succeeded, const std::function<void()>& last_step);
   void complete(Transfer& transfer, Lock& lock);
@@ -119,7 +120,7 @@ class Mail : public std::enable_shared_from_this<Mail> {
   void close(const std::string& cause);
 
   Communicators& communicators_;
-  Link& link_;
+  Mesh& mesh_;
   Communicator& host_;
 
   /// Guards the rest, and the transfers and queues.
