@@ -151,11 +151,18 @@ FuturePtr Work::in_turn(const FuturePtr& future) {
   ++worker->turns;
   const auto self = c10::intrusive_ptr<Work>::reclaim_copy(this);
   const auto take_turn = [self, future, turn] {
-    future->addCallback([turn](c10::ivalue::Future& done) {
-      done.hasError() ? turn->setError(done.exception_ptr())
-                      : turn->markCompleted(done.value(), done.storages());
-    });
-    if (const auto own = self->worker_.lock()) --own->turns;
+    const auto pass_on = [&] {
+      future->addCallback([turn](c10::ivalue::Future& done) {
+        done.hasError() ? turn->setError(done.exception_ptr())
+                        : turn->markCompleted(done.value(), done.storages());
+      });
+    };
+    if (const auto own = self->worker_.lock()) {
+      own->hold_turn(pass_on);
+      --own->turns;
+    } else {
+      pass_on();
+    }
     self->end_callbacks();
   };
   without_gil([&] { worker->post(take_turn, false); });

@@ -19,10 +19,12 @@ struct Worker::State {
 
   void run(Job job, Lock& lock) {
     const auto outer = std::exchange(runner, std::this_thread::get_id());
+    const bool outer_turn = std::exchange(holding_turn, false);
     lock.unlock();
     std::exchange(job, {})();  // Its tensors are released before the lock is taken again.
     lock.lock();
     runner = outer;
+    holding_turn = outer_turn;
     changed.notify_all();
   }
 
@@ -51,6 +53,8 @@ struct Worker::State {
   std::deque<Job> jobs;
   std::atomic<std::thread::id> worker;
   std::thread::id runner;
+  /// Only the runner uses it.
+  bool holding_turn = false;
   bool closing = false;
 };
 
@@ -68,13 +72,23 @@ Worker::~Worker() {
 void Worker::post(Job job, bool waits) {
   State& state = *state_;
   State::Lock lock(state.mutex);
-  if (state.on_worker()) return state.run(std::move(job), lock);
+  if (state.on_worker()) {
+    if (state.holding_turn) return state.run(std::move(job), lock);
+    state.jobs.push_back(std::move(job));
+    return state.run_queued(lock);
+  }
   if (state.runner == std::this_thread::get_id()) {
     detail::reject("a group cannot be used from inside one of its own blocking calls");
   }
   if (waits && !state.busy() && state.jobs.empty()) return state.run(std::move(job), lock);
   lock.unlock();
   enqueue(std::move(job));
+}
+
+void Worker::hold_turn(const std::function<void()>& part) {
+  state_->holding_turn = true;
+  part();
+  state_->holding_turn = false;
 }
 
 void Worker::enqueue(Job job) {

@@ -20,9 +20,13 @@ class Worker {
   /// Finishes the jobs.
   ~Worker();
 
-  /// If the caller `waits` for the job anyway and none is ahead of it, it runs on this thread. A
-  /// job that is posted by one on the worker's thread counts as part of that one, and runs at once.
+  /// If the caller `waits` for the job anyway and none is ahead of it, it runs on this thread. If
+  /// the caller is a job on the worker's thread, it runs before this returns, after those ahead.
   void post(Job job, bool waits);
+
+  /// For a job on the worker's thread: what `part` posts counts as part of that job, and so runs at
+  /// once, ahead of the queue.
+  void hold_turn(const std::function<void()>& part);
 
   /// Always leaves the job to the worker's thread.
   void enqueue(Job job);

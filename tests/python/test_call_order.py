@@ -41,7 +41,9 @@ def test_power_sgd_gives_equal_gradients(rank, size):
         assert_same_everywhere(*(parameter.grad for parameter in model.parameters()))
 
 
-@pytest.mark.parametrize("attached", ["at once", "after another call", "to a descendant"])
+@pytest.mark.parametrize(
+    "attached", ["at once", "after another call", "to a descendant", "to collect_all"]
+)
 @on_ranks(2)
 def test_a_callbacks_calls_have_one_order(rank, size, attached):
     """Rank 0 attaches the callback before its future completes, and rank 1 afterwards."""
@@ -55,6 +57,8 @@ def test_a_callbacks_calls_have_one_order(rank, size, attached):
     time.sleep(0.1 * rank)
     if attached == "to a descendant":
         first = first.then(lambda _: None)
+    if attached == "to collect_all":
+        first = torch.futures.collect_all([first])
     if attached == "at once":
         third, second = first.then(callback), start_sum(10)
     else:
