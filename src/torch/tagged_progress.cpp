@@ -55,8 +55,9 @@ void TaggedTransfers::settle(const TransferPtr& transfer, bool succeeded,
   --unfinished_;
   changed_.notify_all();
   if (transfer->waiters > 0) return;
+  Worker& completer = completers_[{transfer->peer, transfer->sends}];
   // A callback may drop the group.
-  completions_.enqueue([this, kept = weak_from_this().lock(), transfer] {
+  completer.enqueue([this, kept = weak_from_this().lock(), transfer] {
     Lock held(mutex_);
     complete(*transfer, held);
   });
@@ -265,7 +266,7 @@ bool TaggedTransfers::drain(Clock::time_point deadline) {
   alerted_.notify_one();
   lock.unlock();
   if (monitor_.joinable()) monitor_.join();
-  return completions_.drain(deadline);
+  return std::ranges::all_of(completers_, [&](auto& each) { return each.second.drain(deadline); });
 }
 
 }  // namespace qccl::pytorch

@@ -140,9 +140,9 @@ class TaggedTransfers : public std::enable_shared_from_this<TaggedTransfers> {
   int quiet_rounds_ = 0;
   bool drained_ = false;
   std::thread monitor_;
-  /// Completes the works that nobody waits for. Their futures' callbacks may block, and so must not
-  /// run on a thread that is advancing a queue.
-  Worker completions_;
+  /// By peer and direction, these complete the works that nobody waits for. A future's callback may
+  /// block, so it must not hold up a queue, nor the future of a transfer that it passes data on to.
+  std::map<std::pair<int, bool>, Worker> completers_;
 };
 
 }  // namespace qccl::pytorch

@@ -150,6 +150,22 @@ def test_a_callback_may_wait_for_later_receives(rank, size, count):
         dist.send(torch.ones(count), 0)
 
 
+@on_both_routes
+def test_a_callback_may_wait_for_the_future_of_a_send(rank, size):
+    x = torch.zeros(LARGE)
+    if rank == 0:
+        passed_on = (
+            dist.irecv(x, 1).get_future().then(lambda _: dist.isend(x, 1).get_future().wait())
+        )
+    dist.barrier()
+    if rank == 0:
+        passed_on.wait()
+    if rank == 1:
+        dist.send(torch.ones(LARGE), 0)
+        dist.recv(x, 0)
+        assert x.all()
+
+
 @pytest.mark.parametrize("seed", range(3))
 @on_both_routes
 def test_each_receive_gets_the_oldest_message_of_its_source_and_tag(rank, size, seed):
