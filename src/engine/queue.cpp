@@ -23,7 +23,7 @@ void Job::start_clock() {
 
 bool Job::progress() const {
   const std::shared_ptr<SharedTransport> alive = shared.lock();
-  return polled_ == nullptr && alive && alive->transport().progress();
+  return alive && alive->transport().progress();
 }
 
 bool Job::test() {
@@ -44,9 +44,15 @@ void Job::await() {
     finished_.sleep_unless([&] { return done_.load(); }, pause);
     if (!done_ && !progress()) pause = std::chrono::hours(1);
   }
-  while (!done_) {
+  if (done_) return;
+  for (auto progressed = Clock::now();;) {
     Queue::poll(*polled_);
-    if (!done_) std::this_thread::yield();
+    if (done_) return;
+    if (const auto now = Clock::now(); now >= progressed + progress_period) {
+      progress();
+      progressed = now;
+    }
+    std::this_thread::yield();
   }
 }
 

@@ -1,5 +1,5 @@
 // qccl inside a program that uses MPI itself. Each scenario starts MPI in its own way, so the
-// argument names one. It runs on two ranks.
+// argument names one. It runs on two ranks, and "hosts" on three.
 
 #include <algorithm>
 #include <atomic>
@@ -25,6 +25,7 @@ using qccl::Communicator;
 int tag_bound = 0;
 /// The one thread that may be inside MPI, if there is such a rule.
 std::atomic<std::thread::id> only_thread;
+std::atomic<int> probes = 0;
 
 void expect(bool holds, const std::string& claim) {
   if (holds) return;
@@ -39,6 +40,7 @@ void expect(bool holds, const std::string& claim) {
 extern "C" int MPI_Iprobe(int peer, int tag, MPI_Comm comm, int* found, MPI_Status* status) {
   const std::thread::id only = only_thread;
   expect(only == std::thread::id() || only == std::this_thread::get_id(), "the thread level holds");
+  ++probes;
   return PMPI_Iprobe(peer, tag, comm, found, status);
 }
 
@@ -105,6 +107,26 @@ void waits_move_messages(int level) {
     if (rank == 1) std::this_thread::sleep_for(50ms);
     check_sum(comm);
   }).join();
+}
+
+/// With a second host the caller's thread runs requests, and a neighbour's message needs no MPI.
+void waits_for_neighbours_enter_mpi() {
+  int rank = 0;
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  qccl::Config config;
+  config.host = rank < 2 ? "near" : "far";
+  Communicator comm(qccl::mpi_transport(MPI_COMM_WORLD), config);
+  std::vector<int> values(100, rank);
+  if (rank == 0) {
+    probes = 0;
+    comm.recv_async(values, 1).wait();
+    expect(values == std::vector<int>(100, 1), "the neighbour's message arrives");
+    expect(probes >= 100, "the wait enters MPI, and more often than to look for lost peers");
+  } else if (rank == 1) {
+    std::this_thread::sleep_for(1s);
+    comm.send(values, 0);
+  }
+  comm.barrier();
 }
 
 void tags_run_out() {
@@ -179,8 +201,10 @@ int main(int argc, char** argv) {
   MPI_Init_thread(&argc, &argv, level, &level);
   int size = 0;
   MPI_Comm_size(MPI_COMM_WORLD, &size);
-  expect(size == 2, "both ranks form one job");
-  if (scenario == "tags") {
+  expect(size >= 2, "the ranks form one job");
+  if (scenario == "hosts") {
+    waits_for_neighbours_enter_mpi();
+  } else if (scenario == "tags") {
     tags_run_out();
   } else if (scenario == "exhaustion") {
     communicators_run_out();
