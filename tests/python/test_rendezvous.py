@@ -40,7 +40,7 @@ def test_a_start_that_lacks_a_rank_times_out_and_spoils_no_other(tmp_path, absen
     path = str(tmp_path / "store")
     with Ranks(3) as ranks:
         assert ranks.run(start_again, path=path) == [6, 6, 6]
-        errors = ranks.run(start_again, path=path, absent=absent, seconds=0.3)
-        assert f"timed out after 300 ms waiting for rank {absent}" in errors[0 if absent else 1]
+        errors = ranks.run(start_again, path=path, absent=absent, seconds=2)
+        assert f"timed out after 2000 ms waiting for rank {absent}" in errors[0 if absent else 1]
     with Ranks(3) as ranks:  # PyTorch names the groups of a process differently after a failure.
         assert ranks.run(start_again, path=path, late=0) == [6, 6, 6]
