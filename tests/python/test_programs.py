@@ -40,7 +40,7 @@ class Run:
 
     def __init__(self, seed, backend):
         self.seed, self.backend = seed, backend
-        self.results, self.waits, self.futures = [], [], []
+        self.results, self.waits, self.futures, self.children = [], [], [], []
 
     def run(self):
         program = random.Random(self.seed)
@@ -119,6 +119,8 @@ class Run:
 
     def coalesced(self):
         dtype, kind = self.draw.choice(DTYPES), self.draw.choice(["reduce", "gather"])
+        # PyTorch's block would collect a callback's call too, though another thread makes it.
+        torch.futures.wait_all([child for group, child in self.children if group is self.group])
         with dist._coalescing_manager(self.group, async_ops=True) as manager:
             for salt in range(self.draw.randint(1, 3)):
                 x = output = self.values(self.draw.choice(COUNTS), dtype=dtype, salt=salt)
@@ -148,6 +150,7 @@ class Run:
         child = future.then(add_up)
         self.results.append(total)
         self.futures.append((group, child, total))
+        self.children.append((group, child))
         self.finish([child.wait])
 
     def transfers(self):
