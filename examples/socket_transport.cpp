@@ -68,7 +68,7 @@ class SocketTransport final : public qccl::Transport {
   class SocketFlight final : public qccl::Flight {
    public:
     SocketFlight(SocketTransport& owner, Countdown left) : owner_(owner), left_(std::move(left)) {}
-    bool wait(const qccl::Wait& how) override { return owner_.progress(*left_, how.deadline); }
+    bool wait(const qccl::Wait& how) override { return owner_.advance(*left_, how.deadline); }
     std::vector<int> pending() const override { return {1 - owner_.rank()}; }
 
    private:
@@ -76,7 +76,7 @@ class SocketTransport final : public qccl::Transport {
     Countdown left_;
   };
 
-  bool progress(const std::size_t& left, qccl::Clock::time_point deadline) {
+  bool advance(const std::size_t& left, qccl::Clock::time_point deadline) {
     if (aborted_) throw qccl::TransportError("the transport has been aborted");
     while (true) {
       write_some();
