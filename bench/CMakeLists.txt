@@ -1,4 +1,5 @@
 add_subdirectory(codec)
+add_subdirectory(relay)
 add_subdirectory(perf)
 if(TARGET qccl::cuda)
   add_subdirectory(kernels)

@@ -17,6 +17,7 @@ set_source_files_properties(json.cpp settings.cpp PROPERTIES COMPILE_OPTIONS -O0
 
 add_executable(qccl-perf main.cpp)
 target_link_libraries(qccl-perf PRIVATE qccl_perf)
+add_dependencies(qccl-perf qccl-relay)  # For tools/shaped-link.
 target_include_directories(qccl-perf PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
 foreach(transport mpi gloo cuda nccl)
   if(TARGET qccl::${transport})

@@ -1,0 +1,1 @@
+add_executable(qccl-relay main.cpp socket_owner.cpp)
