@@ -43,6 +43,11 @@ class Communicator {
 
   int rank() const;
   int size() const;
+  /// The settings that it was made with, bar `host`.
+  const Config& config() const;
+  /// As given or measured, and the same on all ranks. It is 0 if no message crosses a network, and
+  /// on NCCL.
+  std::chrono::microseconds round_trip() const;
   /// Whether this rank and another talk through shared memory. Both get the same answer.
   bool shares_memory(int rank) const;
   /// What the communicator runs on, shared memory included. Communicators take its channels from

@@ -34,7 +34,7 @@ inline constexpr Format int2{Encoding::int2};
 /// "auto": int8 where it pays, and exact where it does not.
 inline constexpr Format automatic{.encoding = Encoding::int8, .adaptive = true};
 
-/// A call travels exact if its largest buffer (for all_to_all, a pair's part) has fewer bytes.
+/// The default of Config::exact_below_bytes.
 inline constexpr std::size_t exact_below_bytes = std::size_t{32} << 10;
 
 /// Every lossy format, with the default block. `exact` and `automatic` are not among them.

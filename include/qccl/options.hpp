@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstddef>
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -12,7 +13,7 @@
 
 namespace qccl {
 
-/// Settings of a communicator. The sizes must be the same on all ranks.
+/// Settings of a communicator. The sizes and the link's figures must be the same on all ranks.
 struct Config {
   /// How long a peer may stay silent while the application waits for a call.
   std::chrono::milliseconds timeout = std::chrono::minutes(10);
@@ -22,7 +23,7 @@ struct Config {
   std::size_t gpu_staging_bytes = std::size_t{256} << 20;
   /// The largest message of a pipeline; 0 leaves it to the transport. No result depends on it.
   std::size_t chunk_bytes = 0;
-  /// In bits a second, for the format `automatic`. If 0, the first call in it measures the link.
+  /// In bits a second, for each rank. If 0, it is measured.
   double link_speed = 0;
   /// Ranks with the same name share a host. Empty means QCCL_HOST_ID, or else the host's name.
   std::string_view host;
@@ -35,6 +36,17 @@ struct Config {
   /// throw. Streams that wait for a peer come free only after it has returned. It must not throw,
   /// and must not use CUDA or the communicator.
   void (*on_gpu_failure)(const char* message) = nullptr;
+  /// A call travels exact if its largest buffer (for all_to_all, a pair's part) has fewer bytes.
+  std::size_t exact_below_bytes = qccl::exact_below_bytes;
+  /// The time that a small message and its answer take between the farthest ranks. If 0, it is
+  /// measured.
+  std::chrono::microseconds round_trip{0};
+  /// Whether this rank packs what it sends without loss. If unset, QCCL_LOSSLESS says, or else qccl
+  /// does so where it saves time. No result depends on it, and ranks need not agree.
+  std::optional<bool> lossless;
+  /// Asynchronous collectives get no thread of their own. They run when one of them is tested or
+  /// waited for, on that thread, and a test then blocks too.
+  bool deferred = false;
 };
 
 /// Settings of one call.

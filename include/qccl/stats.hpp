@@ -17,7 +17,7 @@ struct ExactCalls {
   std::uint64_t collective = 0;  ///< send or recv.
   std::uint64_t dtype = 0;       ///< Not fp32, fp16 or bf16, or no wider than the format.
   std::uint64_t op = 0;          ///< MIN, MAX or PRODUCT.
-  std::uint64_t size = 0;        ///< Below exact_below_bytes, or only one rank.
+  std::uint64_t size = 0;        ///< Below Config::exact_below_bytes, or only one rank.
   std::uint64_t link = 0;        ///< The format is `automatic`, and the link is fast enough.
 
   std::uint64_t total() const { return collective + dtype + op + size + link; }
@@ -29,7 +29,7 @@ using ExactReason = std::uint64_t ExactCalls::*;
 /// Why a call of dense tensors among `ranks` ranks would travel exact, whatever the link, although
 /// it names `format`. Null if it would not. `bytes` is the size of its largest buffer.
 ExactReason why_exact(Collective collective, DType dtype, Op op, Format format, std::size_t bytes,
-                      int ranks);
+                      int ranks, std::size_t exact_below = exact_below_bytes);
 
 /// Whether the NCCL transport leaves an exact reduction to NCCL's own arithmetic.
 bool nccl_reduces(DType dtype, Op op);
@@ -44,6 +44,8 @@ struct Counter {
   /// What this rank sent, headers included.
   std::uint64_t wire_bytes = 0;
   ExactCalls exact;
+  /// How much more it would have sent without the lossless stage.
+  std::int64_t saved_bytes = 0;
 };
 
 /// Counters and, if QCCL_LOG is on, the log. Each communicator has its own; a library that moves
@@ -55,7 +57,8 @@ class Counters {
 
   /// `format` is what the call named, and `why_exact` why it travelled exact all the same.
   void record(Collective collective, Format format, std::size_t logical_bytes,
-              std::size_t wire_bytes, ExactReason why_exact = nullptr);
+              std::size_t wire_bytes, ExactReason why_exact = nullptr,
+              std::int64_t saved_bytes = 0);
   void record_failure(const std::string& message) const;
 
   std::vector<Counter> read() const;

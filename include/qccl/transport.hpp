@@ -91,6 +91,9 @@ struct TransportTraits {
   bool needs_polling = true;
   /// How many channels there are, up to `max_channels`.
   int channels = max_channels;
+  /// A send starts only once the sender has heard of its receive, so on a long link qccl posts
+  /// receives early. One may then share memory with a send that its message will be the answer to.
+  bool rendezvous = false;
 };
 
 /// Moves bytes between ranks, and knows nothing of tensors.

@@ -95,6 +95,8 @@ bool Communicator::shares_memory(int rank) const {
 Transport& Communicator::transport() const { return engine().shared()->transport(); }
 int Communicator::rank() const { return engine().rank(); }
 int Communicator::size() const { return engine().size(); }
+const Config& Communicator::config() const { return engine().config(); }
+std::chrono::microseconds Communicator::round_trip() const { return config().round_trip; }
 std::vector<Counter> Communicator::stats() const { return engine().counters().read(); }
 void Communicator::reset_stats() { engine().counters().reset(); }
 

@@ -23,9 +23,10 @@ namespace {
 /// What a rank tells the others of itself, as bytes.
 struct Greeting {
   /// Changes whenever the messages between ranks do.
-  std::uint64_t protocol = 2;
+  std::uint64_t protocol = 3;
   std::uint64_t host = 0;
-  std::uint64_t staging_bytes = 0, gpu_staging_bytes = 0, chunk_bytes = 0;
+  std::uint64_t staging_bytes = 0, gpu_staging_bytes = 0, chunk_bytes = 0, exact_below_bytes = 0;
+  std::int64_t round_trip = 0;
   double link_speed = 0;
   /// Empty if the rank will not share memory.
   shm::Invitation invitation;
@@ -127,6 +128,8 @@ void check_alike(const Greeting& first, const Greeting& other, int rank) {
   check("staging_bytes", &Greeting::staging_bytes);
   check("gpu_staging_bytes", &Greeting::gpu_staging_bytes);
   check("chunk_bytes", &Greeting::chunk_bytes);
+  check("exact_below_bytes", &Greeting::exact_below_bytes);
+  check("round_trip, in microseconds", &Greeting::round_trip);
   check("link_speed", &Greeting::link_speed);
 }
 
@@ -149,6 +152,8 @@ Task meet(CallContext& context, const Call& call, Meeting& meeting) {
                          .staging_bytes = config.staging_bytes,
                          .gpu_staging_bytes = config.gpu_staging_bytes,
                          .chunk_bytes = config.chunk_bytes,
+                         .exact_below_bytes = config.exact_below_bytes,
+                         .round_trip = config.round_trip.count(),
                          .link_speed = config.link_speed,
                          .invitation = rendezvous ? rendezvous->invitation() : shm::Invitation{}}));
   });

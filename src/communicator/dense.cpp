@@ -184,7 +184,7 @@ class DenseCall {
   /// With several hosts, only what crosses between them is worth compressing.
   bool encodes_pair(int peer, std::size_t count) const {
     const Hosts& hosts = context_.team.hosts();
-    return lossy_ && bytes_of(dtype_, count) >= exact_below_bytes &&
+    return lossy_ && bytes_of(dtype_, count) >= context_.team.limits().config.exact_below_bytes &&
            (hosts.size() == 1 || hosts.of(peer) != hosts.of(ranks_.rank));
   }
 

@@ -6,7 +6,7 @@
 namespace qccl {
 
 ExactReason why_exact(Collective collective, DType dtype, Op op, Format format, std::size_t bytes,
-                      int ranks) {
+                      int ranks, std::size_t exact_below) {
   if (format.encoding == Encoding::exact) return nullptr;
   if (collective == Collective::send || collective == Collective::recv) {
     return &ExactCalls::collective;
@@ -16,7 +16,7 @@ ExactReason why_exact(Collective collective, DType dtype, Op op, Format format, 
   }
   if (reduces(collective) && op > Op::avg) return &ExactCalls::op;
   // all_to_all decides pair by pair.
-  const bool small = bytes < exact_below_bytes && collective != Collective::all_to_all;
+  const bool small = bytes < exact_below && collective != Collective::all_to_all;
   return ranks == 1 || small ? &ExactCalls::size : nullptr;
 }
 
@@ -33,7 +33,8 @@ bool nccl_reduces(DType dtype, Op op) {
 ExactReason detail::why_exact(const Team& team, const Signature& call) {
   const auto& [collective, dtype, op, format, bytes, device] = call;
   const ExactReason reason =
-      qccl::why_exact(collective, dtype, op, format, bytes, team.ranks().size);
+      qccl::why_exact(collective, dtype, op, format, bytes, team.ranks().size,
+                      team.limits().config.exact_below_bytes);
   if (reason != nullptr || !format.adaptive || team.link().speed == 0) return reason;
   return compression_pays(team, call) ? nullptr : &ExactCalls::link;
 }

@@ -28,6 +28,9 @@ Team::Limits collective_limits(const SharedTransport& shared, Config config, int
   config.timeout = std::min<std::chrono::milliseconds>(config.timeout, std::chrono::years(100));
   if (!(config.link_speed >= 0))
     reject("link_speed is ", config.link_speed, ", but must not be negative");
+  if (config.round_trip.count() < 0) {
+    reject("round_trip is ", config.round_trip.count(), " us, but must not be negative");
+  }
   if (config.chunk_bytes > std::size_t{1} << 30) {
     reject("chunk_bytes is ", config.chunk_bytes, ", above the limit of 1 GiB");
   }

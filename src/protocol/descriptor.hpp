@@ -31,7 +31,9 @@ enum class Form : std::uint8_t {
 
 /// A rank's account of a call, which starts its first message to each peer. It travels as bytes.
 struct Descriptor {
-  std::uint32_t unused = 0;
+  /// How many of the rank's next calls are ready to overlap this one.
+  std::uint8_t followers = 0;
+  std::array<std::uint8_t, 3> unused{};
   Collective collective{};
   Form form{};
   DType dtype{};
@@ -57,8 +59,11 @@ struct Descriptor {
   /// A hash of this rank's offers less one of its expectations. Only a receiver can see that a pair
   /// disagrees, but all ranks see that these do not sum to zero.
   std::uint64_t balance = 0;
+  /// The elements of the rank's longest transfer, in a call whose other ranks cannot tell.
+  std::uint64_t longest = 0;
+  std::uint64_t spare = 0;
 };
-static_assert(std::has_unique_object_representations_v<Descriptor> && sizeof(Descriptor) == 48);
+static_assert(std::has_unique_object_representations_v<Descriptor> && sizeof(Descriptor) == 64);
 
 /// Something in a descriptor that all ranks must have alike.
 struct Field {
