@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 
 #include "qccl/transport.hpp"
@@ -29,8 +30,8 @@ struct PlainCall {
 struct Contenders {
   std::unique_ptr<Transport> transport;
   std::string baseline_name = "qccl exact";
-  /// If empty, the baseline is qccl's own exact call.
-  std::function<void(const PlainCall&)> baseline;
+  /// Starts all these calls, and then waits for them. If empty, the baseline is qccl's exact call.
+  std::function<void(std::span<const PlainCall>)> baseline;
   /// Where the baseline's tensors are.
   Device device = Device::cpu;
   /// If set, sends each peer `bytes`, and then as many again: the transfers of an all_reduce with

@@ -9,24 +9,35 @@
 namespace qccl::perf {
 namespace {
 
+using common::SoftFloat;
+
+// A float type that C++ lacks.
+template <DType dtype, class Bits>
+struct Soft {
+  static constexpr SoftFloat type = SoftFloat::of(dtype);
+  Bits bits;
+};
+
+template <class T>
+constexpr bool is_soft = std::is_class_v<T>;
+
 template <class Use>
 void with_type(DType dtype, Use use) {
   const auto try_each = [&](auto... value) {
     ((dtype == dtype_of<decltype(value)>() ? use(value) : void()), ...);
   };
   try_each(std::int8_t{}, std::uint8_t{}, std::int32_t{}, std::uint32_t{}, std::int64_t{},
-           std::uint64_t{}, Float16{}, BFloat16{}, float{}, double{});
+           std::uint64_t{}, float{}, double{});
+  if (dtype == DType::float16) use(Soft<DType::float16, std::uint16_t>{});
+  if (dtype == DType::bfloat16) use(Soft<DType::bfloat16, std::uint16_t>{});
+  if (dtype == DType::float8_e4m3fn) use(Soft<DType::float8_e4m3fn, std::uint8_t>{});
+  if (dtype == DType::float8_e5m2) use(Soft<DType::float8_e5m2, std::uint8_t>{});
 }
-
-using common::SoftFloat;
-
-template <class T>
-constexpr bool is_soft = std::same_as<T, Float16> || std::same_as<T, BFloat16>;
 
 template <class T>
 T narrowed(double value) {
   if constexpr (is_soft<T>) {
-    return {static_cast<std::uint16_t>(SoftFloat::of(dtype_of<T>()).to_bits(value))};
+    return {static_cast<decltype(T::bits)>(T::type.to_bits(value))};
   } else if constexpr (std::integral<T>) {
     return static_cast<T>(static_cast<std::int64_t>(value));
   } else {
@@ -37,7 +48,7 @@ T narrowed(double value) {
 template <class T>
 double widened(T value) {
   if constexpr (is_soft<T>) {
-    return SoftFloat::of(dtype_of<T>()).from_bits(value.bits);
+    return T::type.from_bits(value.bits);
   } else {
     return static_cast<double>(value);
   }
@@ -52,7 +63,7 @@ Precision precision_of(DType dtype) {
   return {0, 0, std::numeric_limits<double>::max()};
 }
 
-double widen(Float16 value) { return widened(value); }
+double widen(Float16 value) { return SoftFloat::of(DType::float16).from_bits(value.bits); }
 
 void widen(DType dtype, const std::byte* elements, std::span<double> values) {
   with_type(dtype, [&]<class T>(T element) {

@@ -21,7 +21,7 @@ struct Precision {
 
 Precision precision_of(DType dtype);
 
-inline bool is_float(DType dtype) { return is_compressible(dtype) || dtype == DType::float64; }
+inline bool is_float(DType dtype) { return precision_of(dtype).relative != 0; }
 
 double widen(Float16 value);
 

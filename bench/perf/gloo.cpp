@@ -12,15 +12,20 @@
 #include <gloo/transport/context.h>
 #include <gloo/transport/tcp/device.h>
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "contenders.hpp"
+#include "crew.hpp"
 
 namespace qccl::perf {
 namespace {
 
 using ContextPtr = std::shared_ptr<gloo::Context>;
 using DevicePtr = std::shared_ptr<gloo::transport::Device>;
+
+// Gloo has only blocking calls. They overlap on threads, each with its own tag, as in PyTorch.
+constexpr int max_threads = 32;
 
 // Connects through the world, so that it needs no store and no shared file system.
 class Mesh final : public gloo::Context {
@@ -59,24 +64,25 @@ auto reduction(Op op) -> void (*)(void*, const void*, const void*, std::size_t) 
   }
 }
 
-void send_receive(gloo::Context& context, const PlainCall& call) {
+void send_receive(gloo::Context& context, const PlainCall& call, std::uint32_t tag) {
   const std::size_t bytes = bytes_of(call.dtype, call.count);
   const auto outgoing = context.createUnboundBuffer(call.input, bytes);
   const auto incoming = context.createUnboundBuffer(call.output, bytes);
-  incoming->recv((context.rank + context.size - 1) % context.size, 0);
-  outgoing->send((context.rank + 1) % context.size, 0);
+  incoming->recv((context.rank + context.size - 1) % context.size, tag);
+  outgoing->send((context.rank + 1) % context.size, tag);
   incoming->waitRecv();
   outgoing->waitSend();
 }
 
 template <class T>
-void run_plain(const ContextPtr& context, const PlainCall& call) {
+void run_plain(const ContextPtr& context, const PlainCall& call, std::uint32_t tag) {
   T* const input = static_cast<T*>(call.input);
   T* const output = static_cast<T*>(call.output);
   const std::size_t all = call.count * context->size;
   const auto with_buffers = [&]<class Options>(Options options, std::size_t in, std::size_t out) {
     options.setInput(input, in);
     options.setOutput(output, out);
+    options.setTag(tag);
     return options;
   };
   // Several of Gloo's collectives refuse an empty buffer.
@@ -106,12 +112,14 @@ void run_plain(const ContextPtr& context, const PlainCall& call) {
       gloo::BroadcastOptions options(context);
       options.setOutput(context->rank == call.root ? input : output, call.count);
       options.setRoot(call.root);
+      options.setTag(tag);
       return gloo::broadcast(options);
     }
     case Collective::send:
-      return send_receive(*context, call);
+      return send_receive(*context, call, tag);
     default: {
       gloo::BarrierOptions options(context);
+      options.setTag(tag);
       return gloo::barrier(options);
     }
   }
@@ -127,8 +135,13 @@ Contenders connect(World& world, const Settings& settings) {
   });
   const ContextPtr ours = std::make_shared<Mesh>(world, device, settings.config.timeout);
   const ContextPtr plain = std::make_shared<Mesh>(world, device, settings.config.timeout);
-  return {gloo_transport(ours), "Gloo", [plain](const PlainCall& call) {
-            with_plain_type(call.dtype, [&]<class T>(T) { run_plain<T>(plain, call); });
+  const auto crew = std::make_shared<Crew>(std::min(settings.calls_at_once(), max_threads));
+  return {gloo_transport(ours), "Gloo", [plain, crew](std::span<const PlainCall> calls) {
+            const auto run = [&](std::size_t i) {
+              with_plain_type(calls[i].dtype,
+                              [&]<class T>(T) { run_plain<T>(plain, calls[i], i); });
+            };
+            calls.size() == 1 ? run(0) : crew->run(calls.size(), run);
           }};
 }
 

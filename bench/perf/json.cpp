@@ -42,6 +42,7 @@ Json json_of(const Result& result, const Settings& settings) {
   json["wrong"] = call.verdict ? Json(result.wrong()) : Json();
   json["memory_bytes"] = result.memory_bytes;
   if (result.single_tensor) json["single_tensor_us"] = result.single_tensor->time;
+  if (result.with_feedback) json["feedback_us"] = result.with_feedback->time;
   if (result.bare_time) json["bare_exchange_us"] = *result.bare_time;
   if (result.overlap) {
     json["compute_us"] = result.overlap->compute_time;

@@ -7,9 +7,30 @@
 namespace qccl::perf {
 namespace {
 
+// One for each of the calls that are under way at once.
+using Workloads = std::vector<std::shared_ptr<const Workload>>;
+
+// Runs `meanwhile` between the start of the calls and the wait for them.
+void call_async(Communicator& comm, const Workloads& workloads, const Variant& variant,
+                const std::function<void()>& meanwhile) {
+  std::vector<Request> started;
+  for (const auto& workload : workloads) workload->start(comm, variant, started);
+  meanwhile();
+  for (Request& request : started) request.wait();
+}
+
+void call(Communicator& comm, const Workloads& workloads, const Variant& variant) {
+  if (workloads.size() == 1) return workloads[0]->call(comm, variant);
+  call_async(comm, workloads, variant, [] {});
+}
+
 // One way of calling qccl.
 struct Trial {
-  const Workload* workload;
+  void prepare() const {
+    for (const auto& workload : *workloads) workload->prepare(variant);
+  }
+
+  const Workloads* workloads;
   Variant variant;
   std::function<void()> run;
   Timed* timed;
@@ -27,8 +48,13 @@ class Measurement {
       : rig_(rig), case_(what), reference_(reference) {
     const auto make = [&](const Case& of, std::size_t tensors) {
       const int rank = rig.world.rank();
-      return of.type.quantized ? make_quantized_workload(of, rank, tensors, data, rig.memory)
-                               : std::make_unique<Workload>(of, rank, tensors, data, rig.memory);
+      Workloads workloads(rig.settings.calls_at_once());
+      for (auto& workload : workloads) {
+        workload = of.type.quantized
+                       ? make_quantized_workload(of, rank, tensors, data, rig.memory)
+                       : std::make_unique<Workload>(of, rank, tensors, data, rig.memory);
+      }
+      return workloads;
     };
     rig.world.together([&] {
       single_ = make(what, 1);
@@ -55,11 +81,11 @@ class Measurement {
       result.format = name;
       const auto enter = [&](const Trial& trial) {
         examine(trial, result);
-        contenders.push_back(
-            {trial.run, &trial.timed->time, [trial] { trial.workload->prepare(trial.variant); }});
+        contenders.push_back({trial.run, &trial.timed->time, [trial] { trial.prepare(); }});
       };
       const std::vector<Trial> trials = blocking_trials(format, result);
       std::ranges::for_each(trials, enter);
+      result.fell_back = format.encoding != Encoding::exact && !result.compressed;
       if (settings.overlap) enter(overlapped(trials[0], result, contenders));
       if (rig_.contenders.bare_exchange && result.compressed &&
           case_.collective == Collective::all_reduce) {
@@ -74,28 +100,33 @@ class Measurement {
 
  private:
   std::function<void()> baseline() const {
-    if (!rig_.contenders.baseline) return [this] { plain_->call(rig_.comm, {}); };
-    return [this, call = plain_->plain()] { rig_.contenders.baseline(call); };
+    if (!rig_.contenders.baseline) return [this] { call(rig_.comm, plain_, {}); };
+    std::vector<PlainCall> calls;
+    for (const auto& workload : plain_) calls.push_back(workload->plain());
+    return [this, calls] { rig_.contenders.baseline(calls); };
   }
 
   // As many bytes as the result's call sent.
   std::function<void()> bare_exchange(const Result& result) const {
     const std::size_t bytes = result.wire_bytes / 2 / static_cast<std::size_t>(case_.ranks - 1);
-    return [this, call = plain_->plain(), bytes] { rig_.contenders.bare_exchange(call, bytes); };
+    return [this, call = plain_[0]->plain(), bytes] { rig_.contenders.bare_exchange(call, bytes); };
   }
 
   // The first is out of place.
   std::vector<Trial> blocking_trials(Format format, Result& result) const {
     std::vector<Trial> trials;
-    const auto add = [&](const Workload* workload, Variant variant, Timed& timed) {
+    const auto add = [&](const Workloads* workloads, Variant variant, Timed& timed) {
       trials.push_back(
-          {workload, variant, [=, this] { workload->call(rig_.comm, variant); }, &timed});
+          {workloads, variant, [=, this] { call(rig_.comm, *workloads, variant); }, &timed});
     };
-    add(main_.get(), {format}, result.out_of_place);
+    add(&main_, {format}, result.out_of_place);
     if (rig_.settings.in_place && case_.has_in_place_form()) {
-      add(main_.get(), {format, true}, result.in_place.emplace());
+      add(&main_, {format, true}, result.in_place.emplace());
     }
-    if (main_ != single_) add(single_.get(), {format}, result.single_tensor.emplace());
+    if (main_ != single_) add(&single_, {format}, result.single_tensor.emplace());
+    if (rig_.settings.feedback) {
+      add(&main_, {.format = format, .feedback = true}, result.with_feedback.emplace());
+    }
     return trials;
   }
 
@@ -112,12 +143,10 @@ class Measurement {
     Overlap& overlap = result.overlap.emplace();
     const std::function<void()> compute = computation_lasting(call_time);
     contenders.push_back({compute, &overlap.compute_time});
-    const auto run = [this, compute, format = blocking.variant.format] {
-      Request request = main_->start(rig_.comm, format);
-      compute();
-      request.wait();
+    const auto run = [this, compute, variant = blocking.variant] {
+      call_async(rig_.comm, main_, variant, compute);
     };
-    return {main_.get(), blocking.variant, run, &overlap.together};
+    return {&main_, blocking.variant, run, &overlap.together};
   }
 
   Traffic counted_run(const Trial& trial) const {
@@ -128,7 +157,7 @@ class Measurement {
     rig_.comm.synchronize();
     Traffic traffic;
     for (const Counter& counter : rig_.comm.stats()) {
-      traffic.wire_bytes += counter.wire_bytes;
+      traffic.wire_bytes += counter.wire_bytes / trial.workloads->size();
       traffic.compressed |=
           counter.format.encoding != Encoding::exact && counter.exact.total() < counter.calls;
     }
@@ -141,8 +170,8 @@ class Measurement {
     if (rig_.settings.graph_launches > 0) trial.run();  // A first call cannot be captured.
     Traffic traffic;
     for (int i = 0; i < std::max(1, checks); ++i) {
-      trial.workload->poison();
-      trial.workload->prepare(trial.variant);
+      for (const auto& workload : *trial.workloads) workload->poison();
+      trial.prepare();
       const std::size_t held =
           rig_.footprint.during(rig_.world, [&] { traffic = counted_run(trial); });
       result.memory_bytes = std::max(result.memory_bytes, held);
@@ -159,7 +188,13 @@ class Measurement {
   void check(const Trial& trial, bool compressed) const {
     const int quantizations = case_.collective == Collective::all_reduce ? 2 : 1;
     const Loss loss{trial.variant.format, compressed ? quantizations : 0};
-    const Verdict verdict = judge(rig_.world.gather(trial.workload->inspect(reference_, loss)));
+    Inspection all;
+    for (const auto& workload : *trial.workloads) {
+      const Inspection one = workload->inspect(reference_, loss);
+      all.tally += one.tally;
+      all.hash = all.hash * 31 + one.hash;
+    }
+    const Verdict verdict = judge(rig_.world.gather(all));
     std::optional<Verdict>& worst = trial.timed->verdict;
     if (!worst || verdict.wrong > worst->wrong) worst = verdict;
   }
@@ -168,9 +203,9 @@ class Measurement {
   Case case_;
   Reference& reference_;
   // These may be one and the same.
-  std::shared_ptr<const Workload> main_;
-  std::shared_ptr<const Workload> single_;
-  std::shared_ptr<const Workload> plain_;
+  Workloads main_;
+  Workloads single_;
+  Workloads plain_;
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include <mpi.h>
 
+#include <atomic>
 #include <cstdlib>
 #include <numeric>
 #include <utility>
@@ -19,11 +20,36 @@ class MpiWorld final : public World {
   MpiWorld() {
     MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
     MPI_Comm_size(MPI_COMM_WORLD, &size_);
+    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host_);
+    MPI_Aint bytes = rank_ == 0 ? sizeof(Count) : 0;
+    int unit = 1;
+    MPI_Win_allocate_shared(bytes, unit, MPI_INFO_NULL, host_, &arrivals_, &window_);
+    MPI_Win_shared_query(window_, 0, &bytes, &unit, &arrivals_);
+    if (rank_ == 0) new (arrivals_) Count(0);
+    int neighbours = 0;
+    MPI_Comm_size(host_, &neighbours);
+    if (neighbours != size_) arrivals_ = nullptr;
+    MPI_Barrier(MPI_COMM_WORLD);
+  }
+
+  ~MpiWorld() override {
+    MPI_Win_free(&window_);
+    MPI_Comm_free(&host_);
   }
 
   int rank() const override { return rank_; }
   int size() const override { return size_; }
-  void barrier() override { MPI_Barrier(MPI_COMM_WORLD); }
+
+  // Ranks leave MPI's barrier up to a one-way delay apart, which a timing would count. So ranks of
+  // one machine meet in memory, whatever link their messages take.
+  void barrier() override {
+    if (arrivals_ == nullptr) return static_cast<void>(MPI_Barrier(MPI_COMM_WORLD));
+    const std::uint64_t all = ((*arrivals_)++ / size_ + 1) * size_;
+    while (*arrivals_ < all) {
+      int found = 0;  // A peer may still need MPI to make progress here.
+      MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
+    }
+  }
 
   std::vector<std::string> exchange(std::string_view message) override {
     const int length = static_cast<int>(message.size());
@@ -46,8 +72,14 @@ class MpiWorld final : public World {
   }
 
  private:
+  using Count = std::atomic<std::uint64_t>;
+
   int rank_ = 0;
   int size_ = 1;
+  MPI_Comm host_ = MPI_COMM_NULL;
+  MPI_Win window_ = MPI_WIN_NULL;
+  /// Null unless all ranks are on one machine.
+  Count* arrivals_ = nullptr;
 };
 
 MPI_Datatype mpi_type(float /*value*/) { return MPI_FLOAT; }
@@ -70,45 +102,67 @@ MPI_Op mpi_op(Op op) {
   }
 }
 
-int run_plain(const PlainCall& call, int rank, int ranks) {
+// With `started`, only starts the call and adds its requests there.
+int run_plain(const PlainCall& call, int rank, int ranks, std::vector<MPI_Request>* started) {
   if (!std::in_range<int>(call.count)) refuse("MPI cannot count {} elements", call.count);
   const int count = static_cast<int>(call.count);
   MPI_Datatype type = with_plain_type(call.dtype, [](auto value) { return mpi_type(value); });
   MPI_Op op = mpi_op(call.op);
-  MPI_Comm comm = MPI_COMM_WORLD;
+  const auto run = [&](auto blocking, auto start, auto... arguments) {
+    return started != nullptr ? start(arguments..., MPI_COMM_WORLD, &started->emplace_back())
+                              : blocking(arguments..., MPI_COMM_WORLD);
+  };
+  void* const in = call.input;
+  void* const out = call.output;
+  const int next = (rank + 1) % ranks;
+  const int previous = (rank + ranks - 1) % ranks;
   switch (call.collective) {
     case Collective::all_reduce:
-      return MPI_Allreduce(call.input, call.output, count, type, op, comm);
+      return run(MPI_Allreduce, MPI_Iallreduce, in, out, count, type, op);
     case Collective::reduce:
-      return MPI_Reduce(call.input, call.output, count, type, op, call.root, comm);
+      return run(MPI_Reduce, MPI_Ireduce, in, out, count, type, op, call.root);
     case Collective::reduce_scatter:
-      return MPI_Reduce_scatter_block(call.input, call.output, count, type, op, comm);
+      return run(MPI_Reduce_scatter_block, MPI_Ireduce_scatter_block, in, out, count, type, op);
     case Collective::all_gather:
-      return MPI_Allgather(call.input, count, type, call.output, count, type, comm);
+      return run(MPI_Allgather, MPI_Iallgather, in, count, type, out, count, type);
     case Collective::all_to_all:
-      return MPI_Alltoall(call.input, count, type, call.output, count, type, comm);
+      return run(MPI_Alltoall, MPI_Ialltoall, in, count, type, out, count, type);
     case Collective::broadcast:
-      return MPI_Bcast(rank == call.root ? call.input : call.output, count, type, call.root, comm);
+      return run(MPI_Bcast, MPI_Ibcast, rank == call.root ? in : out, count, type, call.root);
     case Collective::send:
-      return MPI_Sendrecv(call.input, count, type, (rank + 1) % ranks, 0, call.output, count, type,
-                          (rank + ranks - 1) % ranks, 0, comm, MPI_STATUS_IGNORE);
+      if (started == nullptr) {
+        return MPI_Sendrecv(in, count, type, next, 0, out, count, type, previous, 0, MPI_COMM_WORLD,
+                            MPI_STATUS_IGNORE);
+      }
+      MPI_Irecv(out, count, type, previous, 0, MPI_COMM_WORLD, &started->emplace_back());
+      return MPI_Isend(in, count, type, next, 0, MPI_COMM_WORLD, &started->emplace_back());
     default:
-      return MPI_Barrier(comm);
+      return run(MPI_Barrier, MPI_Ibarrier);
   }
+}
+
+void run_all(std::span<const PlainCall> calls, int rank, int ranks) {
+  if (calls.size() == 1) return static_cast<void>(run_plain(calls[0], rank, ranks, nullptr));
+  std::vector<MPI_Request> started;
+  for (const PlainCall& call : calls) run_plain(call, rank, ranks, &started);
+  MPI_Waitall(static_cast<int>(started.size()), started.data(), MPI_STATUSES_IGNORE);
 }
 
 int run(bool threaded, const RankMain& rank_main) {
   int provided = 0;
   MPI_Init_thread(nullptr, nullptr, threaded ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &provided);
-  MpiWorld world;
-  const int status = rank_main(world);
+  int status = EXIT_FAILURE;
+  {
+    MpiWorld world;
+    status = rank_main(world);
+  }
   MPI_Finalize();
   return status;
 }
 
 Contenders connect(World& world, const Settings& /*settings*/) {
   return {mpi_transport(MPI_COMM_WORLD), "MPI",
-          [&world](const PlainCall& call) { run_plain(call, world.rank(), world.size()); }};
+          [&world](auto calls) { run_all(calls, world.rank(), world.size()); }};
 }
 
 }  // namespace

@@ -48,6 +48,8 @@ constexpr auto dtypes = std::to_array<Entry<DType>>({
     {"float", DType::float32, {"float32", "fp32"}},
     {"double", DType::float64, {"float64", "fp64"}},
     {"bfloat16", DType::bfloat16, {"bf16"}},
+    {"f8e4m3", DType::float8_e4m3fn},
+    {"f8e5m2", DType::float8_e5m2},
     {"qint8", DType::int8},
 });
 
@@ -112,8 +114,9 @@ std::vector<Type> parse_types(std::string_view list) {
   std::vector<Type> types;
   for (const auto& entry : look_up("datatype", list, dtypes)) {
     const bool quantized = entry.name == "qint8";
-    // Not every collective takes quantized input, so "all" means the plain types.
-    if (!quantized || folded(list) != "all") types.push_back({entry.name, entry.value, quantized});
+    // Not every collective takes quantized input, and not every GPU has fp8.
+    const bool special = quantized || entry.name.starts_with("f8");
+    if (!special || folded(list) != "all") types.push_back({entry.name, entry.value, quantized});
   }
   return types;
 }

@@ -93,7 +93,10 @@ Contenders connect(World& world, const Settings& settings) {
   return {.transport = nccl_transport(baseline->comm()),
           .baseline_name = "NCCL",
           .baseline =
-              [baseline](auto& call) { check_nccl(baseline->run(call), "running the baseline"); },
+              [baseline](std::span<const PlainCall> calls) {
+                for (const auto& call : calls)
+                  check_nccl(baseline->run(call), "running the baseline");
+              },
           .device = Device::cuda,
           .bare_exchange = two_shots};
 }

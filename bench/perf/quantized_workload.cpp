@@ -70,14 +70,14 @@ class QuantizedWorkload final : public Workload {
   }
 
   void call(Communicator& comm, const Variant& variant) const override {
-    const Options how = options(variant.format);
+    const Options how = options(variant);
     switch (case_.collective) {
       case Collective::all_reduce:
         return comm.all_reduce(sent_.views()[0], Tensors(output_.whole()), how);
       case Collective::all_gather:
         return comm.all_gather(QuantizedViews(sent_.views()), received_.views(), how);
       case Collective::broadcast:
-        return comm.broadcast((rank_ == case_.root ? sent_ : received_).views(), case_.root, how);
+        return comm.broadcast(broadcast_data(), case_.root, how);
       default: {
         Request receive = comm.recv_async(received_.views(), previous(), how);
         comm.send(sent_.views(), next(), how);
@@ -86,8 +86,22 @@ class QuantizedWorkload final : public Workload {
     }
   }
 
-  Request start(Communicator& comm, Format format) const override {
-    return comm.all_reduce_async(sent_.views()[0], Tensors(output_.whole()), options(format));
+  void start(Communicator& comm, const Variant& variant,
+             std::vector<Request>& started) const override {
+    const Options how = options(variant);
+    const QuantizedViews in = sent_.views();
+    switch (case_.collective) {
+      case Collective::all_reduce:
+        return started.push_back(
+            comm.all_reduce_async(sent_.views()[0], Tensors(output_.whole()), how));
+      case Collective::all_gather:
+        return started.push_back(comm.all_gather_async(in, received_.views(), how));
+      case Collective::broadcast:
+        return started.push_back(comm.broadcast_async(broadcast_data(), case_.root, how));
+      default:
+        started.push_back(comm.recv_async(received_.views(), previous(), how));
+        return started.push_back(comm.send_async(in, next(), how));
+    }
   }
 
   Inspection inspect(Reference& reference, const Loss& loss) const override {
@@ -100,6 +114,10 @@ class QuantizedWorkload final : public Workload {
   }
 
  private:
+  const std::vector<QuantizedView>& broadcast_data() const {
+    return (rank_ == case_.root ? sent_ : received_).views();
+  }
+
   std::vector<Origin> origins() const override {
     if (case_.collective == Collective::broadcast && rank_ == case_.root) return {};
     return Workload::origins();

@@ -21,7 +21,7 @@ struct Run {
 
 void print_heading(const Run& run);
 void print_columns(const Settings& settings, Collective collective);
-void print_row(const Result& result);
+void print_row(const Settings& settings, const Result& result);
 void print_footer(std::span<const Result> results);
 
 /// Throws ArgumentError if the file of -J cannot be written or is the input. Leaves it as it is.

@@ -37,10 +37,14 @@ struct Result {
   std::optional<Timed> in_place;
   /// If the other calls pass lists: out of place, on one tensor.
   std::optional<Timed> single_tensor;
+  /// Out of place, with error feedback.
+  std::optional<Timed> with_feedback;
   std::optional<Overlap> overlap;
   /// Of an exchange of the same bytes with no kernel of ours.
   std::optional<double> bare_time;
   bool compressed = false;
+  /// The call named a format, and travelled exact all the same.
+  bool fell_back = false;
   /// By the rank that sent most.
   std::uint64_t wire_bytes = 0;
   std::uint64_t wire_bytes_of_all = 0;
@@ -71,7 +75,7 @@ struct Result {
     const auto of = [](const std::optional<Timed>& call) {
       return call && call->verdict ? call->verdict->wrong : 0;
     };
-    return of(out_of_place) + of(in_place) + of(single_tensor) +
+    return of(out_of_place) + of(in_place) + of(single_tensor) + of(with_feedback) +
            (overlap ? of(overlap->together) : 0);
   }
 };

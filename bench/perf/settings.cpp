@@ -3,6 +3,8 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <chrono>
+#include <cmath>
+#include <map>
 
 #include "names.hpp"
 #include "refuse.hpp"
@@ -23,7 +25,11 @@ struct Flags {
   std::string min_bytes;
   std::string max_bytes;
   std::string step_bytes = "1M";
+  std::string root = "0";
   std::string chunk = "0";
+  std::string staging = std::to_string(Config{}.staging_bytes);
+  std::string gpu_staging = std::to_string(Config{}.gpu_staging_bytes);
+  std::string exact_below = std::to_string(Config{}.exact_below_bytes);
   int step_factor = 1;
   int across = static_cast<int>(Across::slowest);
   int timeout = 0;
@@ -32,8 +38,17 @@ struct Flags {
   int gpus = 1;
   int threads = 1;
   int blocking = 0;
+  int host_time = 0;
+  int timestamps = 0;
+  int ignored = 0;
+  double round_trip = 0;
   std::string device;
 };
+
+// Makes an option's number, with one of these units after it, a number of the unit that is 1.
+CLI::Validator with_unit(const std::map<std::string, double>& units) {
+  return CLI::AsNumberWithUnit(units, CLI::AsNumberWithUnit::CASE_INSENSITIVE).description("");
+}
 
 void declare(CLI::App& app, Flags& flags, Settings& settings) {
   const auto text = [&](const char* name, std::string& value, const std::string& help) {
@@ -55,19 +70,30 @@ void declare(CLI::App& app, Flags& flags, Settings& settings) {
   number("-n,--iters", settings.iterations, 1, max_count, "Timed rounds");
   number("-w,--warmup_iters", settings.warmups, 0, max_count, "Untimed rounds before them");
   number("-m,--agg_iters", settings.calls_per_timing, 1, max_count, "Calls in one timing");
+  number("-N,--run_cycles", settings.cycles, 1, max_count, "Times to go through the sizes");
   number("-c,--check", settings.checks, 0, max_count, "Checked calls");
   text("-o,--op", flags.ops, "sum, prod, max, min, avg");
   text("-d,--datatype", flags.types,
-       "float, half, bfloat16, double, [u]int8, [u]int32, [u]int64; qint8 is quantized input");
-  number("-r,--root", settings.root, 0, max_count, "Root of broadcast and reduce");
+       "float, half, bfloat16, double, [u]int8, [u]int32, [u]int64, f8e4m3, f8e5m2, or qint8");
+  text("-r,--root", flags.root, "Root of broadcast and reduce, or all");
   number("-a,--average", flags.across, 0, 3, "A call's time: 0 rank 0's, 1 mean, 2 least, 3 most");
   number("-g,--ngpus", flags.gpus, 1, max_count, "Must be 1");
   number("-t,--nthreads", flags.threads, 1, max_count, "Must be 1");
-  number("-z,--blocking", flags.blocking, 0, 2, "No effect: every call is waited for");
+  number("-z,--blocking", flags.blocking, 0, 2,
+         "The calls of -m: 0 asynchronous, 1 blocking with barriers between, 2 blocking");
+  number("-C,--report_cputime", flags.host_time, 0, 1, "1 does not wait for the GPU in a timing");
+  number("-S,--report_timestamps", flags.timestamps, 0, 1, "1 ends each row with the time of day");
   number("-G,--cudagraph", settings.graph_launches, 0, max_count,
          "Launches of a CUDA graph in one timing");
   number("-T,--timeout", flags.timeout, 0, max_count, "Seconds a peer may stay silent; 0 is 600");
   text("-J,--output_file", settings.json, "Write the results to this JSON file");
+  for (const char* name : {"-p,--parallel_init", "-M,--memory_report", "-V,--device_cta_count"}) {
+    number(name, flags.ignored, 0, max_count, "No effect");
+  }
+  for (const char* name : {"-y,--stream_null", "-R,--local_register", "-x,--cta_policy",
+                           "-D,--device_implementation"}) {
+    app.add_option(name, flags.ignored, "Must be 0")->check(CLI::IsMember({0}).description(""));
+  }
 
   text("--format", flags.formats, all_formats() + ", or NAME:BLOCK");
   text("--transport", settings.transport, "auto, shm, mpi, gloo, nccl, local");
@@ -76,7 +102,20 @@ void declare(CLI::App& app, Flags& flags, Settings& settings) {
   text("--input", settings.input, "A .npy file of floats: row r, repeated, is rank r's data");
   number("--tensors", flags.tensors, 1, max_count, "Pass a list of this many tensors");
   text("--chunk", flags.chunk, "Largest message of a pipeline; 0 leaves it to the transport");
+  text("--staging", flags.staging, "Most staging memory on the host");
+  text("--gpu-staging", flags.gpu_staging, "Most staging memory on the GPU");
+  text("--exact-below", flags.exact_below, "Calls below this size travel exact");
+  app.add_option("--link-speed", settings.config.link_speed, "Such as 1gbit; measured if not given")
+      ->transform(with_unit({{"kbit", 1e3}, {"mbit", 1e6}, {"gbit", 1e9}}));
+  app.add_option("--round-trip", flags.round_trip, "Such as 100us or 20ms; measured if not given")
+      ->transform(with_unit({{"us", 1}, {"ms", 1e3}, {"s", 1e6}}))
+      ->check(CLI::Range(0.0, 1e9).description(""));
+  app.add_option("--lossless", settings.config.lossless, "0 or 1; left to qccl if not given");
+  app.add_flag("--deferred", settings.config.deferred, "Run asynchronous calls when waited for");
+  number("--ranks-per-host", settings.ranks_per_host, 0, max_count,
+         "Tell qccl that each so many ranks share a host");
   number("--in-place", flags.in_place, 0, 1, "0 skips the in-place calls");
+  app.add_flag("--feedback", settings.feedback, "Also time each call with error feedback");
   app.add_flag("--overlap", settings.overlap, "Measure how much of all_reduce computation hides");
   app.add_flag("--list-transports", settings.list_transports, "Print those in this build");
   app.footer("The collective, -o, -d and --format each take a list with commas, or 'all'.");
@@ -103,6 +142,24 @@ std::vector<std::size_t> sizes_of(const Flags& flags) {
   return sizes;
 }
 
+std::optional<int> root_of(const Flags& flags) {
+  if (CLI::detail::to_lower(flags.root) == "all") return std::nullopt;
+  int root = -1;
+  if (!CLI::detail::lexical_cast(flags.root, root) || root < 0) {
+    refuse("--root: '{}' is neither a rank nor all", flags.root);
+  }
+  return root;
+}
+
+void configure(const Flags& flags, Config& config) {
+  if (flags.timeout > 0) config.timeout = std::chrono::seconds(flags.timeout);
+  config.chunk_bytes = parse_bytes("--chunk", flags.chunk);
+  config.staging_bytes = parse_bytes("--staging", flags.staging);
+  config.gpu_staging_bytes = parse_bytes("--gpu-staging", flags.gpu_staging);
+  config.exact_below_bytes = parse_bytes("--exact-below", flags.exact_below);
+  config.round_trip = std::chrono::microseconds(std::llround(flags.round_trip));
+}
+
 void check_combinations(const Flags& flags, const Settings& settings) {
   if (flags.gpus != 1 || flags.threads != 1) {
     refuse("-g and -t must be 1; set the number of ranks with mpirun -n or --spawn");
@@ -110,6 +167,9 @@ void check_combinations(const Flags& flags, const Settings& settings) {
   const bool graphs = settings.graph_launches != 0;
   if (graphs && settings.transport != "nccl")
     refuse("-G captures CUDA graphs, which needs --transport nccl");
+  if (graphs && (settings.blocking != Blocking::none || settings.feedback)) {
+    refuse("-G goes with neither -z nor --feedback");
+  }
   if (settings.transport == "nccl" && settings.device == "cpu")
     refuse("--transport nccl needs --device cuda");
   if (settings.overlap && settings.device == "cuda")
@@ -157,6 +217,10 @@ Settings parse_settings(int argc, const char* const* argv) {
   settings.ops = parse_ops(flags.ops);
   settings.formats = parse_formats(flags.formats);
   settings.sizes = sizes_of(flags);
+  settings.root = root_of(flags);
+  settings.blocking = static_cast<Blocking>(flags.blocking);
+  settings.host_time = flags.host_time != 0;
+  settings.timestamps = flags.timestamps != 0;
   settings.across = static_cast<Across>(flags.across);
   settings.in_place = flags.in_place != 0;
   settings.tensors = static_cast<std::size_t>(flags.tensors);
@@ -164,8 +228,7 @@ Settings parse_settings(int argc, const char* const* argv) {
   if (settings.transport == "nccl") settings.device = "cuda";
   if (!flags.device.empty()) settings.device = CLI::detail::to_lower(flags.device);
   if (settings.transport == "auto" && settings.device == "cuda") settings.transport = "nccl";
-  settings.config.chunk_bytes = parse_bytes("--chunk", flags.chunk);
-  if (flags.timeout > 0) settings.config.timeout = std::chrono::seconds(flags.timeout);
+  configure(flags, settings.config);
   check_combinations(flags, settings);
   return settings;
 }

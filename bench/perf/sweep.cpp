@@ -12,20 +12,22 @@
 namespace qccl::perf {
 namespace {
 
-// Each combination of collective, type and op, without a size yet.
+// Each combination of collective, type, op and root, without a size yet.
 std::vector<Case> series_of(const Settings& settings, int ranks) {
   if (settings.root >= ranks)
-    refuse("--root {} is not a rank from 0 to {}", settings.root, ranks - 1);
+    refuse("--root {} is not a rank from 0 to {}", *settings.root, ranks - 1);
   std::vector<Case> series;
   for (const Collective collective : settings.collectives) {
     if (collective == Collective::barrier) {
-      series.push_back({collective, {"none", DType::float32}, Op::sum, settings.root, ranks});
+      series.push_back({collective, {"none", DType::float32}, Op::sum, 0, ranks});
       continue;
     }
     if (collective == Collective::send && ranks == 1) refuse("sendrecv needs at least 2 ranks");
     for (const Type& type : settings.types) {
       for (const Op op : reduces(collective) ? settings.ops : std::vector{Op::sum}) {
-        series.push_back({collective, type, op, settings.root, ranks});
+        Case what{collective, type, op, settings.root.value_or(0), ranks};
+        series.push_back(what);
+        while (what.rooted() && !settings.root && ++what.root < ranks) series.push_back(what);
       }
     }
   }
@@ -42,7 +44,7 @@ void run_series(const Rig& rig, Case what, const Dataset& data, std::vector<Resu
       if (rig.world.rank() == 0) {
         const bool first = results.empty() || results.back().what.collective != what.collective;
         if (first) print_columns(rig.settings, what.collective);
-        print_row(result);
+        print_row(rig.settings, result);
       }
       results.push_back(result);
     }
@@ -61,16 +63,19 @@ int sweep(World& world, Connect connect, const Settings& settings, MakeMemory ma
     if (reporter && !settings.json.empty()) check_report_file(settings);
   });
 
+  Config config = settings.config;
+  const std::string host = std::to_string(world.rank() / std::max(1, settings.ranks_per_host));
+  if (settings.ranks_per_host != 0) config.host = host;
   Contenders contenders = connect(world, settings);
   if (settings.transport == "shm") {
-    contenders.transport = shm_transport(std::move(contenders.transport), settings.config);
+    contenders.transport = shm_transport(std::move(contenders.transport), config);
   }
   // A host library's own collectives cannot read GPU memory.
   if (contenders.device != memory->device())
     contenders = {memory->serve(std::move(contenders.transport))};
   Footprint footprint;
   std::optional<Communicator> comm;
-  footprint.during(world, [&] { comm.emplace(std::move(contenders.transport), settings.config); });
+  footprint.during(world, [&] { comm.emplace(std::move(contenders.transport), config); });
   const Rig rig{settings, world, *memory, *comm, contenders, footprint};
   const Run run{settings, world.size(), contenders.baseline_name, input_rows};
 
@@ -79,7 +84,7 @@ int sweep(World& world, Connect connect, const Settings& settings, MakeMemory ma
   for (const Case& what : series) {
     Dataset data;
     world.together([&] { data = make_dataset(settings, what.type, what.op, world.size()); });
-    run_series(rig, what, data, results);
+    for (int cycle = 0; cycle < settings.cycles; ++cycle) run_series(rig, what, data, results);
   }
   world.together([&] {
     if (!reporter) return;

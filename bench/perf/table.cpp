@@ -1,6 +1,9 @@
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <array>
 #include <cstdio>
+#include <ctime>
 
 #include "names.hpp"
 #include "report.hpp"
@@ -17,6 +20,13 @@ constexpr auto extra_columns = " {:>10} {:>7}";
 std::string fixed(double value, int decimals) { return fmt::format("{:.{}f}", value, decimals); }
 
 std::string microseconds(double time) { return fixed(time, time < 100 ? 2 : 1); }
+
+void print_time_of_day() {
+  const std::time_t now = std::time(nullptr);
+  std::array<char, 32> text{};
+  std::strftime(text.data(), text.size(), "%F %T", std::localtime(&now));
+  fmt::print(" {}", text.data());
+}
 
 void print_call(const Result& result, const std::optional<Timed>& call) {
   if (!call) return fmt::print(call_columns, "N/A", "N/A", "N/A", "N/A");
@@ -55,6 +65,7 @@ void print_columns(const Settings& settings, Collective collective) {
                label("wire", "(B)"), label("bits", "(value)"), label("rel_error"),
                label("memory", "(MiB)"));
     if (settings.tensors > 1) fmt::print(extra_columns, label("single", "(us)"), label("ratio"));
+    if (settings.feedback) fmt::print(extra_columns, label("feedback", "(us)"), label("ratio"));
     if (settings.overlap)
       fmt::print(extra_columns, label("compute", "(us)"), label("hidden", "(%)"));
     if (settings.transport == "nccl")
@@ -63,7 +74,7 @@ void print_columns(const Settings& settings, Collective collective) {
   }
 }
 
-void print_row(const Result& result) {
+void print_row(const Settings& settings, const Result& result) {
   const Case& what = result.what;
   fmt::print("  ");
   fmt::print(case_columns, what.bytes(), what.count, what.type.name,
@@ -73,13 +84,18 @@ void print_row(const Result& result) {
 
   const std::optional<double> bits = result.bits_per_value();
   const std::optional<Verdict>& verdict = result.out_of_place.verdict;
-  fmt::print(our_columns, result.format, microseconds(result.baseline_time),
-             fixed(result.speedup(), 2), result.wire_bytes, bits ? fixed(*bits, 2) : "N/A",
+  fmt::print(our_columns, result.format + (result.fell_back ? "*" : ""),
+             microseconds(result.baseline_time), fixed(result.speedup(), 2), result.wire_bytes,
+             bits ? fixed(*bits, 2) : "N/A",
              verdict ? fmt::format("{:.2e}", verdict->relative_error) : "N/A",
              fixed(static_cast<double>(result.memory_bytes) / (1 << 20), 1));
   if (const auto& single = result.single_tensor) {
     fmt::print(extra_columns, microseconds(single->time),
                fixed(result.out_of_place.time / single->time, 2));
+  }
+  if (const auto& feedback = result.with_feedback) {
+    fmt::print(extra_columns, microseconds(feedback->time),
+               fixed(feedback->time / result.out_of_place.time, 2));
   }
   if (const auto& overlap = result.overlap) {
     fmt::print(extra_columns, microseconds(overlap->compute_time), fixed(100 * result.hidden(), 1));
@@ -88,6 +104,7 @@ void print_row(const Result& result) {
     fmt::print(extra_columns, microseconds(*bare),
                fixed(100 * *bare / result.out_of_place.time, 1));
   }
+  if (settings.timestamps) print_time_of_day();
   fmt::print("\n");
   std::fflush(stdout);
 }
@@ -103,6 +120,9 @@ void print_footer(std::span<const Result> results) {
       bandwidth += result.bus_bandwidth(*call);
       ++calls;
     }
+  }
+  if (std::ranges::any_of(results, &Result::fell_back)) {
+    fmt::print("# * travelled exact, not in its format\n");
   }
   if (results[0].out_of_place.verdict) {
     fmt::print("# Out of bounds values : {} {}\n", wrong, wrong == 0 ? "OK" : "FAILED");

@@ -44,7 +44,11 @@ void time_in_turn(World& world, Memory& memory, const Settings& settings,
   std::vector<std::function<void()>> batches;
   for (const Contender& contender : contenders) {
     batches.emplace_back([&] {
-      for (int call = 0; call < settings.calls_per_timing; ++call) contender.run();
+      for (int call = 0; call < settings.calls_per_timing; call += settings.calls_at_once()) {
+        contender.run();
+        if (settings.blocking != Blocking::none) memory.synchronize();
+        if (settings.blocking == Blocking::wait_and_barrier) world.barrier();
+      }
     });
     if (settings.graph_launches == 0) continue;
     contender.run();  // What a first call sets up cannot be captured.
@@ -59,8 +63,9 @@ void time_in_turn(World& world, Memory& memory, const Settings& settings,
       world.barrier();
       const Clock::time_point start = Clock::now();
       for (int launch = 0; launch < launches; ++launch) batches[i]();
-      memory.synchronize();
+      if (!settings.host_time) memory.synchronize();
       const double time = microseconds_since(start) / settings.calls_per_timing / launches;
+      memory.synchronize();
       const double agreed = one_time(world.gather(time), settings.across);
       if (round >= 0) times[i].push_back(agreed);
     }

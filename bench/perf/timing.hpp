@@ -9,7 +9,8 @@
 
 namespace qccl::perf {
 
-/// Something that all ranks do, and where its median time goes.
+/// Something that all ranks do, which stands for `Settings::calls_at_once` calls, and where its
+/// median time goes.
 struct Contender {
   std::function<void()> run;
   double* time;

@@ -26,8 +26,16 @@ std::span<const TensorView> Workload::input(const Variant& variant) const {
   return case_.collective == Collective::all_gather ? output_.part(rank_) : output_.whole();
 }
 
-Options Workload::options(Format format) const {
-  return {.op = case_.op, .format = format, .stream = stream_};
+Options Workload::options(const Variant& variant) const {
+  return {.op = case_.op,
+          .format = variant.format,
+          .feedback = variant.feedback ? &feedback_ : nullptr,
+          .stream = stream_};
+}
+
+void Workload::poison() const {
+  output_.poison();
+  feedback_ = {};
 }
 
 void Workload::prepare(const Variant& variant) const {
@@ -38,7 +46,7 @@ void Workload::prepare(const Variant& variant) const {
 void Workload::call(Communicator& comm, const Variant& variant) const {
   const std::span<const TensorView> in = input(variant);
   const std::span<const TensorView> out = output_.whole();
-  const Options how = options(variant.format);
+  const Options how = options(variant);
   switch (case_.collective) {
     case Collective::all_reduce:
       return comm.all_reduce(in, out, how);
@@ -62,8 +70,30 @@ void Workload::call(Communicator& comm, const Variant& variant) const {
   }
 }
 
-Request Workload::start(Communicator& comm, Format format) const {
-  return comm.all_reduce_async(input_.whole(), output_.whole(), options(format));
+void Workload::start(Communicator& comm, const Variant& variant,
+                     std::vector<Request>& started) const {
+  const std::span<const TensorView> in = input(variant);
+  const std::span<const TensorView> out = output_.whole();
+  const Options how = options(variant);
+  switch (case_.collective) {
+    case Collective::all_reduce:
+      return started.push_back(comm.all_reduce_async(in, out, how));
+    case Collective::reduce:
+      return started.push_back(comm.reduce_async(in, out, case_.root, how));
+    case Collective::reduce_scatter:
+      return started.push_back(comm.reduce_scatter_async(in, output_.part(rank_), how));
+    case Collective::all_gather:
+      return started.push_back(comm.all_gather_async(in, out, how));
+    case Collective::all_to_all:
+      return started.push_back(comm.all_to_all_async(in, out, how));
+    case Collective::broadcast:
+      return started.push_back(comm.broadcast_async(in, out, case_.root, how));
+    case Collective::send:
+      started.push_back(comm.recv_async(out, previous(), how));
+      return started.push_back(comm.send_async(in, next(), how));
+    default:
+      return started.push_back(comm.barrier_async());
+  }
 }
 
 PlainCall Workload::plain() const {

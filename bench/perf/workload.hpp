@@ -17,6 +17,7 @@ namespace qccl::perf {
 struct Variant {
   Format format = exact;
   bool in_place = false;
+  bool feedback = false;
 };
 
 /// What one rank's output holds after a call.
@@ -43,13 +44,15 @@ class Workload {
   /// Puts back the input that an in-place call overwrote.
   void prepare(const Variant& variant) const;
 
-  /// Overwrites the outputs, so that a call which writes nothing is found out.
-  virtual void poison() const { output_.poison(); }
+  /// Overwrites the outputs, so that a call which writes nothing is found out. Also forgets the
+  /// residual of error feedback, which the check does not allow for.
+  virtual void poison() const;
 
   virtual void call(Communicator& comm, const Variant& variant) const;
 
-  /// Starts an out-of-place all_reduce.
-  virtual Request start(Communicator& comm, Format format) const;
+  /// Starts the call, and adds what is to be waited for to `started`.
+  virtual void start(Communicator& comm, const Variant& variant,
+                     std::vector<Request>& started) const;
 
   /// The plain collective on these buffers, which must be single tensors.
   PlainCall plain() const;
@@ -58,7 +61,7 @@ class Workload {
 
  protected:
   virtual std::vector<Origin> origins() const;
-  Options options(Format format) const;
+  Options options(const Variant& variant) const;
   int next() const { return (rank_ + 1) % case_.ranks; }
   int previous() const { return (rank_ + case_.ranks - 1) % case_.ranks; }
 
@@ -73,6 +76,7 @@ class Workload {
 
   Stream stream_;
   std::vector<std::byte> pattern_;
+  mutable ErrorFeedback feedback_;
 };
 
 /// As Workload's constructor, for a type that is quantized.

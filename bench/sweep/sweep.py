@@ -50,7 +50,11 @@ def runs(perf: str, largest: str, rounds: int) -> Iterator[Run]:
         yield cpp("dtypes", transport, link, "all -b 1500000 -e 1500000 -d all")
     for transport, link in TRANSPORTS + [("mpi", rate) for rate in RATES]:
         # Small calls go back to back, or they would fit in the burst that an idle link allows.
-        for sizes in ("-b 16 -e 16K -m 100", "-b 64K -e 256K -m 32", f"-b 1M -e {largest}"):
+        for sizes in (
+            "-b 16 -e 16K -m 100 -z 2",
+            "-b 64K -e 256K -m 32 -z 2",
+            f"-b 1M -e {largest}",
+        ):
             yield cpp("links", transport, link, f"all_reduce {sizes} -f 4 --format exact,int8,auto")
     for transport, link in [("shm", "memory"), ("gloo", "none")]:
         script = str(ROOT / "bench/python/sweep_ranks.py")

@@ -5,7 +5,7 @@ find_package(nlohmann_json CONFIG REQUIRED)
 
 add_compile_definitions(QCCL_PERF_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 
-qccl_test(perf_test check_test.cpp npy_test.cpp settings_test.cpp)
+qccl_test(perf_test check_test.cpp network_test.cpp npy_test.cpp settings_test.cpp)
 target_link_libraries(perf_test PRIVATE qccl_perf)
 
 add_executable(perf_program_test program.cpp program_test.cpp)
@@ -32,4 +32,5 @@ endforeach()
 
 add_test(NAME perf_tools_test
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/tools_test.sh ${PROJECT_SOURCE_DIR}/tools $<TARGET_FILE:qccl-perf>)
-set_tests_properties(perf_tools_test PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300)
+set_tests_properties(perf_tools_test PROPERTIES
+  ENVIRONMENT QCCL_RELAY=$<TARGET_FILE:qccl-relay> SKIP_RETURN_CODE 77 TIMEOUT 300)

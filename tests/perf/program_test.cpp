@@ -49,6 +49,38 @@ TEST_CASE("Gloo runs under mpirun", "[mpi-and-gloo]") {
   check_every_collective("--transport gloo", mpirun(3), "Gloo");
 }
 
+TEST_CASE("asynchronous calls of every collective run on MPI", "[mpi]") {
+  check_every_collective("--transport mpi -m 3", mpirun(3), "MPI");
+}
+
+TEST_CASE("asynchronous calls of every collective run on Gloo", "[gloo]") {
+  check_every_collective("--transport gloo --spawn 3 -m 3", {}, "Gloo");
+}
+
+TEST_CASE("a command line of nccl-tests runs", "[local]") {
+  const Json results = report_of(local(
+      "reduce -e 4K -g 1 -t 1 -p 1 -N 2 -m 2 -z 1 -C 1 -S 1 -M 1 -R 0 -r all -d f8e4m3,f8e5m2"))
+      ["results"];
+  REQUIRE(results.size() == 2 * 2 * 2);
+  CHECK(results[1]["root"] == 0);
+  CHECK(results[2]["root"] == 1);
+  CHECK(results[0]["rel_error"] > 0.01);
+  CHECK(results[4]["rel_error"] > results[0]["rel_error"]);
+}
+
+TEST_CASE("error feedback is timed beside the call without it", "[local]") {
+  CHECK(report_of(local("-e 64K --format int4 --feedback -m 2"))["results"][0].at("feedback_us") >
+        0);
+  require_refusal(local("-e 64K --format int4 --feedback -o max"), "feedback");
+}
+
+TEST_CASE("a row that travelled exact is marked", "[local]") {
+  const Outcome outcome = run(local("-b 1K -e 1M -f 1024 -n 1 --format exact,int8"));
+  CHECK(std::ranges::count(outcome.out, '*') == 2);
+  CHECK(outcome.out.find("int8*") < outcome.out.find("1048576"));
+  CHECK_THAT(outcome.out, ContainsSubstring("# * travelled exact"));
+}
+
 TEST_CASE("every type and op passes its check", "[local]") {
   CHECK(report_of(local("--spawn 3 -e 40K -d all -o sum,prod,min,max"))["results"].size() == 40);
   CHECK(
@@ -57,7 +89,9 @@ TEST_CASE("every type and op passes its check", "[local]") {
 }
 
 TEST_CASE("quantized tensors travel as their codes", "[local]") {
-  const Json report = report_of(local("all_gather,broadcast,sendrecv,all_reduce -d qint8 -e 256K"));
+  const std::string calls = GENERATE(" -m 1", " -m 2");
+  const Json report =
+      report_of(local("all_gather,broadcast,sendrecv,all_reduce -d qint8 -e 256K" + calls));
   REQUIRE(report["results"].size() == 4);
   for (const Json& result : report["results"]) {
     CHECK(result["rel_error"] < 1e-7);

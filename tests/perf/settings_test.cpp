@@ -34,6 +34,22 @@ TEST_CASE("names are read as people type them") {
   CHECK(parse({"--chunk", "128K"}).config.chunk_bytes == 128 << 10);
 }
 
+TEST_CASE("the flags reach the communicator's settings") {
+  const Config config =
+      parse({"--staging", "2M", "--gpu-staging", "3M", "--exact-below", "4K", "--link-speed",
+             "2.5Gbit", "--round-trip", "1.5ms", "-T", "7", "--lossless", "0", "--deferred"})
+          .config;
+  CHECK(config.staging_bytes == 2 << 20);
+  CHECK(config.gpu_staging_bytes == 3 << 20);
+  CHECK(config.exact_below_bytes == 4096);
+  CHECK(config.link_speed == 2.5e9);
+  CHECK(config.round_trip.count() == 1500);
+  CHECK(config.lossless == false);
+  CHECK(config.deferred);
+  CHECK(!parse({}).config.lossless);
+  CHECK(config.timeout.count() == 7000);
+}
+
 TEST_CASE("a bad command line names its fault") {
   const auto refused = [](const std::vector<const char*>& words, const char* cause) {
     CHECK_THROWS_WITH(parse(words), ContainsSubstring(cause));
@@ -49,6 +65,9 @@ TEST_CASE("a bad command line names its fault") {
   refused({"-b", "0", "-e", "1G", "-i", "1"}, "sizes");
   refused({"-n", "0"}, "--iters");
   refused({"-g", "8"}, "must be 1");
+  refused({"-R", "2"}, "--local_register");
+  refused({"-r", "each"}, "'each' is neither");
+  refused({"--round-trip", "2h"}, "--round-trip");
   refused({"-G", "1"}, "CUDA");
   refused({"broadcast", "--overlap"}, "not broadcast");
   refused({"reduce", "-d", "qint8"}, "not reduce");

@@ -14,6 +14,7 @@ expect() {
 
 expect 125 "'fast' is not a rate" "$tools/shaped-link" fast true
 expect 125 "'1gbps' is not a rate" "$tools/shaped-link" 1gbps true
+expect 125 "'20' is not a time" "$tools/shaped-link" --rtt 20 1gbit true
 expect 125 usage "$tools/shaped-link" 1gbit
 expect 0 'int8 +[0-9.]+ +[0-9.]+x +4[0-9]{6} +0\.00[0-9]+' "$tools/demo" "$perf"
 
@@ -29,4 +30,14 @@ expect 0 'rate 250Mbit' "$tools/shaped-link" 250Mbit/s env PATH="$PATH:/usr/sbin
 if "$perf" --list-transports | grep -x gloo >/dev/null; then
   expect 0 ': 3[12][0-9]{5} bytes crossed' "$tools/shaped-link" --bytes 1gbit \
     "$perf" broadcast --spawn 2 -e 1M -n 1 -w 0 -c 0 --in-place 0
+
+  # 1 MiB takes 84 ms, and Gloo sends it once it has heard of the receive: 40 ms more in all.
+  # A busy machine can only add to that, and the rates' bursts take at most 11 ms away.
+  for how in "--rtt 40ms" "--rtt 0.04s --relay"; do
+    read -ra link <<<"$how --bytes 100mbit"
+    expect 0 ': 3[12][0-9]{5} bytes crossed' "$tools/shaped-link" "${link[@]}" \
+      "$perf" broadcast --spawn 2 -e 1M -n 1 -w 0 -c 0 --in-place 0
+    awk '$1 == 1048576 && $15 > 110000 { slow = 1 } END { exit !slow }' <<<"$output" ||
+      { echo "too quick with $how:"$'\n'"$output" && exit 1; }
+  done
 fi
