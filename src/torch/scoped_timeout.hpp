@@ -3,9 +3,9 @@
 #include <atomic>
 #include <exception>
 #include <span>
-#include <thread>
 
 #include "qccl/communicator.hpp"
+#include "support/poll.hpp"
 
 namespace qccl::pytorch {
 
@@ -38,16 +38,7 @@ class ScopedTimeout {
   /// As `wait`, for what can only be asked whether it is `done`.
   template <class Done>
   bool poll(Done done) {
-    const auto sleepy = Clock::now() + std::chrono::microseconds(500);
-    return wait([&](Clock::time_point deadline) {
-      while (!done()) {
-        const auto now = Clock::now();
-        if (now >= deadline) return false;
-        now < sleepy ? std::this_thread::yield()
-                     : std::this_thread::sleep_for(std::chrono::microseconds(50));
-      }
-      return true;
-    });
+    return wait([&](Clock::time_point deadline) { return detail::poll_until(deadline, done); });
   }
 
   /// Throws TimeoutError.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "support/poll.hpp"
 #include "support/text.hpp"
 
 namespace qccl::detail {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cuda/transport/nccl/types.hpp"
+#include "support/poll.hpp"
 #include "transport/common.hpp"
 
 namespace qccl::detail {

@@ -8,6 +8,7 @@
 #include "cuda/transport/nccl/transport.hpp"
 #include "cuda/transport/nccl/wires.hpp"
 #include "qccl/nccl.hpp"
+#include "support/poll.hpp"
 #include "support/text.hpp"
 
 namespace qccl::detail {

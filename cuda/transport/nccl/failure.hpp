@@ -1,12 +1,10 @@
 #pragma once
 
 #include <atomic>
-#include <chrono>
 #include <cstdint>
 #include <cstdio>
 #include <mutex>
 #include <string>
-#include <thread>
 
 #include "qccl/error.hpp"
 #include "qccl/transport.hpp"
@@ -56,18 +54,5 @@ class Failure {
   std::string reason_;
   std::atomic<bool> happened_ = false;
 };
-
-/// Returns true as soon as `done()` does, or false at the deadline. Short waits only yield.
-template <class Done>
-bool poll_until(Clock::time_point deadline, Done done) {
-  const auto sleepy = Clock::now() + std::chrono::microseconds(500);
-  while (!done()) {
-    const auto now = Clock::now();
-    if (now >= deadline) return false;
-    now < sleepy ? std::this_thread::yield()
-                 : std::this_thread::sleep_for(std::chrono::microseconds(50));
-  }
-  return true;
-}
 
 }  // namespace qccl::detail

@@ -3,6 +3,7 @@
 #include <array>
 #include <utility>
 
+#include "support/poll.hpp"
 #include "transport/stream_ordered.hpp"
 
 namespace qccl::detail {

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "cuda/transport/nccl/clique.hpp"
+#include "support/poll.hpp"
 #include "transport/common.hpp"
 
 namespace qccl::detail {

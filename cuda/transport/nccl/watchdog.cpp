@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "support/messages.hpp"
+#include "support/poll.hpp"
 #include "support/text.hpp"
 
 namespace qccl::detail {

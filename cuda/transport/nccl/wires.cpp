@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "support/poll.hpp"
 #include "transport/common.hpp"
 
 namespace qccl::detail {
