@@ -63,6 +63,20 @@ std::int32_t largest(const std::byte* values, Tile tile, Lookaheads... arrays) {
   return max_of_lanes(result);
 }
 
+std::uint64_t find_exceeding(const std::byte* values, Tile tile, float limit) {
+  static_assert(max_tile_blocks <= 64);
+  std::uint64_t found = 0;
+  for (std::size_t first = 0; first < tile.size; first += min_block) {
+    Int most = splat(0);
+    for (std::size_t i = 0; i < min_block; i += lanes) {
+      most = max(most, magnitude_bits(load<fp32>(values + (first + i) * sizeof(float))));
+    }
+    const bool within = hn::AllFalse(IntTag{}, most > bits(splat(limit)));
+    found |= std::uint64_t{!within} << (first / min_block);
+  }
+  return found;
+}
+
 void find_residuals(const std::byte* values, Tile tile, const std::byte* decoded, float divisor,
                     std::byte* residual) {
   for (std::size_t first = 0; first < tile.size; first += quad_size) {
@@ -86,6 +100,7 @@ Arithmetic make_arithmetic(DType dtype) {
                       .divide = divide,
                       .largest = largest<>,
                       .largest_prefetching = largest<Lookahead>,
+                      .find_exceeding = find_exceeding,
                       .find_residual = find_residuals};
   });
 }

@@ -30,9 +30,13 @@ bool may_exceed(const Source& from, Tile tile, float limit) {
 template <Encoding encoding>
   requires(Constants<encoding>::scaled)
 bool may_exceed(const Source& from, Tile tile, float limit) {
+  // An integer times the canonical NaN is that NaN. A float's code may be another.
+  constexpr Family family = Constants<encoding>::family;
+  constexpr bool integers = family == Family::symmetric || family == Family::affine;
   std::int32_t largest = 0;
   for (std::size_t i = 0; i < tile.blocks(); ++i) {
-    const auto header = read<std::int32_t>(from.headers, i);
+    auto header = read<std::int32_t>(from.headers, i);
+    header = integers && header == nan_bits ? 0 : header;
     largest = header > largest ? header : largest;
   }
   return !(std::bit_cast<float>(largest) * Constants<encoding>::largest_code <= limit);

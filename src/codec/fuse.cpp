@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <bitset>
 #include <cstring>
 #include <limits>
+#include <utility>
 #include <vector>
 
 #include "codec/cpu.hpp"
@@ -23,8 +23,14 @@ struct alignas(cache_line) Floats : std::array<float, max_tile> {
   std::byte* bytes() { return reinterpret_cast<std::byte*>(data()); }
 };
 
+/// Calls `visit` with the number of each bit that is set.
+template <class Visit>
+void for_each_bit(std::uint64_t bits, Visit visit) {
+  for (; bits != 0; bits &= bits - 1) visit(static_cast<std::size_t>(std::countr_zero(bits)));
+}
+
 /// Runs fused steps, a tile at a time. Values that are not finite or are out of the dtype's range
-/// are rare, so the stages only detect them, and the scalar loops here deal with them.
+/// are rare, so the stages only detect them, and the scalar loops here visit just those.
 class Fusion {
  public:
   Fusion(Format format, DType dtype, bool streaming)
@@ -49,7 +55,7 @@ class Fusion {
         !has_input && step.terms.size() == 1 && step.divisor == 1 && step.encoded == nullptr;
     for (window_.open(step); !window_.done(); window_.advance()) {
       tile_ = window_.tile();
-      spoiled_.reset();
+      spoiled_ = 0;
       if (only_decodes) {
         store_decoded(window_.encoded_term(step.terms[0]));
       } else if (step.encoded != nullptr) {
@@ -134,9 +140,10 @@ class Fusion {
   const std::byte* decode(const Source& source, Floats& to) {
     decoder_.to_floats(source, tile_, to.bytes());
     if (may_exceed(source)) [[unlikely]] {
-      for (std::size_t i = 0; i < tile_.size; ++i) {
-        to[i] = scalar::limit_decoded(scaled(), to[i], limit_);
-      }
+      const std::uint64_t poisoned = poisoned_blocks(source);
+      for_each_exceeding(to, poisoned, [&](std::size_t i) {
+        settle(to, i, scalar::limit_decoded(scaled(), to[i], limit_));
+      });
     }
     return to.bytes();
   }
@@ -145,7 +152,7 @@ class Fusion {
   void keep(const std::byte* values) {
     const std::int32_t largest = arithmetic_.largest_prefetching(values, tile_, lookahead());
     if (largest > scalar::bits(limit_)) [[unlikely]]
-      values = rescue(values);
+      rescue(std::exchange(values, sum_.bytes()));
     if (feeds_back_) std::memset(window_.residual(), 0, tile_.size * sizeof(float));
     store(arithmetic_.to_dtype, values);
   }
@@ -154,9 +161,12 @@ class Fusion {
   void encode(const std::byte* values) {
     const std::int32_t largest = measure(values);
     if (largest > scalar::bits(limit_)) [[unlikely]] {
-      values = rescue(values);
-      measure(values);
-      if (scaled()) clear_spoiled(sum_.bytes());
+      const bool recovered = rescue(std::exchange(values, sum_.bytes()));
+      if (scaled()) {
+        clear_spoiled(sum_.bytes());
+        if (recovered) measure(values);
+        for_each_bit(spoiled_, [&](std::size_t i) { calibrations_.headers[i] = nan_bits; });
+      }
     }
     const bool saturates = !scaled() && largest > scalar::bits(largest_code_);
     const Planes<std::byte> to = window_.encoded_result();
@@ -180,10 +190,9 @@ class Fusion {
   }
 
   void store_decoded(const Source& source) {
+    if (step_.residual != nullptr) spoiled_ |= poisoned_blocks(source);
     if (!may_exceed(source)) return store(decoder_.to_dtype, source);
-    decode(source, term_);
-    find_spoiled(term_);
-    store(arithmetic_.to_dtype, term_.bytes());
+    store(arithmetic_.to_dtype, decode(source, term_));
   }
 
   /// Runs the stage that writes the step's result in the tensor's dtype.
@@ -202,58 +211,93 @@ class Fusion {
     return term_.bytes();
   }
 
-  /// Puts `values` in sum_, with those that are out of range summed again where they cannot
-  /// overflow.
-  [[gnu::noinline]] const std::byte* rescue(const std::byte* values) {
-    const float prescale = prescale_for(step_.terms.size());
-    Floats scaled;
-    Floats tolerance;
-    scaled.fill(0);
-    tolerance.fill(last_half_ulp(dtype_) * prescale);
-    for (const Term& term : step_.terms) {
-      const std::byte* const addend = values_of(term, term_);
-      for (std::size_t i = 0; i < tile_.size; ++i) scaled[i] += read<float>(addend, i) * prescale;
-      if (term.encoded) add_error_bounds(term, prescale, tolerance);
+  /// The blocks that their sender found spoiled. All their values decode as NaN.
+  [[nodiscard]] std::uint64_t poisoned_blocks(const Source& source) const {
+    std::uint64_t blocks = 0;
+    for (std::size_t i = 0; scaled() && i < tile_.blocks(); ++i) {
+      blocks |= std::uint64_t{read<std::int32_t>(source.headers, i) == nan_bits} << i;
     }
-    // An average of values in range is in range, whatever the rounding says.
-    if (step_.averages()) {
-      tolerance.fill(std::numeric_limits<float>::infinity());
-    }
-    for (std::size_t i = 0; i < tile_.size; ++i) {
-      const auto value = read<float>(values, i);
-      sum_[i] = scalar::magnitude(value) <= limit_
-                    ? value
-                    : scalar::rescue(scaled[i] / step_.divisor, tolerance[i], prescale, limit_);
-    }
-    find_spoiled(sum_);
-    return sum_.bytes();
+    return blocks;
   }
 
-  /// `term` is decoded in term_.
-  void add_error_bounds(Term term, float prescale, Floats& to) {
-    const std::byte* const headers = window_.encoded_term(term).headers;
-    visit_lossy(encoding_, [&]<class E>(E) {
-      const float factor = Constants<E::value>::largest_error * prescale / step_.weight;
-      for (std::size_t i = 0; i < tile_.size; ++i) {
-        const auto header = scaled() ? read<std::int32_t>(headers, i >> tile_.shift) : 0;
-        to[i] += factor * scalar::error_unit<E::value>(term_[i], header);
+  /// Fills the `poisoned` blocks with the canonical NaN. In the others, calls `visit` with the
+  /// index of each value that is out of range or a NaN.
+  template <class Visit>
+  void for_each_exceeding(Floats& values, std::uint64_t poisoned, Visit visit) {
+    spoiled_ |= poisoned;
+    for_each_bit(arithmetic_.find_exceeding(values.bytes(), tile_, limit_), [&](std::size_t part) {
+      const std::size_t first = part * min_block;
+      if ((poisoned >> (first >> tile_.shift) & 1) != 0) {
+        std::fill_n(&values[first], min_block, scalar::from_bits(nan_bits));
+        return;
+      }
+      for (std::size_t i = first; i < first + min_block; ++i) {
+        if (!(scalar::magnitude(values[i]) <= limit_)) visit(i);
       }
     });
   }
 
-  void find_spoiled(Floats& values) {
-    for (std::size_t i = 0; i < tile_.blocks(); ++i) {
-      const auto block = std::span(values).subspan(i * tile_.block(), tile_.block());
-      spoiled_[i] = !std::ranges::all_of(block, [](float x) { return scalar::is_finite(x); });
+  /// Replaces a value that was out of range. Returns whether it is now finite.
+  bool settle(Floats& values, std::size_t index, float value) {
+    values[index] = value;
+    if (!scalar::is_finite(value)) spoiled_ |= std::uint64_t{1} << (index >> tile_.shift);
+    return scalar::is_finite(value);
+  }
+
+  /// A value of the tile that is summed again, with each term scaled down.
+  struct Retry {
+    std::size_t index;
+    float sum;
+    float tolerance;
+  };
+
+  /// Puts `values` in sum_, with those that are out of range summed again where they cannot
+  /// overflow. Returns whether that made any of them finite.
+  [[gnu::noinline]] bool rescue(const std::byte* values) {
+    if (values != sum_.bytes()) std::memcpy(sum_.bytes(), values, tile_.size * sizeof(float));
+    std::uint64_t poisoned = 0;
+    for (const Term& term : step_.terms) {
+      if (term.encoded) poisoned |= poisoned_blocks(window_.encoded_term(term));
     }
+    const float prescale = prescale_for(step_.terms.size());
+    // An average of values in range is in range, whatever the rounding says.
+    const float tolerance = step_.averages() ? std::numeric_limits<float>::infinity()
+                                             : last_half_ulp(dtype_) * prescale;
+    std::array<Retry, max_tile> room;
+    auto* end = room.begin();
+    for_each_exceeding(sum_, poisoned, [&](std::size_t i) { *end++ = {i, 0, tolerance}; });
+    const std::span retries(room.begin(), end);
+    if (retries.empty()) return false;
+
+    for (const Term& term : step_.terms) {
+      const std::byte* const addend = values_of(term, term_);
+      for (Retry& retry : retries) retry.sum += read<float>(addend, retry.index) * prescale;
+      if (term.encoded && !step_.averages()) add_error_bounds(term, prescale, retries);
+    }
+    bool recovered = false;
+    for (const Retry& retry : retries) {
+      const float value =
+          scalar::rescue(retry.sum / step_.divisor, retry.tolerance, prescale, limit_);
+      recovered |= settle(sum_, retry.index, value);
+    }
+    return recovered;
+  }
+
+  /// `term` is decoded in term_.
+  void add_error_bounds(Term term, float prescale, std::span<Retry> retries) {
+    const std::byte* const headers = window_.encoded_term(term).headers;
+    visit_lossy(encoding_, [&]<class E>(E) {
+      const float factor = Constants<E::value>::largest_error * prescale / step_.weight;
+      for (Retry& retry : retries) {
+        const auto header = scaled() ? read<std::int32_t>(headers, retry.index >> tile_.shift) : 0;
+        retry.tolerance += factor * scalar::error_unit<E::value>(term_[retry.index], header);
+      }
+    });
   }
 
   void clear_spoiled(std::byte* values) const {
-    if (spoiled_.none()) return;
     const std::size_t bytes = tile_.block() * sizeof(float);
-    for (std::size_t i = 0; i < tile_.blocks(); ++i) {
-      if (spoiled_[i]) std::memset(values + i * bytes, 0, bytes);
-    }
+    for_each_bit(spoiled_, [&](std::size_t i) { std::memset(values + i * bytes, 0, bytes); });
   }
 
   Encoding encoding_;
@@ -276,8 +320,8 @@ class Fusion {
   TileStream stream_;
 
   Tile tile_{};
-  /// The tile's blocks whose result is not finite.
-  std::bitset<max_tile_blocks> spoiled_;
+  /// A bit for each of the tile's blocks whose result is not finite.
+  std::uint64_t spoiled_ = 0;
   Calibrations calibrations_;
   Floats sum_;
   Floats term_;

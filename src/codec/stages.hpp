@@ -77,7 +77,8 @@ struct Encoder {
 
 /// The stages that read one encoding. They do not saturate.
 struct Decoder {
-  /// False only if every value is finite and at most `limit` in magnitude.
+  /// False only if every value is at most `limit` in magnitude, or else is the canonical NaN of a
+  /// block whose header is nan_bits.
   bool (*may_exceed)(const Planes<const std::byte>&, Tile, float limit);
   void (*to_floats)(const Planes<const std::byte>&, Tile, std::byte* to);
   void (*to_dtype)(const Planes<const std::byte>&, Tile, std::byte* to);
@@ -96,6 +97,8 @@ struct Arithmetic {
   /// The magnitude_bits of the largest value.
   std::int32_t (*largest)(const std::byte* values, Tile);
   std::int32_t (*largest_prefetching)(const std::byte* values, Tile, Lookahead);
+  /// Bit i is set if the i-th min_block values have one that is above `limit` or is a NaN.
+  std::uint64_t (*find_exceeding)(const std::byte* values, Tile, float limit);
   void (*find_residual)(const std::byte* values, Tile, const std::byte* decoded, float divisor,
                         std::byte* residual);
 };
