@@ -1,4 +1,4 @@
 target_sources(qccl PRIVATE
   arithmetic.cpp cpu_codec.cpp decode.cpp encode.cpp functions.cpp fuse.cpp reduce.cpp stream.cpp
-  strided.cpp window.cpp
+  strided.cpp transpose.cpp window.cpp
   codes/convert.cpp codes/observe.cpp codes/parameters.cpp codes/stages.cpp)

@@ -14,7 +14,9 @@ class CpuCodec final : public Codec {
   void synchronize(Stream /*stream*/) override {}
 
   void copy(const std::byte* from, std::byte* to, std::size_t bytes, Launch launch) override {
-    if (launch.streaming) {
+    // Streaming ends with a fence, which takes longer than a short copy.
+    constexpr std::size_t least_streamed = 4096;
+    if (launch.streaming && bytes >= least_streamed) {
       stream_copy(from, to, bytes);
     } else {
       std::copy_n(from, bytes, to);

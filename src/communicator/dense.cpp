@@ -14,6 +14,7 @@
 #include "engine/native.hpp"
 #include "format/layout.hpp"
 #include "support/text.hpp"
+#include "tensor/order.hpp"
 
 namespace qccl::detail {
 namespace {
@@ -32,19 +33,21 @@ class DenseCall {
         why_exact(context.team, {call.collective, dtype_, agreement.mine.op, call.options.format,
                                  outcome.logical_bytes, agreement.mine.device});
     lossy_ = call.options.format.encoding != Encoding::exact && outcome.exact == nullptr;
-    from_ = Buffer(input_.views);
     to_ = Buffer(output_.views);
+    if (!one_list()) from_ = Buffer(input_.views);
     // An exact call first folds the residual into the output, and goes on from there.
     folds_ = call.options.feedback != nullptr && !lossy_;
     native_ = !lossy_ && goes_native(context, dtype_, agreement.mine.op, received_);
     // A send takes its staging memory now, in case it is captured later.
     if (!native_ || folds_ || call.point_to_point())
       workspace_ = &context.workspace(agreement.mine.device);
+    if (any_order()) agreement.mine.order = hash_orders();
     native_ ? propose_native(context, agreement, source(), to_) : plan(outcome);
   }
 
   Task run() {
     const Stream stream = call_.options.stream;
+    if (agreement_.mine.order != 0 && same_order(agreement_.statements())) follow_memory();
     float* residual = nullptr;
     if (ErrorFeedback* feedback = call_.options.feedback) {
       residual = Residual::bind(*feedback, workspace_->codec, input_.count, stream);
@@ -54,7 +57,7 @@ class DenseCall {
     }
     if (folds_) {
       DensePayload fold(*workspace_, stream,
-                        {.dtype = dtype_, .residual = std::exchange(residual, nullptr)}, from_,
+                        {.dtype = dtype_, .residual = std::exchange(residual, nullptr)}, input(),
                         to_);
       const Plan local = plan::local(input_.count);
       co_await execute(context_, local, fold);
@@ -75,7 +78,37 @@ class DenseCall {
   }
 
  private:
-  const Buffer& source() const { return folds_ ? to_ : from_; }
+  /// Whether the caller passed the same list as input and output.
+  bool one_list() const {
+    return input_.views.data() == output_.views.data() &&
+           input_.views.size() == output_.views.size();
+  }
+  const Buffer& input() const { return one_list() ? to_ : from_; }
+  const Buffer& source() const { return folds_ ? to_ : input(); }
+
+  /// Whether each element's result is the same in whatever order the elements travel. NCCL's ranks
+  /// do not wait to hear from each other, so they could not settle on one.
+  bool any_order() const {
+    return !lossy_ && call_.options.feedback == nullptr && sent_.empty() && received_.empty() &&
+           context_.team.clique() == nullptr;
+  }
+
+  std::uint64_t hash_orders() const {
+    const std::uint64_t hash = hash_memory_orders((input_.count > 0 ? input_ : output_).views);
+    if (hash == 0 || input_.count == 0 || output_.count == 0 || one_list()) return hash;
+    return hash == hash_memory_orders(output_.views) ? hash : 0;
+  }
+
+  /// All ranks' tensors are permuted alike, so none needs to be transposed.
+  void follow_memory() {
+    const auto in_memory_order = [](const Flat& flat) {
+      Buffer buffer;
+      for (const TensorView& view : flat.views) buffer.append(MemoryOrder(view).apply(view));
+      return buffer;
+    };
+    to_ = in_memory_order(output_);
+    if (!one_list()) from_ = in_memory_order(input_);
+  }
 
   DensePayload make_payload(float* residual) const {
     // A message costs NCCL more than the pass over memory that packs a bundle.
@@ -141,10 +174,11 @@ class DenseCall {
     count_ = is(Collective::all_gather) ? input_.count : std::max(input_.count, output_.count);
     agreement_.mine.count = count_;
 
-    Aliasing aliasing(input_.views.size() + output_.views.size());
-    input_.add_to(aliasing, input_at * bytes_of(dtype_));
+    const bool coincide = one_list() && input_at == output_at;
+    Aliasing aliasing((coincide ? 0 : input_.views.size()) + output_.views.size());
+    if (!coincide) input_.add_to(aliasing, input_at * bytes_of(dtype_));
     output_.add_to(aliasing, output_at * bytes_of(dtype_));
-    in_place_ = aliasing.check();
+    in_place_ = aliasing.check() || (coincide && count_ > 0);
 
     if (sent_.empty() && received_.empty()) return;
     for (int peer = 0; peer < ranks_.size; ++peer) {

@@ -83,6 +83,7 @@ void Agreement::pair(int peer, std::uint64_t offer, std::uint64_t expectation) {
 }
 
 std::byte* Agreement::enclose(int peer, std::size_t bytes) {
+  mine.order = 0;  // The payload is in row-major order.
   if (uses_bruck(context_.team)) {
     peers_[ranks_.rank].enclosed = bytes;
     return envelopes_ + sizeof(Descriptor);

@@ -105,6 +105,8 @@ class Agreement {
   std::string unexpected_count() const {
     return detail::unexpected_count(statements_, ranks_.rank, expected_);
   }
+  /// What each rank has said, once `reach` has exchanged envelopes.
+  std::span<const Statement> statements() const { return statements_; }
   std::string_view note(int rank) const { return statements_[rank].note; }
   std::byte* enclosed(int peer) const { return inbox(peer) + sizeof(Descriptor); }
 

@@ -113,6 +113,12 @@ bool balanced(std::span<const Statement> statements) {
   return sum == 0;
 }
 
+bool same_order(std::span<const Statement> statements) {
+  return std::ranges::all_of(statements, [&](const Statement& statement) {
+    return statement.descriptor.order == statements[0].descriptor.order;
+  });
+}
+
 std::string unexpected_count(std::span<const Statement> statements, int reader,
                              std::span<const std::uint64_t> expected) {
   for (std::size_t rank = 0; rank < expected.size(); ++rank) {

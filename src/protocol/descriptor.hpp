@@ -61,7 +61,9 @@ struct Descriptor {
   std::uint64_t balance = 0;
   /// The elements of the rank's longest transfer, in a call whose other ranks cannot tell.
   std::uint64_t longest = 0;
-  std::uint64_t spare = 0;
+  /// The hash of the memory order of the rank's tensors, if it offers to send them in that order.
+  /// If not, 0.
+  std::uint64_t order = 0;
 };
 static_assert(std::has_unique_object_representations_v<Descriptor> && sizeof(Descriptor) == 64);
 
@@ -96,6 +98,9 @@ std::string judge(std::span<const Statement> statements, int reader);
 
 /// Whether every offer was the one expected.
 bool balanced(std::span<const Statement> statements);
+
+/// Whether all ranks offer the same memory order.
+bool same_order(std::span<const Statement> statements);
 
 /// The first count that `reader` is offered and does not expect, as a message. Empty if none.
 std::string unexpected_count(std::span<const Statement> statements, int reader,

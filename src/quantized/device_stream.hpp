@@ -16,7 +16,7 @@ struct DeviceStream {
   Codec& codec;
   Device device = Device::cpu;
   Stream stream = nullptr;
-  /// How many elements of a strided view pass through scratch at a time. Even.
+  /// How many fp32 elements of a strided view pass through scratch at a time. Even.
   std::size_t chunk = std::size_t{1} << 15;
 
   /// For an operation whose call writes `output_bytes` in all.

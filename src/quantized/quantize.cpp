@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <memory>
+#include <optional>
 
 #include "codec/codes/ranges.hpp"
 #include "format/constants.hpp"
 #include "support/text.hpp"
+#include "tensor/order.hpp"
 
 namespace qccl {
 namespace detail {
@@ -28,17 +30,11 @@ void for_each_piece(std::size_t count, std::size_t step, Body body) {
 /// strided.
 class Pieces {
  public:
-  Pieces(const DeviceStream& on, const TensorView& view)
-      : on_(on), view_(strided(view)), dtype_(view.dtype()), count_(view.count()), step_(count_) {
-    if (view.contiguous()) return;
-    step_ = std::min(step_, on.chunk);
-    scratch_ = on.codec.allocate(bytes_of(dtype_, step_));
+  /// No piece has more than `step` elements.
+  Pieces(const DeviceStream& on, const TensorView& view, std::size_t step)
+      : on_(on), view_(strided(view)), dtype_(view.dtype()) {
+    if (!view.contiguous()) scratch_ = on.codec.allocate(bytes_of(dtype_, step));
   }
-
-  DType dtype() const { return dtype_; }
-  std::size_t count() const { return count_; }
-  /// The largest piece.
-  std::size_t step() const { return step_; }
 
   std::byte* at(Piece piece) const {
     return scratch_ ? scratch_.get() : view_.data + bytes_of(dtype_, piece.first);
@@ -65,8 +61,6 @@ class Pieces {
   const DeviceStream& on_;
   Strided view_;
   DType dtype_;
-  std::size_t count_;
-  std::size_t step_;
   std::shared_ptr<std::byte> scratch_;
 };
 
@@ -101,34 +95,87 @@ Codes piece_of(Codes codes, Piece piece, std::byte* data) {
   return codes;
 }
 
-void observe(const DeviceStream& on, const Pieces& values, const Codes& grouping, Reach* reach) {
-  for_each_piece(values.count(), values.step(), [&](Piece piece) {
-    on.codec.observe(values.dtype(), values.read(piece), piece_of(grouping, piece, nullptr), reach,
-                     piece.count, on.launch());
+/// Values and their codes, in the order in which to visit them.
+struct Walk {
+  TensorView values;
+  TensorView data;
+  Codes codes;
+
+  /// The elements in a piece. Narrower ones than fp32 fit more in a chunk.
+  std::size_t step(const DeviceStream& on) const {
+    const auto most = [&](const TensorView& view) {
+      return view.contiguous() ? values.count() : on.chunk * sizeof(float) / bytes_of(view.dtype());
+    };
+    return std::min({values.count(), most(values), most(data)});
+  }
+};
+
+/// Follows the memory of `values`, if their groups allow that. `data` is empty if there is none.
+std::optional<Walk> in_memory_order(const Walk& walk, const Layout& layout) {
+  const MemoryOrder order(walk.values);
+  // Blocks and pairs of 4-bit codes are made of neighbours in row-major order.
+  const bool pairs = bits_of(walk.data.dtype()) == 4;
+  if (order.row_major() || layout.block != 0 || pairs ||
+      !std::ranges::equal(walk.values.shape(), layout.shape())) {
+    return std::nullopt;
+  }
+  Walk reordered{order.apply(walk.values), {}, walk.codes};
+  if (walk.data.count() != 0) reordered.data = order.apply(walk.data);
+  std::optional<int> axis;
+  for (int place = 0; place < layout.dims; ++place) {
+    if (layout.axis == order[place]) axis = place;
+  }
+  reordered.codes.run = layout_of(reordered.values, axis, 0, "values").run();
+  return reordered;
+}
+
+/// Where values and codes differ in order, one of them is transposed. The codes are the smaller,
+/// but a piece must also hold enough rows to use whole cache lines.
+Walk choose_walk(const DeviceStream& on, const Walk& row_major, const Layout& layout) {
+  const auto pieces_a_panel = [&](const TensorView& view) {
+    return ceil_div(Tiling(strided(view)).panel, bytes_of(DType::float32, on.chunk));
+  };
+  const std::optional<Walk> other = in_memory_order(row_major, layout);
+  const bool better = other && pieces_a_panel(other->data) <=
+                                   std::max<std::size_t>(1, pieces_a_panel(row_major.values));
+  return better ? *other : row_major;
+}
+
+void observe(const DeviceStream& on, const Walk& walk, Reach* reach) {
+  const std::size_t step = walk.step(on);
+  const Pieces values(on, walk.values, step);
+  for_each_piece(walk.values.count(), step, [&](Piece piece) {
+    on.codec.observe(walk.values.dtype(), values.read(piece), piece_of(walk.codes, piece, nullptr),
+                     reach, piece.count, on.launch());
   });
 }
 
-void write_codes(const DeviceStream& on, const Pieces& values, const Codes& codes,
-                 const Pieces& data) {
-  for_each_piece(values.count(), std::min(values.step(), data.step()), [&](Piece piece) {
+void write_codes(const DeviceStream& on, const Walk& walk) {
+  const std::size_t step = walk.step(on);
+  const Pieces values(on, walk.values, step);
+  const Pieces data(on, walk.data, step);
+  for_each_piece(walk.values.count(), step, [&](Piece piece) {
     data.write(piece, [&](std::byte* to, Launch launch) {
-      on.codec.quantize(values.dtype(), values.read(piece), piece_of(codes, piece, to), piece.count,
-                        launch);
+      on.codec.quantize(walk.values.dtype(), values.read(piece), piece_of(walk.codes, piece, to),
+                        piece.count, launch);
     });
   });
+  on.codec.synchronize(on.stream);
 }
 
 /// The reach of a whole tensor, whose bits exceed infinity's if it holds a NaN.
-Reach reach_of(const DeviceStream& on, const Pieces& values) {
+Reach reach_of(const DeviceStream& on, const TensorView& values) {
   const Tally<Reach> reach(on, 1);
-  observe(on, values, {.run = std::max<std::size_t>(values.count(), 1)}, reach.get());
+  const Codes one_group{.run = std::max<std::size_t>(values.count(), 1)};
+  observe(on, {MemoryOrder(values).apply(values), {}, one_group}, reach.get());
   return reach.front();
 }
 
 /// Writes parameters that cover the values, or throws and says why none do.
-void cover(const DeviceStream& on, const Pieces& values, const Layout& layout, const Codes& codes) {
+void cover(const DeviceStream& on, const TensorView& values, const Layout& layout,
+           const Codes& codes) {
   const Tally<Reach> reaches(on, codes.groups);
-  observe(on, values, codes, reaches.get());
+  observe(on, choose_walk(on, {values, {}, codes}, layout), reaches.get());
   on.codec.calibrate(reaches.get(), codes, on.launch());
   const Tally<std::uint32_t> faults(on, 1);
   on.codec.inspect(codes, faults.get(), on.launch());
@@ -188,11 +235,8 @@ QuantizedTensor quantize(const DeviceStream& on, const TensorView& values, const
   const QuantizedView output = view_of(layout, base, base + scale, base + zero_point, on.device);
   const Codes codes = codes_of(layout, output);
 
-  const Pieces from(on, values);
-  cover(on, from, layout, codes);
-  const Pieces data(on, output.data);
-  write_codes(on, from, codes, data);
-  on.codec.synchronize(on.stream);
+  cover(on, values, layout, codes);
+  write_codes(on, choose_walk(on, {values, output.data, codes}, layout));
   return {output, std::move(storage)};
 }
 
@@ -207,8 +251,7 @@ void calibrate(const DeviceStream& on, const TensorView& values, const Quantized
   const auto scratch = on.codec.allocate(layout.scale_bytes() + layout.zero_point_bytes());
   const Codes trial =
       codes_of(layout, nullptr, scratch.get(), scratch.get() + layout.scale_bytes());
-  const Pieces from(on, values);
-  cover(on, from, layout, trial);
+  cover(on, values, layout, trial);
 
   const auto publish = [&](const std::byte* parameters, const TensorView& to) {
     if (to.count() == 0) return;
@@ -229,16 +272,13 @@ void quantize_into(const DeviceStream& on, const TensorView& values, const Quant
   const Codes codes = codes_of(layout, output);
   on.check_parameters(codes, "output");
 
-  const Pieces from(on, values);
   if (!is_fp8(layout.dtype)) {
-    const Reach reach = reach_of(on, from);
+    const Reach reach = reach_of(on, values);
     if (std::max(reach.below, reach.above) > infinity_bits) {
       reject("values holds a NaN, which ", to_string(layout.dtype), " codes cannot hold");
     }
   }
-  const Pieces data(on, output.data);
-  write_codes(on, from, codes, data);
-  on.codec.synchronize(on.stream);
+  write_codes(on, choose_walk(on, {values, output.data, codes}, layout));
 }
 
 void dequantize(const DeviceStream& on, const QuantizedView& input, const TensorView& values) {
@@ -248,10 +288,12 @@ void dequantize(const DeviceStream& on, const QuantizedView& input, const Tensor
   const Codes codes = codes_of(layout, input);
   on.check_parameters(codes, "input");
 
-  const Pieces data(on, input.data);
-  const Pieces output(on, values);
-  for_each_piece(values.count(), std::min(data.step(), output.step()), [&](Piece piece) {
-    const Codes term = piece_of(codes, piece, data.read(piece));
+  const Walk walk = choose_walk(on, {values, input.data, codes}, layout);
+  const std::size_t step = walk.step(on);
+  const Pieces data(on, walk.data, step);
+  const Pieces output(on, walk.values, step);
+  for_each_piece(values.count(), step, [&](Piece piece) {
+    const Codes term = piece_of(walk.codes, piece, data.read(piece));
     output.write(piece, [&](std::byte* to, Launch launch) {
       on.codec.dequantize({&term, 1}, 1, values.dtype(), to, piece.count, launch);
     });

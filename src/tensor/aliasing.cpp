@@ -1,6 +1,8 @@
 #include "tensor/aliasing.hpp"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cstdlib>
 #include <functional>
 #include <numeric>
@@ -84,17 +86,31 @@ Footprint footprint(const Entry& entry, std::intptr_t origin, std::int64_t perio
   return high <= period ? Footprint{low, high, &entry} : Footprint{0, period, &entry};
 }
 
-/// Inputs and then outputs are often two runs that are in order already, which is a slow case for
-/// quicksort and a quick one for a merge.
-void sort_by_low(std::vector<Footprint>& footprints) {
-  const auto before = [](const Footprint& a, const Footprint& b) { return a.low < b.low; };
-  const auto second = std::ranges::is_sorted_until(footprints, before);
-  if (second == footprints.end()) return;
-  if (!std::is_sorted(second, footprints.end(), before))
-    std::sort(second, footprints.end(), before);
-  std::vector<Footprint> merged(footprints.size());
-  std::merge(footprints.begin(), second, second, footprints.end(), merged.begin(), before);
-  footprints = std::move(merged);
+/// A radix sort, on as many digits as the addresses differ in.
+template <class Item>
+void sort_by_low(std::vector<Item>& items) {
+  if (std::ranges::is_sorted(items, {}, &Item::low)) return;
+  if (items.size() < 1024) {
+    std::ranges::sort(items, {}, &Item::low);
+    return;
+  }
+  const auto least = std::ranges::min(items, {}, &Item::low).low;
+  std::uint64_t varying = 0;
+  for (const Item& item : items) varying |= static_cast<std::uint64_t>(item.low - least);
+
+  constexpr int digit_bits = 11;
+  std::vector<Item> sorted(items.size());
+  for (int shift = std::countr_zero(varying); shift < 64 && varying >> shift != 0;
+       shift += digit_bits) {
+    const auto digit = [&](const Item& item) {
+      return static_cast<std::uint64_t>(item.low - least) >> shift & ((1U << digit_bits) - 1);
+    };
+    std::array<std::uint32_t, 1U << digit_bits> places{};
+    for (const Item& item : items) ++places[digit(item)];
+    std::exclusive_scan(places.begin(), places.end(), places.begin(), 0U);
+    for (const Item& item : items) sorted[places[digit(item)]++] = item;
+    items.swap(sorted);
+  }
 }
 
 /// The periods with which the entries may interleave: the strides of a typical one, and the step
@@ -198,8 +214,20 @@ void Aliasing::add(const TensorView& view, std::size_t position, bool output) {
   entries_.push_back({low, high, &view, position, output});
 }
 
-bool Aliasing::check() const {
-  return entries_.size() <= few ? check_pairs(entries_) : Search().check(entries_);
+bool Aliasing::check() {
+  if (entries_.size() <= few) return check_pairs(entries_);
+  // In most lists no two ranges of addresses meet, and sorting is all the work.
+  sort_by_low(entries_);
+  bool in_place = false;
+  for (auto first = entries_.begin(), last = first; first != entries_.end(); first = last) {
+    for (std::intptr_t high = first->high; last != entries_.end() && last->low < high; ++last) {
+      high = std::max(high, last->high);
+    }
+    const std::span<const Entry> meeting(first, last);
+    if (meeting.size() == 1) continue;
+    in_place |= meeting.size() <= few ? check_pairs(meeting) : Search().check(meeting);
+  }
+  return in_place;
 }
 
 }  // namespace qccl::detail

@@ -21,7 +21,7 @@ class Aliasing {
   void add_output(const TensorView& view, std::size_t position) { add(view, position, true); }
 
   /// Whether the call is in place. Throws ArgumentError for any other overlap with an output.
-  bool check() const;
+  bool check();
 
   struct Entry {
     /// The addresses that it spans.

@@ -20,4 +20,17 @@ struct Strided {
 
 Strided strided(const TensorView& view);
 
+/// How a permuted view divides into matrices whose columns, and not their rows, lie together in
+/// memory. Copying many rows at once uses each cache line whole.
+struct Tiling {
+  explicit Tiling(const Strided& view);
+
+  /// The loop that goes from row to row, or 0 if the view is best walked a row at a time.
+  int dim = 0;
+  /// The runs in one row, which is all the loops inside that one.
+  std::size_t columns = 1;
+  /// The bytes of as many rows as share a cache line. Shorter ranges fetch lines repeatedly.
+  std::size_t panel = 0;
+};
+
 }  // namespace qccl::detail

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <cstdlib>
 
 #include "qccl/tensor.hpp"
+#include "support/memory.hpp"
 #include "tensor/strided.hpp"
 
 namespace qccl {
@@ -118,6 +120,19 @@ detail::Strided detail::strided(const TensorView& view) {
     }
   }
   return out;
+}
+
+detail::Tiling::Tiling(const Strided& view) {
+  const auto stride = [&](int d) { return static_cast<std::size_t>(std::abs(view.strides[d])); };
+  std::size_t runs = 1;
+  for (int d = 1; d < view.dims; ++d) {
+    runs *= static_cast<std::size_t>(view.shape[d - 1]);
+    if (stride(d) == 0 || stride(d) >= std::min(stride(dim), cache_line)) continue;
+    dim = d;
+    columns = runs;
+    panel = runs * view.run *
+            std::min(static_cast<std::size_t>(view.shape[d]), ceil_div(cache_line, stride(d)));
+  }
 }
 
 }  // namespace qccl

@@ -16,7 +16,7 @@ using detail::Strided;
 TEST_CASE("copy and zero write their range and nothing else", "[copy]") {
   std::mt19937 random(1);
   for_each_target([&] {
-    for (const std::size_t size : {0, 1, 63, 64, 65, 127, 128, 4099}) {
+    for (const std::size_t size : {0, 1, 63, 64, 65, 4096, 4099, 4159, 4160}) {
       for (const std::size_t offset : {0, 1, 16, 63}) {
         const Bytes bytes = random_bytes(size, random);
         Guarded from(bytes, random());
@@ -42,20 +42,22 @@ std::byte* address_of(const Strided& view, std::size_t i) {
   return address;
 }
 
-TEST_CASE("gather and scatter move any range of any view", "[copy]") {
-  std::mt19937 random(2);
-  for (int trial = 0; trial < 2000; ++trial) {
+void move_random_ranges(std::mt19937& random) {
+  for (int trial = 0; trial < 1500; ++trial) {
+    // Half are dense and large enough to be transposed in tiles.
+    const bool dense = trial % 2 == 1;
     // Dimensions in any order and direction, with gaps, so that no two elements overlap.
-    Strided view{.run = std::array<std::size_t, 7>{1, 2, 3, 4, 8, 12, 100}[random() % 7],
-                 .dims = static_cast<int>(random() % 4)};
+    Strided view{
+        .run = std::array<std::size_t, 7>{1, 2, 4, 8, 3, 12, 100}[random() % (dense ? 5 : 7)],
+        .dims = static_cast<int>(random() % 4)};
     std::array order{0, 1, 2};
     std::shuffle(order.begin(), order.begin() + view.dims, random);
     std::size_t size = view.run;
     std::size_t extent = view.run;
     std::size_t origin = 0;
     for (const int dim : std::span(order).first(static_cast<std::size_t>(view.dims))) {
-      const std::size_t length = 1 + random() % 6;
-      const std::size_t stride = extent + random() % 3;
+      const std::size_t length = 1 + random() % (!dense ? 6 : view.dims < 3 ? 140 : 24);
+      const std::size_t stride = extent + (dense ? 0 : random() % 3);
       const bool reversed = random() % 4 == 0;
       view.shape[dim] = static_cast<std::int64_t>(length);
       view.strides[dim] = static_cast<std::int64_t>(reversed ? -stride : stride);
@@ -66,8 +68,8 @@ TEST_CASE("gather and scatter move any range of any view", "[copy]") {
     Bytes expected = random_bytes(extent, random);
     Guarded memory(expected, random());
     view.data = memory.data() + origin;
-    const std::size_t first = trial % 4 == 0 ? 0 : random() % size;
-    const std::size_t bytes = trial % 4 == 0 ? size : random() % (size - first + 1);
+    const std::size_t first = trial % 5 == 0 ? 0 : random() % size;
+    const std::size_t bytes = trial % 5 == 0 ? size : random() % (size - first + 1);
     CAPTURE(trial, view.run, view.dims, first, bytes);
 
     const Bytes fresh = random_bytes(bytes, random);
@@ -82,6 +84,11 @@ TEST_CASE("gather and scatter move any range of any view", "[copy]") {
     codec().scatter(fresh.data(), view, first, bytes, {});
     REQUIRE(difference(memory.contents(), expected) == "none");
   }
+}
+
+TEST_CASE("gather and scatter move any range of any view", "[copy]") {
+  std::mt19937 random(2);
+  for_each_target([&] { move_random_ranges(random); });
 }
 
 TEST_CASE("gather and scatter reach past 2^32", "[copy]") {
