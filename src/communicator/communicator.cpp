@@ -96,7 +96,7 @@ Transport& Communicator::transport() const { return engine().shared()->transport
 int Communicator::rank() const { return engine().rank(); }
 int Communicator::size() const { return engine().size(); }
 const Config& Communicator::config() const { return engine().config(); }
-std::chrono::microseconds Communicator::round_trip() const { return config().round_trip; }
+std::chrono::microseconds Communicator::round_trip() const { return engine().link().round_trip(); }
 std::vector<Counter> Communicator::stats() const { return engine().counters().read(); }
 void Communicator::reset_stats() { engine().counters().reset(); }
 
@@ -107,8 +107,8 @@ std::optional<Communicator> Communicator::split(int color, int key) {
   };
   engine().run({body, Collective::split});
   if (group.members.empty()) return std::nullopt;
-  return Communicator(std::make_unique<detail::Engine>(engine().shared(), std::move(group.members),
-                                                       group.rank, engine().config()));
+  return Communicator(
+      std::make_unique<detail::Engine>(engine(), group.members, group.rank, engine().link()));
 }
 
 void Communicator::synchronize() {

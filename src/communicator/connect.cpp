@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "communicator/arguments.hpp"
+#include "communicator/link_speed.hpp"
 #include "support/switches.hpp"
 #include "support/text.hpp"
 #include "transport/shm/rendezvous.hpp"
@@ -219,7 +220,16 @@ std::unique_ptr<Engine> connect(std::unique_ptr<Transport> transport, const Conf
   auto shared = std::make_shared<SharedTransport>(convene(std::move(transport), meeting));
   shared->claim_channels();  // Those of the meeting, which its members keep.
   const int rank = shared->transport().rank();
-  return std::make_unique<Engine>(std::move(shared), std::move(meeting.members), rank, config);
+
+  // How staging memory is divided depends on the link, so another engine measures that.
+  Engine surveyor(shared, meeting.members, rank, config);
+  if (surveyor.link().networked && !shared->traits().in_process) {
+    const auto body = [](CallContext& context, const Call& /*call*/, Outcome& /*outcome*/) {
+      return survey_link(context);
+    };
+    surveyor.run({.body = body, .collective = Collective::connect, .options = {.counted = false}});
+  }
+  return std::make_unique<Engine>(surveyor, meeting.members, rank, surveyor.collectives().link());
 }
 
 }  // namespace qccl::detail

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -13,6 +12,7 @@
 #include "engine/dense_payload.hpp"
 #include "engine/native.hpp"
 #include "format/layout.hpp"
+#include "support/memory.hpp"
 #include "support/text.hpp"
 #include "tensor/order.hpp"
 
@@ -72,6 +72,8 @@ class DenseCall {
                               .stream = stream};
       co_await run_native(context_, agreement_, native, source(), to_);
     } else {
+      // Calls that share a window must have as many chunks on every rank.
+      if (context_.overlap() != nullptr) plan_.longest = agreement_.longest();
       DensePayload payload = make_payload(residual);
       co_await execute(context_, plan_, payload, carried_ ? &agreement_ : nullptr);
     }
@@ -123,6 +125,7 @@ class DenseCall {
 
   void plan(Outcome& outcome) {
     plan_ = make_plan(outcome.logical_bytes);
+    agreement_.mine.longest = plan_.longest;
     carried_ = workspace_->device == Device::cpu && call_.options.feedback == nullptr;
     if (carried_) make_payload(nullptr).enclose(context_.team, plan_, agreement_);
     if (is(Collective::all_to_all) && lossy_ && std::ranges::all_of(plan_.slots, &Slot::raw))
@@ -215,13 +218,6 @@ class DenseCall {
     if (feedback->count() != 0) check_count("the error feedback", feedback->count(), count_);
   }
 
-  /// With several hosts, only what crosses between them is worth compressing.
-  bool encodes_pair(int peer, std::size_t count) const {
-    const Hosts& hosts = context_.team.hosts();
-    return lossy_ && bytes_of(dtype_, count) >= context_.team.limits().config.exact_below_bytes &&
-           (hosts.size() == 1 || hosts.of(peer) != hosts.of(ranks_.rank));
-  }
-
   Plan make_plan(std::size_t bytes) const {
     const int root = root_of(call_);
     if (reduces(call_.collective)) {
@@ -232,8 +228,10 @@ class DenseCall {
     if (is(Collective::broadcast)) return broadcast_plan(context_.team, count_, root, bytes, kind);
     if (is(Collective::all_gather)) return gather_plan(context_.team, received_, bytes, kind);
     if (call_.point_to_point()) return plan::send(ranks_, count_, root, kind);
-    return plan::all_to_all(ranks_, sent_, received_,
-                            std::bind_front(&DenseCall::encodes_pair, this), in_place_);
+    const std::size_t least =
+        ceil_div(context_.team.limits().config.exact_below_bytes, bytes_of(dtype_));
+    return plan::all_to_all(ranks_, context_.team.hosts(), sent_, received_,
+                            lossy_ ? std::optional(least) : std::nullopt, in_place_);
   }
 
   CallContext& context_;
@@ -256,8 +254,7 @@ class DenseCall {
 
 Task run_dense(CallContext& context, const Call& call, Outcome& outcome) {
   // The first call that needs the link's speed is agreed on once to measure it, and then afresh.
-  const bool measures = call.options.format.adaptive && context.team.link().speed == 0 &&
-                        !call.point_to_point() && context.team.ranks().size > 1;
+  const bool measures = call.measures(context.team);
   Agreement agreement(context, call.options.stream);
   std::optional<DenseCall> dense;
   agreement.attempt([&] {

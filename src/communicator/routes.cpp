@@ -4,6 +4,7 @@
 
 #include "engine/bruck.hpp"
 #include "format/layout.hpp"
+#include "support/memory.hpp"
 
 namespace qccl::detail {
 namespace {
@@ -28,6 +29,15 @@ bool dtype_holds_partials(DType dtype, Op op) {
   return op != Op::avg && !accumulates_wider;
 }
 
+/// Whether whole tensors of `bytes` should go straight to every peer. Being `small` is enough
+/// unless a network makes their bytes dearer than a hop, and on a long link it is not needed.
+bool goes_direct(const Team& team, std::size_t bytes, bool small) {
+  const Link& link = team.link();
+  if (!link.networked || (!small && !link.is_long())) return small;
+  const RouteModel model{link, team.ranks(), team.limits().inline_bytes};
+  return model.direct(bytes) <= model.sharded(bytes);
+}
+
 /// Into the root come all its `senders`' inputs, or one input and the raw result.
 Route reduce_route(const Reduction& reduction, int senders) {
   const std::size_t raw = bits_of(reduction.dtype);
@@ -36,6 +46,16 @@ Route reduce_route(const Reduction& reduction, int senders) {
 }
 
 }  // namespace
+
+double RouteModel::direct(std::size_t bytes) const {
+  return link.seconds(bytes <= room ? 1 : 2, ranks.peers() * bytes);
+}
+
+double RouteModel::sharded(std::size_t bytes) const {
+  const std::size_t shard = ceil_div(bytes, static_cast<std::size_t>(ranks.size));
+  const bool rides = shard <= room && ranks.size <= bruck_above;
+  return link.seconds(rides ? 2 : 3, 2 * ranks.peers() * shard);
+}
 
 bool goes_native(const CallContext& context, DType dtype, Op op, std::span<const Range> gathered) {
   const Collective collective = context.collective;
@@ -58,7 +78,7 @@ Plan broadcast_plan(const Team& team, std::size_t count, int root, std::size_t b
   if (team.clique() != nullptr && spans_hosts(team, bytes)) {
     return two_level::broadcast(ranks, team.hosts(), count, root, kind);
   }
-  if (ranks.size <= 2 || bytes <= team.limits().small_bytes) {
+  if (ranks.size <= 2 || goes_direct(team, bytes, bytes <= team.limits().small_bytes)) {
     return plan::broadcast(ranks, count, root, Route::direct, kind);
   }
   if (ranks.size > bruck_above &&
@@ -79,7 +99,8 @@ Plan reduction_plan(const Team& team, const Reduction& reduction) {
   const SlotKind host_sums = lossy || dtype_holds_partials(dtype, op) ? sent : SlotKind::wide;
   const std::size_t bytes = bytes_of(dtype, count);
   const bool any_order = op == Op::min || op == Op::max || dtype < DType::float16;  // Integers.
-  if (spans_hosts(team, bytes, any_order) &&
+  // A lossy sum has one order and one error bound, whatever its size.
+  if ((lossy ? team.hosts().two_level() : spans_hosts(team, bytes, any_order)) &&
       (host_sums != SlotKind::wide || (is_compressible(dtype) && op <= Op::avg))) {
     const Hosts& hosts = team.hosts();
     if (scatters) return two_level::reduce_scatter(ranks, hosts, parts, host_sums);
@@ -94,7 +115,8 @@ Plan reduction_plan(const Team& team, const Reduction& reduction) {
   const bool saves_a_hop =
       ranks.size == 2 && team.shared().traits().cancellable && bytes <= most_for_one_hop;
   const bool small =
-      ranks.size == 1 || (!lossy && (bytes <= team.limits().small_bytes || saves_a_hop));
+      ranks.size == 1 ||
+      (!lossy && goes_direct(team, bytes, bytes <= team.limits().small_bytes || saves_a_hop));
   if (!rooted)
     return plan::all_reduce(ranks, count, small ? Route::direct : Route::sharded, {sent, sent});
   return plan::reduce(ranks, count, root,

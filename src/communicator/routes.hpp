@@ -9,6 +9,17 @@
 // Which plan serves a call. Every choice depends only on what the ranks have agreed on.
 namespace qccl::detail {
 
+/// The seconds that a link takes for an all_reduce of so many bytes, by each route. The agreement
+/// takes a hop, and a first round that fits the `room` of an envelope goes with it.
+struct RouteModel {
+  double direct(std::size_t bytes) const;
+  double sharded(std::size_t bytes) const;
+
+  Link link;
+  Ranks ranks;
+  std::size_t room;
+};
+
 /// Whether a call that travels exact goes to the transport's own collective, and needs no plan.
 /// `gathered` has the parts of an all_gather.
 bool goes_native(const CallContext& context, DType dtype, Op op,

@@ -7,10 +7,15 @@ target_sources(qccl PRIVATE
   dense_payload.cpp
   engine.cpp
   executor.cpp
+  followers.cpp
+  job.cpp
   native.cpp
+  overlap.cpp
+  pipeline.cpp
   pipeline_shape.cpp
   quantized_payload.cpp
   queue.cpp
   shared_transport.cpp
   slots.cpp
-  team.cpp)
+  team.cpp
+  window.cpp)

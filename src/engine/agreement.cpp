@@ -62,10 +62,32 @@ Agreement::Agreement(CallContext& context, Stream stream)
     : context_(context),
       stream_(stream),
       ranks_(context.team.ranks()),
-      stride_(sizeof(Descriptor) + context.team.limits().inline_bytes),
-      envelopes_(
-          context.team.envelopes(footprint(ranks_.size, context.team.limits().inline_bytes))),
-      peers_(static_cast<std::size_t>(ranks_.size)) {}
+      stride_(sizeof(Descriptor) + context.envelopes.capacity),
+      envelopes_(context.envelopes.memory != nullptr
+                     ? context.envelopes.memory
+                     : context.team.envelopes(footprint(ranks_.size, context.envelopes.capacity))),
+      peers_(static_cast<std::size_t>(ranks_.size)) {
+  mine.followers = static_cast<std::uint8_t>(context.followers);
+}
+
+bool Agreement::carries(const Plan& plan, std::size_t bytes) const {
+  return plan.carry >= (uses_bruck(context_.team) ? Carry::alike : Carry::per_peer) &&
+         bytes <= stride_ - sizeof(Descriptor);
+}
+
+std::size_t Agreement::longest() const {
+  return std::ranges::max(statements_, {}, [](const Statement& s) { return s.descriptor.longest; })
+      .descriptor.longest;
+}
+
+/// Draws the conclusions of the first exchange.
+void Agreement::conclude() {
+  std::uint8_t fewest = mine.followers;
+  for (const Statement& statement : statements_)
+    fewest = std::min(fewest, statement.descriptor.followers);
+  context_.agreed_followers = fewest;
+  refuse(judge(statements_, ranks_.rank));
+}
 
 bool Agreement::uses_bruck(const Team& team) {
   return team.ranks().size > bruck_above && team.shared().stream_ordered() == nullptr;
@@ -147,7 +169,7 @@ Task Agreement::exchange(bool first) {
       pages = std::max(pages, ceil_div(statement.descriptor.note_bytes, room));
     }
   }
-  if (first) refuse(judge(statements_, ranks_.rank));
+  if (first) conclude();
 }
 
 /// Bruck's all-gather has no room for notes and offers, so if either matters the ranks also meet
@@ -168,7 +190,7 @@ Task Agreement::spread() {
   if (notes || !balanced()) {
     co_await exchange(true);
   } else {
-    refuse(judge(statements_, ranks_.rank));
+    conclude();
   }
 }
 

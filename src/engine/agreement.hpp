@@ -40,7 +40,7 @@ T from_note(std::string_view note) {
 /// A descriptor states the call's collective, count, dtype and so on. A rank that finds a fault in
 /// its own arguments rejects them, and says why in a note. The verdict is what all ranks conclude.
 ///
-/// An envelope's capacity depends only on the communicator, so whatever a peer thinks the call
+/// An envelope's capacity does not depend on the call, so whatever a peer thinks the call
 /// is, its envelope fits. The room after the descriptor holds a note, or a small call's payload.
 ///
 /// On a stream-ordered transport the ranks merge their descriptors into a Tally instead, and
@@ -74,8 +74,8 @@ class Agreement {
 
   /// Sends every peer a note, of any length.
   void attach(std::string note) { note_ = std::move(note); }
-  /// Whether a team's agreements pass envelopes from rank to rank, so that all peers get the same.
-  static bool uses_bruck(const Team& team);
+  /// Whether a message of `bytes` in the plan's first round goes in an envelope.
+  bool carries(const Plan& plan, std::size_t bytes) const;
   /// Where to put `bytes` of payload for `peer`, instead of a note.
   std::byte* enclose(int peer, std::size_t bytes);
 
@@ -107,6 +107,8 @@ class Agreement {
   }
   /// What each rank has said, once `reach` has exchanged envelopes.
   std::span<const Statement> statements() const { return statements_; }
+  /// The largest of the descriptors' `longest`.
+  std::size_t longest() const;
   std::string_view note(int rank) const { return statements_[rank].note; }
   std::byte* enclosed(int peer) const { return inbox(peer) + sizeof(Descriptor); }
 
@@ -122,6 +124,9 @@ class Agreement {
     std::string note;
   };
 
+  /// Whether a team's agreements pass envelopes from rank to rank, so that all peers get the same.
+  static bool uses_bruck(const Team& team);
+  void conclude();
   std::size_t seal(int peer, std::size_t page, std::byte* envelope);
   Task exchange(bool first);
   Task spread();

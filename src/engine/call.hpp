@@ -47,6 +47,12 @@ struct Call {
   bool point_to_point() const {
     return collective == Collective::send || collective == Collective::recv;
   }
+
+  /// Whether it must first learn the speed of the team's link.
+  bool measures(const Team& team) const {
+    return options.format.adaptive && team.link().speed == 0 && !point_to_point() &&
+           team.ranks().size > 1;
+  }
 };
 
 /// A call with its own copies of the lists that it refers to, for use after its method returns.
@@ -54,7 +60,12 @@ class SavedCall {
  public:
   explicit SavedCall(const Call& call) : call_(call) {
     save(call_.inputs, inputs_);
-    save(call_.outputs, outputs_);
+    // A call in place stays one list, which is then checked once.
+    if (call.outputs.data() == call.inputs.data() && call.outputs.size() == call.inputs.size()) {
+      call_.outputs = call_.inputs;
+    } else {
+      save(call_.outputs, outputs_);
+    }
     save(call_.quantized_inputs, quantized_inputs_);
     save(call_.quantized_outputs, quantized_outputs_);
     save(call_.options.send_counts, send_counts_);

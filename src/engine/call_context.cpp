@@ -4,6 +4,7 @@
 #include <chrono>
 #include <set>
 
+#include "engine/overlap.hpp"
 #include "support/messages.hpp"
 
 namespace qccl::detail {
@@ -53,6 +54,10 @@ std::unique_ptr<Flight> CallContext::post(Batch how) {
 }
 
 Task CallContext::land(Flight& flight) {
+  return runner_.overlap != nullptr ? runner_.overlap->land(*this, flight) : wait_for(flight);
+}
+
+Task CallContext::wait_for(Flight& flight) {
   const Config& config = team.limits().config;
   const bool polling = runner_.parked != nullptr;
   const bool on_worker = runner_.awaited != nullptr;
@@ -125,7 +130,7 @@ void CallContext::fail(const TransportError& error, std::span<const int> address
 }
 
 Flights::~Flights() {
-  if (!empty()) context_->team.shared().transport().abort();
+  if (!empty()) transport_->abort();
 }
 
 Flight* Flights::add(std::unique_ptr<Flight> flight) {
@@ -134,6 +139,10 @@ Flight* Flights::add(std::unique_ptr<Flight> flight) {
 
 void Flights::give_back() {
   for (const auto& flight : flights_) flight->give_back();
+}
+
+void Flights::release(const Flight* flight) {
+  std::erase_if(flights_, [&](const auto& each) { return each.get() == flight; });
 }
 
 Task Flights::finish() {

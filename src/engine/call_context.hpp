@@ -19,6 +19,8 @@ inline constexpr std::string_view first_call_in_a_graph =
     "the first call of its kind connects ranks or allocates memory, so make one before capturing a "
     "CUDA graph";
 
+class Overlap;
+
 /// What a call that succeeded reports to the counters.
 struct Outcome {
   std::size_t logical_bytes = 0;
@@ -35,6 +37,8 @@ class CallContext {
     std::coroutine_handle<>* parked = nullptr;
     /// On a worker, whether the application is waiting for the call.
     const std::atomic<bool>* awaited = nullptr;
+    /// What does its waiting, if other calls may be under way beside it.
+    Overlap* overlap = nullptr;
   };
 
   /// The team's calls are numbered from 1.
@@ -45,6 +49,16 @@ class CallContext {
 
   Team& team;
   const Collective collective;
+  /// How many of the next calls this rank offers to start beside this one, and once the agreement
+  /// has shown it, how many all ranks have offered.
+  std::size_t followers = 0, agreed_followers = 0;
+  /// Where the call's envelopes are, if not in the team's own memory, and what each can hold.
+  struct {
+    std::byte* memory;
+    std::size_t capacity;
+  } envelopes{nullptr, team.limits().inline_bytes};
+
+  Overlap* overlap() const { return runner_.overlap; }
 
   /// Bracket a call that uses the GPU. The end makes the stream follow all of its work.
   void begin_on(Stream stream) { capturing_ = team.gpu().begin(collective, stream); }
@@ -60,7 +74,10 @@ class CallContext {
   /// Starts the batch, whose other members are as in `how`. Null if it is empty.
   std::unique_ptr<Flight> post(Batch how);
   /// Finishes when a wait for the batch does. Throws TimeoutError and TransportError.
+  /// Calls that overlap this one take their turns meanwhile, so all ranks must land alike.
   Task land(Flight& flight);
+  /// The wait itself, which runs on this call's clock whichever call's batch it is for.
+  Task wait_for(Flight& flight);
   /// Leaves work on the GPU to run beside the call. A graph may run its branches in any order, and
   /// NCCL's communicators need the same on all ranks, so there it runs first.
   void run_beside(std::unique_ptr<Flight> flight);
@@ -89,7 +106,8 @@ class CallContext {
 /// Batches under way. Leaving any behind aborts the transport, before their memory goes away.
 class Flights {
  public:
-  explicit Flights(CallContext& context) : context_(&context) {}
+  explicit Flights(CallContext& context)
+      : context_(&context), transport_(&context.team.shared().transport()) {}
   Flights(Flights&&) = default;
   ~Flights();
 
@@ -97,13 +115,19 @@ class Flights {
   /// Returns the batch, which may be null.
   Flight* add(std::unique_ptr<Flight> flight);
   void give_back();
+  /// Releases one that has landed.
+  void release(const Flight* flight);
   /// Releases them all, once they have landed.
   void clear() { flights_.clear(); }
+  auto begin() const { return flights_.begin(); }
+  auto end() const { return flights_.end(); }
   /// Lands and releases them all.
   Task finish();
 
  private:
+  /// Only `finish` uses it.
   CallContext* context_;
+  Transport* transport_;
   std::vector<std::unique_ptr<Flight>> flights_;
 };
 

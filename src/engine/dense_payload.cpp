@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "engine/pipeline_shape.hpp"
-#include "engine/slots.hpp"
 #include "format/constants.hpp"
 #include "format/layout.hpp"
 
@@ -46,8 +45,8 @@ void DensePayload::enclose(const Team& team, const Plan& plan, Agreement& agreem
   const std::byte* previous = nullptr;
   for (const auto& [peer, index] : plan.rounds[0].sends) {
     const Slot& slot = plan.slots[index];
-    if (!fits_envelope(team, plan, *this, slot)) continue;
     const std::size_t size = bytes(slot, slot.range.count);
+    if (!agreement.carries(plan, size)) continue;
     std::byte* const envelope = agreement.enclose(peer, size);
     if (previous != nullptr && plan.carry == Carry::alike) {
       if (envelope != previous) std::copy_n(previous, size, envelope);

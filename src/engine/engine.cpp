@@ -28,8 +28,8 @@ Team::Limits collective_limits(const SharedTransport& shared, Config config, int
   config.timeout = std::min<std::chrono::milliseconds>(config.timeout, std::chrono::years(100));
   if (!(config.link_speed >= 0))
     reject("link_speed is ", config.link_speed, ", but must not be negative");
-  if (config.round_trip.count() < 0) {
-    reject("round_trip is ", config.round_trip.count(), " us, but must not be negative");
+  if (config.round_trip.count() < 0 || config.round_trip > std::chrono::hours(1)) {
+    reject("round_trip is ", config.round_trip.count(), " us, but must be from 0 to an hour");
   }
   if (config.chunk_bytes > std::size_t{1} << 30) {
     reject("chunk_bytes is ", config.chunk_bytes, ", above the limit of 1 GiB");
@@ -56,17 +56,31 @@ Team::Limits collective_limits(const SharedTransport& shared, Config config, int
   const auto share = [](std::size_t bytes) {
     return bytes / (collective_parts + 1) * collective_parts;
   };
-  return {config, Agreement::small_bytes(shared, ranks), capacity, share(host), share(gpu)};
+  const Link given{config.link_speed, hop_of(config.round_trip)};
+  return {config, Agreement::small_bytes(shared, ranks), capacity, share(host), share(gpu), given};
 }
 
 Engine::Engine(std::shared_ptr<SharedTransport> shared, std::vector<Member> members, int rank,
-               const Config& config)
+               const Team::Limits& limits)
     : shared_(std::move(shared)),
       members_(std::move(members)),
       rank_(rank),
-      limits_(collective_limits(*shared_, config, size())),
+      limits_(limits),
       counters_(rank),
       collectives_(*shared_, members_, rank, limits_, counters_) {}
+
+Engine::Engine(const std::shared_ptr<SharedTransport>& shared, const std::vector<Member>& members,
+               int rank, const Config& config)
+    : Engine(shared, members, rank,
+             collective_limits(*shared, config, static_cast<int>(members.size()))) {}
+
+Engine::Engine(const Engine& parent, const std::vector<Member>& members, int rank, const Link& link)
+    : Engine(parent.shared_, members, rank, [&] {
+        Team::Limits limits =
+            collective_limits(*parent.shared_, parent.config(), static_cast<int>(members.size()));
+        limits.link = link;
+        return limits;
+      }()) {}
 
 /// Receives come last, as an exception may give up on one, which fails whatever is left.
 Engine::~Engine() {
@@ -93,6 +107,7 @@ Queue& Engine::queue_for(const Call& call) {
   const int direction = ends[0].address < ends[1].address ? 1 : 2;
   for (Member& end : ends) end.channel += direction;
   Team::Limits limits = limits_;
+  limits.config.deferred = false;
   limits.host_budget /= collective_parts * pair_teams(size());
   limits.gpu_budget /= collective_parts * pair_teams(size());
   return pairs_.try_emplace(pair, *shared_, std::move(ends), sending ? 0 : 1, limits, counters_)

@@ -23,8 +23,10 @@ Team::Limits collective_limits(const SharedTransport& shared, Config config, int
 class Engine {
  public:
   /// Throws ArgumentError for a bad `config`.
-  Engine(std::shared_ptr<SharedTransport> shared, std::vector<Member> members, int rank,
-         const Config& config);
+  Engine(const std::shared_ptr<SharedTransport>& shared, const std::vector<Member>& members,
+         int rank, const Config& config);
+  /// On the transport of `parent` and with its settings, for ranks that all know `link`.
+  Engine(const Engine& parent, const std::vector<Member>& members, int rank, const Link& link);
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
   ~Engine();
@@ -33,6 +35,8 @@ class Engine {
   int size() const { return static_cast<int>(members_.size()); }
   const std::shared_ptr<SharedTransport>& shared() const { return shared_; }
   const Config& config() const { return limits_.config; }
+  /// What was known of the link when it was made. Any thread may ask.
+  const Link& link() const { return link_; }
   const Team& collectives() const { return collectives_.team(); }
   Counters& counters() { return counters_; }
 
@@ -40,6 +44,8 @@ class Engine {
   Request submit(const Call& call);
 
  private:
+  Engine(std::shared_ptr<SharedTransport> shared, std::vector<Member> members, int rank,
+         const Team::Limits& limits);
   Queue& queue_for(const Call& call);
 
   std::shared_ptr<SharedTransport> shared_;
@@ -48,6 +54,7 @@ class Engine {
   Team::Limits limits_;
   Counters counters_;
   Queue collectives_;
+  Link link_ = collectives().link();
   std::mutex mutex_;
   /// By sender and receiver.
   std::map<std::pair<int, int>, Queue> pairs_;

@@ -7,21 +7,23 @@
 
 namespace qccl::detail {
 
-/// How a plan is cut into chunks, and how they and the peers take turns. All ranks cut alike.
+/// How a plan is cut into chunks, and what each takes. All ranks cut alike.
 struct PipelineShape {
   PipelineShape(const Team& team, const Plan& plan, const Payload& payload);
 
   /// A round's transfers go in this many batches, one after another.
   std::size_t waves;
-  /// A chunk's next round comes this many chunks later, which is the time its transfers get. With
-  /// waves, and on NCCL where each batch costs a launch, staging memory is better spent on larger
-  /// messages.
-  std::size_t lag;
   bool lends;
-  /// The elements of a chunk, and how many chunks this rank has.
-  std::size_t chunk, chunks;
-  /// The chunks under way. One whose memory is lent lasts until peers have finished it too.
+  /// How often a chunk waits for its peers. One whose memory is lent waits once more, for them to
+  /// finish with it.
+  std::size_t waits;
+  /// The fewest chunks under way that keep the link and the codec busy: two for each wait. With
+  /// waves, and on NCCL where each batch costs a launch, memory is better spent on one large chunk.
   std::size_t depth;
+  /// The elements of a chunk, and how many chunks there are.
+  std::size_t chunk, chunks;
+  /// The most staging memory that a chunk takes on any rank.
+  std::size_t chunk_bytes;
 };
 
 }  // namespace qccl::detail

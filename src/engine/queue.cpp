@@ -1,73 +1,14 @@
 #include "engine/queue.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "engine/agreement.hpp"
+#include "engine/followers.hpp"
+#include "support/linger.hpp"
 #include "support/text.hpp"
-#include "transport/common.hpp"
 
 namespace qccl::detail {
-
-void Job::finish(std::exception_ptr error) {
-  error_ = std::move(error);
-  done_ = true;
-  finished_.ring();
-}
-
-void Job::start_clock() {
-  if (done_) return;
-  std::uint64_t through = waiters_->through;
-  while (through < number_ && !waiters_->through.compare_exchange_weak(through, number_)) {
-  }
-}
-
-bool Job::progress() const {
-  const std::shared_ptr<SharedTransport> alive = shared.lock();
-  return alive && alive->transport().progress();
-}
-
-bool Job::test() {
-  // Peers owe a collective, whereas a program may look now and then for a message that is not due.
-  if (!call().point_to_point()) start_clock();
-  // A queue finishes its jobs before it goes, so the transport of an unfinished job is alive.
-  if (!done_ && polled_ != nullptr) Queue::poll(*polled_);
-  if (!done_) progress();
-  if (!done_) return false;
-  if (join) std::exchange(join, {})->hold(callers_stream_);
-  return true;
-}
-
-void Job::await() {
-  awaited = true;
-  start_clock();
-  for (auto pause = progress_period; polled_ == nullptr && !done_;) {
-    finished_.sleep_unless([&] { return done_.load(); }, pause);
-    if (!done_ && !progress()) pause = std::chrono::hours(1);
-  }
-  if (done_) return;
-  for (auto progressed = Clock::now();;) {
-    Queue::poll(*polled_);
-    if (done_) return;
-    if (const auto now = Clock::now(); now >= progressed + progress_period) {
-      progress();
-      progressed = now;
-    }
-    std::this_thread::yield();
-  }
-}
-
-void Job::abandon() {
-  if (done_) return;
-  const int unwinding = static_cast<int>(std::uncaught_exceptions() > exceptions_);
-  waiters_->unwinding += unwinding;
-  await();
-  waiters_->unwinding -= unwinding;
-}
-
-void Job::escalate(const std::string& error) const {
-  const std::shared_ptr<SharedTransport> alive = shared.lock();
-  if (alive && std::uncaught_exceptions() <= exceptions_) alive->fail(error);
-}
 
 Queue::Queue(SharedTransport& shared, std::vector<Member> members, int rank,
              const Team::Limits& limits, Counters& counters)
@@ -119,8 +60,7 @@ Task Queue::perform_on_gpu(CallContext& context, const Call& call, Job* job, Out
 
 /// Any error but a refusal leaves the ranks out of step, and so closes the transport. So does a
 /// refusal where peers have enqueued their work without waiting for the verdict.
-Task Queue::perform(const Call& call, Job* job, CallContext::Runner runner) {
-  CallContext context(team_, call.collective, ++begun_, runner);
+Task Queue::perform(CallContext& context, const Call& call, Job* job) {
   const auto fail = [&](const std::exception& error) {
     std::string message = context.close(error.what());
     counters_.record_failure(message);
@@ -150,6 +90,74 @@ Task Queue::perform(const Call& call, Job* job, CallContext::Runner runner) {
   }
 }
 
+/// The first job and, if it has yet to begin, those that might overlap it.
+std::vector<Job*> Queue::ready_jobs() const {
+  const bool leads = running_.empty() && team_.link().networked;
+  std::vector<Job*> ready(leads ? std::min(jobs_.size(), 1 + most_followers) : 1);
+  for (std::size_t i = 0; i < ready.size(); ++i) ready[i] = jobs_[i].get();
+  return ready;
+}
+
+/// Ends when the first job does, with its error. The jobs that overlap it may then be under way.
+Task Queue::perform_first(std::vector<Job*> ready, CallContext::Runner runner) {
+  const auto begin = [&](Job& job) -> Running& {
+    if (runner.awaited != nullptr) runner.awaited = &job.awaited;
+    return running_.emplace_back(*this, job, runner);
+  };
+  const bool leads = running_.empty();
+  if (leads) {
+    const std::size_t followers = count_followers(team_, ready);
+    if (followers > 0) runner.overlap = &overlap_.emplace();
+    Running& leader = begin(*ready[0]);
+    leader.context.followers = followers;
+    leader.task.emplace(perform(leader.context, ready[0]->call(), ready[0]));
+  }
+
+  CallContext& first = running_.front().context;
+  const Task task = std::move(*running_.front().task);
+  while (first.overlap() != nullptr && !task.done()) {
+    co_await overlap_->step(first);
+    const std::size_t followers = std::exchange(first.agreed_followers, 0);
+    for (std::size_t i = 0; i < followers; ++i) {
+      Job& job = *ready[1 + i];
+      Running& follower = begin(job);
+      share_envelopes(follower.context, i, followers);
+      follower.task.emplace(perform(follower.context, job.call(), &job));
+    }
+  }
+  std::exception_ptr error;
+  try {
+    co_await task;
+  } catch (...) {
+    error = std::current_exception();
+  }
+  running_.pop_front();
+  if (error) std::rethrow_exception(error);
+}
+
+/// Runs the first job to its end on this thread, which lets go of the lock meanwhile.
+void Queue::finish_first(std::unique_lock<std::mutex>& lock, bool on_worker) {
+  const std::shared_ptr<Job> job = jobs_.front();
+  std::vector<Job*> ready = ready_jobs();
+  lock.unlock();
+  std::exception_ptr error =
+      perform_first(std::move(ready), {.awaited = on_worker ? &job->awaited : nullptr}).error();
+  lock.lock();
+  jobs_.pop_front();
+  job->finish(std::move(error));
+}
+
+void Queue::run_through(const Job& job) {
+  std::unique_lock lock(mutex_);
+  wake_.wait(lock, [&] { return !borrowed_; });
+  borrowed_ = true;
+  ++team_.shared().blocked;
+  while (!job.finished()) finish_first(lock, false);
+  --team_.shared().blocked;
+  borrowed_ = false;
+  wake_.notify_all();
+}
+
 void Queue::run(Call call) {
   call.obstacle = obstacle_to(call);
   std::unique_lock lock(mutex_);
@@ -166,7 +174,8 @@ void Queue::run(Call call) {
   lock.unlock();
 
   ++team_.shared().blocked;
-  const Task task = perform(call, nullptr, {});
+  CallContext context(team_, call.collective, ++begun_, {});
+  const Task task = perform(context, call, nullptr);
   --team_.shared().blocked;
 
   lock.lock();
@@ -190,6 +199,9 @@ std::shared_ptr<Job> Queue::submit(const Call& call) {
     jobs_.push_back(job);
     if (shared.stream_ordered() != nullptr) shared.turns[team_.wire()].push_back(job.get());
     poll(shared);
+  } else if (team_.limits().config.deferred) {
+    job->deferred_by = this;
+    jobs_.push_back(job);
   } else {
     if (!worker_.joinable()) worker_ = std::thread(&Queue::work, this);
     jobs_.push_back(job);
@@ -204,12 +216,12 @@ void Queue::work() {
   for (;;) {
     wake_.wait(lock, [&] { return jobs_.empty() ? closing_ : !borrowed_; });
     if (jobs_.empty()) return;
-    const std::shared_ptr<Job> job = jobs_.front();
-    lock.unlock();
-    std::exception_ptr error = perform(job->call(), job.get(), {.awaited = &job->awaited}).error();
-    lock.lock();
-    jobs_.pop_front();
-    job->finish(std::move(error));
+    if (running_.empty()) {
+      // An application that waits makes no more calls.
+      const auto queued = [&] { return team_.waiters()->through > begun_ ? 0 : jobs_.size(); };
+      linger(lock, team_.link().round_trip(), queued);
+    }
+    finish_first(lock, true);
   }
 }
 
@@ -220,7 +232,7 @@ bool Queue::advance() {
   for (; !jobs_.empty(); jobs_.pop_front()) {
     Job& job = *jobs_.front();
     if (!turns.empty() && turns.front() != &job) break;
-    if (!polled_task_) polled_task_.emplace(perform(job.call(), &job, {.parked = &parked_}));
+    if (!polled_task_) polled_task_.emplace(perform_first(ready_jobs(), {.parked = &parked_}));
     if (!polled_task_->done()) break;
     job.finish(polled_task_->error());
     polled_task_.reset();

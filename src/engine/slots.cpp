@@ -6,44 +6,43 @@
 
 namespace qccl::detail {
 
-bool fits_envelope(const Team& team, const Plan& plan, const Payload& payload, const Slot& slot) {
-  return plan.carry >= (Agreement::uses_bruck(team) ? Carry::alike : Carry::per_peer) &&
-         payload.bytes(slot, slot.range.count) <= team.limits().inline_bytes;
-}
-
 Slots::Slots(const CallContext& context, const Plan& plan, const Payload& payload,
-             const Agreement* carrier, std::size_t chunk, std::size_t depth)
+             const Agreement* carrier, std::size_t chunk)
     : plan_(plan),
       payload_(payload),
       chunk_(chunk),
-      depth_(depth),
       // In a graph NCCL registers some kinds of memory, and both ends must then have that kind.
       use_homes_(payload.workspace.device == Device::cpu
                      ? context.team.shared().traits().cancellable
                      : !context.capturing()),
-      places_(plan.slots.size()),
-      addresses_(depth * plan.slots.size()) {
+      places_(plan.slots.size()) {
   for (const Round& round : plan.rounds) {
     for (const Transfer& send : round.sends) places_[send.slot].sent = true;
   }
   if (carrier != nullptr) {
-    for (const Transfer& send : plan.rounds[0].sends) {
-      places_[send.slot].carried =
-          fits_envelope(context.team, plan, payload, plan.slots[send.slot]);
-    }
+    const auto fits = [&](int index) {
+      const Slot& slot = plan.slots[index];
+      return carrier->carries(plan, payload.bytes(slot, slot.range.count));
+    };
+    for (const Transfer& send : plan.rounds[0].sends) places_[send.slot].carried = fits(send.slot);
     for (const Step& step : plan.rounds[0].steps) {
       if (step.fills && carried(*step.fills)) places_[*step.fills].spent = !step.output;
     }
     for (const auto& [peer, slot] : plan.rounds[0].receives) {
-      places_[slot].carried = fits_envelope(context.team, plan, payload, plan.slots[slot]);
+      places_[slot].carried = fits(slot);
       if (places_[slot].carried) places_[slot].envelope = carrier->enclosed(peer);
     }
   }
-  for (int slot = 0; slot < std::ssize(places_); ++slot) {
-    if (places_[slot].envelope != nullptr || places_[slot].spent) continue;
-    stride_ += round_up(bytes(0, slot), cache_line);
+  for (std::size_t i = 0; i < places_.size(); ++i) {
+    Place& place = places_[i];
+    place.stages = place.envelope == nullptr && !place.spent &&
+                   (payload.bundles || home(i, {0, plan.slots[i].range.count}) == nullptr);
   }
-  staging_ = payload.workspace.staging.reserve(stride_ * depth);
+}
+
+std::byte* Slots::home(std::size_t slot, Range part) const {
+  const bool allowed = (use_homes_ || places_[slot].carried) && part.count > 0;
+  return allowed ? payload_.home(plan_.slots[slot], part) : nullptr;
 }
 
 std::size_t Slots::bytes(std::size_t index, int slot) const {
@@ -59,33 +58,36 @@ std::size_t Slots::bytes(std::size_t index, Run run) const {
   return end;
 }
 
-void Slots::place(std::size_t index) {
-  std::byte* room = staging_ + index % depth_ * stride_;
+void Slots::place(std::size_t index, std::byte* room, std::vector<std::byte*>& addresses) {
+  addresses.assign(places_.size(), nullptr);
   for (std::size_t i = 0; i < places_.size(); ++i) {
     const Slot& slot = plan_.slots[i];
     Place& place = places_[i];
     if (place.spent) continue;
     const Range part = chunk_of(slot.range.count, chunk_, index);
-    std::byte*& address = addresses_[row(index) + i];
     if (place.envelope != nullptr) {
-      address = place.envelope + payload_.bytes(slot, part.offset);
+      addresses[i] = place.envelope + payload_.bytes(slot, part.offset);
       continue;
     }
-    place.staged =
-        std::exchange(room, room + round_up(payload_.bytes(slot, part.count), cache_line));
-    address = (use_homes_ || place.carried) && part.count > 0 ? payload_.home(slot, part) : nullptr;
-    if (address == nullptr) address = place.staged;
+    if (slot.follows && places_[*slot.follows].stages) {
+      place.staged = places_[*slot.follows].staged;
+    } else if (place.stages) {
+      place.staged =
+          std::exchange(room, room + round_up(payload_.bytes(slot, part.count), cache_line));
+    }
+    addresses[i] = home(i, part);
+    if (addresses[i] == nullptr) addresses[i] = place.staged;
   }
   if (!payload_.bundles) return;
   for (const Round& round : plan_.rounds) {
     for (const auto* transfers : {&round.sends, &round.receives}) {
-      each_message(*transfers, [&](int /*peer*/, Run run) { keep_together(index, run); });
+      each_message(*transfers,
+                   [&](int /*peer*/, Run run) { keep_together(index, run, addresses); });
     }
   }
 }
 
-void Slots::keep_together(std::size_t index, Run run) {
-  std::byte** const addresses = &addresses_[row(index)];
+void Slots::keep_together(std::size_t index, Run run, std::span<std::byte*> addresses) const {
   const int end = run.first + run.count;
   bool adjacent = true;
   for (int slot = run.first + 1; slot < end && adjacent; ++slot) {

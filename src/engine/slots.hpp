@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <span>
 #include <vector>
@@ -9,20 +10,19 @@
 
 namespace qccl::detail {
 
-/// Whether a slot that is sent in a plan's first round goes with the agreement.
-bool fits_envelope(const Team& team, const Plan& plan, const Payload& payload, const Slot& slot);
-
 /// Finds each slot of a plan a place, chunk by chunk: its envelope, its home, or staging memory.
 class Slots {
  public:
-  /// `depth` chunks of `chunk` elements are under way at a time.
+  /// A chunk has `chunk` elements.
   Slots(const CallContext& context, const Plan& plan, const Payload& payload,
-        const Agreement* carrier, std::size_t chunk, std::size_t depth);
+        const Agreement* carrier, std::size_t chunk);
 
   /// Whether the agreement has done the slot's transfers of the first round.
   bool carried(int slot) const { return places_[slot].carried; }
   /// Whether a received slot is sent on, and so must be in this rank's memory.
   bool forwarded(int slot) const { return places_[slot].sent; }
+  /// Whether any slot may need staging memory.
+  bool stages() const { return std::ranges::any_of(places_, &Place::stages); }
 
   /// Consecutive slots that travel as one message, which starts at the first one's address.
   struct Run {
@@ -44,16 +44,8 @@ class Slots {
   /// The length of a message of chunk `index`, with the padding between its slots.
   std::size_t bytes(std::size_t index, Run run) const;
 
-  /// Takes over the places of chunk `index - depth`, which has finished.
-  void place(std::size_t index);
-  /// Moves a slot to memory that a peer has lent.
-  void relocate(std::size_t index, int slot, std::byte* address) {
-    addresses_[row(index) + slot] = address;
-  }
-
-  Chunk chunk(std::size_t index) const {
-    return {plan_, chunk_, index, std::span(addresses_).subspan(row(index), places_.size())};
-  }
+  /// Sets the address of each slot of chunk `index`, whose staging memory starts at `room`.
+  void place(std::size_t index, std::byte* room, std::vector<std::byte*>& addresses);
 
  private:
   struct Place {
@@ -64,21 +56,20 @@ class Slots {
     bool sent = false;
     /// It has been sent with the agreement, and nothing else needs it.
     bool spent = false;
+    bool stages = false;
   };
 
   std::size_t bytes(std::size_t index, int slot) const;
+  /// The caller's memory that stands in for part of a slot, or null.
+  std::byte* home(std::size_t slot, Range part) const;
   /// Leaves a bundle in the caller's memory only if it is all there, end to end.
-  void keep_together(std::size_t index, Run run);
-  std::size_t row(std::size_t index) const { return index % depth_ * places_.size(); }
+  void keep_together(std::size_t index, Run run, std::span<std::byte*> addresses) const;
 
   const Plan& plan_;
   const Payload& payload_;
-  std::size_t chunk_, depth_;
+  std::size_t chunk_;
   bool use_homes_;
   std::vector<Place> places_;
-  std::vector<std::byte*> addresses_;
-  std::byte* staging_ = nullptr;
-  std::size_t stride_ = 0;
 };
 
 }  // namespace qccl::detail

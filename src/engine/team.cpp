@@ -18,6 +18,17 @@ Hosts hosts_of(const std::vector<Member>& members) {
   return Hosts(ids);
 }
 
+/// A team may be part of a larger one, and have none of its network.
+Link link_of(const SharedTransport& shared, const Hosts& hosts, std::size_t ranks,
+             const Team::Limits& limits) {
+  const TransportTraits& traits = shared.traits();
+  if (ranks == 1 || shared.stream_ordered() != nullptr || (traits.lends && hosts.size() == 1) ||
+      (traits.in_process && limits.link.hop == 0)) {
+    return {.speed = limits.config.link_speed};
+  }
+  return {limits.link.speed, limits.link.hop, true};
+}
+
 }  // namespace
 
 std::vector<int> addresses_of(std::span<const Member> members) {
@@ -32,15 +43,22 @@ Team::Team(SharedTransport& shared, std::vector<Member> members, int rank, const
       rank_(rank),
       hosts_(hosts_of(members_)),
       limits_(limits),
+      link_(link_of(shared, hosts_, members_.size(), limits)),
+      followers_envelopes_(staging_of(shared.transport()),
+                           link_.networked ? limits.host_budget / 16 : 0),
       host_(Device::cpu, cpu_codec(), staging_of(shared.transport()),
-            Budget::balanced(limits.host_budget), shared.chunk_bytes(limits.config)),
-      envelopes_(staging_of(shared.transport()), 0),
-      link_{limits.config.link_speed} {
+            budget_of(limits.host_budget - followers_envelopes_.limit()),
+            shared.chunk_bytes(limits.config)),
+      envelopes_(staging_of(shared.transport()), 0) {
   if (shared.stream_ordered() == nullptr) return;
   clique_ = shared.stream_ordered()->clique(wire(), addresses_of(members_));
   std::vector<int> channels(members_.size());
   std::ranges::transform(members_, channels.begin(), &Member::channel);
   identity_ = hash_bytes(std::as_bytes(std::span(channels)));
+}
+
+Budget Team::budget_of(std::size_t bytes) const {
+  return link_.is_long() ? Budget::for_long_links(bytes) : Budget::balanced(bytes);
 }
 
 Workspace& Team::workspace(Device device) {
@@ -54,7 +72,8 @@ Workspace& Team::workspace(Device device) {
     const std::size_t chunk_bytes = limits_.config.chunk_bytes;
     on_gpu_.emplace(
         device, codec, [codec](std::size_t bytes) { return codec->allocate(bytes); },
-        (clique_ != nullptr ? Budget::for_large_chunks : Budget::balanced)(limits_.gpu_budget),
+        clique_ != nullptr ? Budget::for_large_chunks(limits_.gpu_budget)
+                           : budget_of(limits_.gpu_budget),
         chunk_bytes != 0 ? chunk_bytes : shared_.gpu()->chunk_bytes());
   }
   return *on_gpu_;
@@ -62,8 +81,7 @@ Workspace& Team::workspace(Device device) {
 
 GpuEndpoint& Team::gpu() {
   if (!gpu_)
-    gpu_ = shared_.gpu()->open_endpoint(shared_.transport(),
-                                        Budget::balanced(limits_.gpu_budget).staging);
+    gpu_ = shared_.gpu()->open_endpoint(shared_.transport(), budget_of(limits_.gpu_budget).staging);
   return *gpu_;
 }
 

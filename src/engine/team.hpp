@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "engine/link.hpp"
 #include "engine/shared_transport.hpp"
 #include "engine/workspace.hpp"
 #include "plan/hosts.hpp"
@@ -40,6 +41,8 @@ class Team {
     std::size_t inline_bytes;
     /// The most staging memory that this team holds on each device.
     std::size_t host_budget, gpu_budget;
+    /// What is known of the link when the team is made.
+    Link link;
   };
 
   /// How the application waits for the team's calls, which it may do after the team has gone.
@@ -81,13 +84,10 @@ class Team {
   /// Memory for each call's first messages, of the same size every time.
   std::byte* envelopes(std::size_t bytes) { return envelopes_.reserve(bytes); }
 
-  /// What `auto` knows of the network, which is the same on all ranks.
-  struct Link {
-    /// In bits a second. 0 until it is known.
-    double speed = 0;
-    /// What an exchange of small messages takes. It is measured only along with the speed.
-    double hop_seconds = 10e-6;
-  };
+  /// Memory for the first messages of the calls that overlap another. It has room only on a
+  /// network.
+  Arena& followers_envelopes() { return followers_envelopes_; }
+
   const Link& link() const { return link_; }
   void set_link(const Link& link) { link_ = link; }
 
@@ -102,11 +102,15 @@ class Team {
   std::vector<int> unposted() const;
 
  private:
+  Budget budget_of(std::size_t bytes) const;
+
   SharedTransport& shared_;
   std::vector<Member> members_;
   int rank_;
   Hosts hosts_;
   Limits limits_;
+  Link link_;
+  Arena followers_envelopes_;
   Clique* clique_ = nullptr;
   std::uint64_t identity_ = 0;
   Workspace host_;
@@ -115,7 +119,6 @@ class Team {
   std::unique_ptr<GpuEndpoint> gpu_;
   Arena envelopes_;
   std::vector<Message> sends_, receives_;
-  Link link_;
   std::shared_ptr<Waiters> waiters_ = std::make_shared<Waiters>();
 };
 

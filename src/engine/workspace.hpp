@@ -13,6 +13,10 @@ namespace qccl::detail {
 /// The bytes of each of a workspace's arenas.
 struct Budget {
   static Budget balanced(std::size_t bytes) { return {bytes / 2, bytes / 8, bytes / 8, bytes / 4}; }
+  /// For a window as wide as can be.
+  static Budget for_long_links(std::size_t bytes) {
+    return {bytes / 32 * 26, bytes / 32 * 4, bytes / 32, bytes / 32};
+  }
   /// For NCCL, where every chunk costs launches.
   static Budget for_large_chunks(std::size_t bytes) {
     return {bytes / 32 * 24, bytes / 32 * 6, bytes / 32, bytes / 32};

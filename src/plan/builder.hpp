@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <utility>
 
@@ -7,10 +8,20 @@
 
 namespace qccl::detail {
 
+/// The most elements of any of the items' ranges.
+template <class Items, class RangeOf = std::identity>
+std::size_t longest_of(const Items& items, RangeOf range_of = {}) {
+  std::size_t longest = 0;
+  for (const auto& item : items) longest = std::max(longest, std::invoke(range_of, item).count);
+  return longest;
+}
+
 /// The moves that plans are made of.
 class Builder {
  public:
-  Builder(Ranks ranks, std::size_t rounds, Carry carry = Carry::per_peer) : ranks_(ranks) {
+  Builder(Ranks ranks, std::size_t rounds, std::size_t longest, Carry carry = Carry::per_peer)
+      : ranks_(ranks) {
+    plan_.longest = longest;
     plan_.carry = carry;
     plan_.most.peers = ranks.peers();
     plan_.rounds.resize(rounds);

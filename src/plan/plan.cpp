@@ -17,34 +17,40 @@ Range shard_of(std::size_t count, int owner, int owners) {
 }
 
 Plan plan::local(std::size_t count) {
-  Builder b({0, 1}, 1);
+  Builder b({0, 1}, 1, count);
   b.step(0, {.count = count, .input = 0, .output = 0});
   return b.finish();
 }
 
 Plan plan::all_reduce(Ranks ranks, std::size_t count, Route route, SlotKinds kinds) {
   if (route == Route::direct) {
-    Builder b(ranks, 2, Carry::alike);
+    Builder b(ranks, 2, count, Carry::alike);
     b.allow(ranks.size, kinds.inputs);
     if (ranks.size > 1) b.send_to_all(0, b.offer({0, count}, kinds.inputs));
     b.collect({0, count}, kinds.inputs, 0);
     return b.finish();
   }
-  Builder b(ranks, 3);
+  Builder b(ranks, 3, shard_of(count, 0, ranks.size).count);
   b.allow(2 * ranks.peers(), kinds.inputs);
-  b.allow(ranks.size, kinds.results);
+  // A shard's result arrives where its input has left from.
+  const bool reuses = kinds.results == kinds.inputs;
+  b.allow(reuses ? 1 : ranks.size, kinds.results);
+  int offered = b.next_slot();
   const Range mine = b.scatter(count, kinds.inputs);
   const int result = b.add({mine, Home::output, kinds.results, ranks.rank});
   b.collect(mine, kinds.inputs, mine.offset, result);
   b.send_to_all(1, result);
-  b.each_peer(
-      [&](int peer) { b.deliver(1, peer, shard_of(count, peer, ranks.size), kinds.results); });
+  b.each_peer([&](int peer) {
+    Slot theirs{shard_of(count, peer, ranks.size), Home::output, kinds.results, peer};
+    if (reuses) theirs.follows = offered++;
+    b.store(2, b.receive(1, peer, theirs));
+  });
   return b.finish();
 }
 
 Plan plan::reduce(Ranks ranks, std::size_t count, int root, Route route, SlotKind kind) {
   if (route == Route::direct) {
-    Builder b(ranks, 2, Carry::alike);
+    Builder b(ranks, 2, count, Carry::alike);
     b.allow(ranks.size, kind);
     if (ranks.rank == root) {
       b.collect({0, count}, kind, 0);
@@ -53,7 +59,7 @@ Plan plan::reduce(Ranks ranks, std::size_t count, int root, Route route, SlotKin
     }
     return b.finish();
   }
-  Builder b(ranks, 3);
+  Builder b(ranks, 3, shard_of(count, 0, ranks.size).count);
   b.allow(2 * ranks.peers(), kind);
   b.allow(ranks.peers(), SlotKind::raw);
   const Range mine = b.scatter(count, kind);
@@ -71,7 +77,7 @@ Plan plan::reduce(Ranks ranks, std::size_t count, int root, Route route, SlotKin
 
 Plan plan::broadcast(Ranks ranks, std::size_t count, int root, Route route, SlotKind kind) {
   if (route == Route::direct) {
-    Builder b(ranks, 2, Carry::alike);
+    Builder b(ranks, 2, count, Carry::alike);
     b.allow(1, kind);
     if (ranks.rank == root) {
       b.send_to_all(0, b.offer({0, count}, kind, 0));
@@ -81,7 +87,7 @@ Plan plan::broadcast(Ranks ranks, std::size_t count, int root, Route route, Slot
     return b.finish();
   }
   // The root deals out shards, which the others pass among themselves unchanged.
-  Builder b(ranks, 3);
+  Builder b(ranks, 3, shard_of(count, 0, ranks.size - 1).count);
   b.allow(ranks.peers(), kind);
   const auto shard = [&](int rank) {
     return shard_of(count, rank < root ? rank : rank - 1, ranks.size - 1);
@@ -106,7 +112,7 @@ Plan plan::broadcast_tree(Ranks ranks, std::size_t count, int root, SlotKind kin
   };
   const auto rank_of = [&](int node) { return (root + node - 1) % ranks.size; };
   const int node = (ranks.rank - root + ranks.size) % ranks.size + 1;
-  Builder b(ranks, level(ranks.size) + 1, Carry::never);
+  Builder b(ranks, level(ranks.size) + 1, count, Carry::never);
   b.allow(1, kind);
   b.most().peers = 2;
   const int slot = node == 1 ? b.offer({0, count}, kind, 0)
@@ -118,7 +124,7 @@ Plan plan::broadcast_tree(Ranks ranks, std::size_t count, int root, SlotKind kin
 }
 
 Plan plan::reduce_scatter(Ranks ranks, std::span<const Range> parts, SlotKind kind) {
-  Builder b(ranks, 2);
+  Builder b(ranks, 2, longest_of(parts));
   b.allow(2 * ranks.peers(), kind);
   b.each_peer([&](int peer) { b.send(0, peer, b.offer(parts[peer], kind)); });
   b.collect(parts[ranks.rank], kind, 0);
@@ -126,7 +132,7 @@ Plan plan::reduce_scatter(Ranks ranks, std::span<const Range> parts, SlotKind ki
 }
 
 Plan plan::all_gather(Ranks ranks, std::span<const Range> parts, SlotKind kind) {
-  Builder b(ranks, 2, Carry::alike);
+  Builder b(ranks, 2, longest_of(parts), Carry::alike);
   b.allow(ranks.size, kind);
   const Range mine = parts[ranks.rank];
   b.send_to_all(0, b.offer({0, mine.count}, kind, mine.offset));
@@ -134,12 +140,22 @@ Plan plan::all_gather(Ranks ranks, std::span<const Range> parts, SlotKind kind) 
   return b.finish();
 }
 
-Plan plan::all_to_all(Ranks ranks, std::span<const Range> sent, std::span<const Range> received,
-                      const std::function<bool(int, std::size_t)>& encodes, bool in_place) {
-  Builder b(ranks, 2);
-  b.allow(2 * ranks.peers(), SlotKind::raw);  // An encoded slot is smaller than a raw one.
+Plan plan::all_to_all(Ranks ranks, const Hosts& hosts, std::span<const Range> sent,
+                      std::span<const Range> received, std::optional<std::size_t> encoded_from,
+                      bool in_place) {
+  Builder b(ranks, 2, std::max(longest_of(sent), longest_of(received)));
+  const bool by_host = hosts.size() > 1;
+  if (encoded_from) {
+    b.allow(by_host ? 2 * (hosts.largest() - 1) : 0, SlotKind::raw);
+    b.allow(2 * (by_host ? ranks.size - hosts.smallest() : ranks.peers()), SlotKind::encoded);
+    b.most().raw_below = *encoded_from;
+    b.most().raw_stays = true;
+  } else {
+    b.allow(2 * ranks.peers(), SlotKind::raw);
+  }
   const auto kind_of = [&](int peer, std::size_t count) {
-    return encodes && encodes(peer, count) ? SlotKind::encoded : SlotKind::raw;
+    const bool stays = by_host && hosts.of(peer) == hosts.of(ranks.rank);
+    return encoded_from && count >= *encoded_from && !stays ? SlotKind::encoded : SlotKind::raw;
   };
   // In place, a part cannot arrive in memory that is still being sent.
   const Home home = in_place ? Home::none : Home::output;
@@ -153,7 +169,7 @@ Plan plan::all_to_all(Ranks ranks, std::span<const Range> sent, std::span<const 
 }
 
 Plan plan::send(Ranks ranks, std::size_t count, int root, SlotKind kind) {
-  Builder b(ranks, 2);
+  Builder b(ranks, 2, count);
   b.allow(1, kind);
   if (ranks.rank == root) {
     b.send(0, 1 - root, b.offer({0, count}, kind));

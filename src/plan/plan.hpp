@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <optional>
 #include <span>
 #include <vector>
@@ -51,6 +50,8 @@ struct Slot {
   SlotKind kind = SlotKind::raw;
   /// The rank that fills it or, in a two-level plan, whose part it holds.
   int origin = 0;
+  /// A slot of the same size whose memory this one may take, because this one is the answer to it.
+  std::optional<int> follows;
 
   bool raw() const { return kind == SlotKind::raw; }
 };
@@ -111,6 +112,10 @@ struct Bounds {
   std::size_t peers = 0;
   /// The slots of a bundle.
   std::size_t bundled = 1;
+  /// Any of the other slots may be raw instead, if it has fewer elements than this.
+  std::size_t raw_below = 0;
+  /// The raw slots pass only between ranks of one host.
+  bool raw_stays = false;
 
   friend bool operator==(const Bounds&, const Bounds&) = default;
 };
@@ -121,6 +126,8 @@ struct Plan {
   std::vector<Slot> slots;
   std::vector<Round> rounds;
   Bounds most;
+  /// The elements of the longest range of any rank, or in an all_to_all of this rank.
+  std::size_t longest = 0;
   Carry carry = Carry::never;
 };
 
@@ -177,10 +184,11 @@ Plan reduce_scatter(Ranks ranks, std::span<const Range> parts, SlotKind kind);
 /// Each rank sends its input to all. `parts` has each rank's range of the output.
 Plan all_gather(Ranks ranks, std::span<const Range> parts, SlotKind kind);
 
-/// Each part goes straight to its rank. `encodes(peer, count)` says which parts are encoded.
-/// Without it, none is.
-Plan all_to_all(Ranks ranks, std::span<const Range> sent, std::span<const Range> received,
-                const std::function<bool(int, std::size_t)>& encodes, bool in_place);
+/// Each part goes straight to its rank. Those of `encoded_from` elements or more are encoded, but
+/// with several hosts only what crosses between them is worth that.
+Plan all_to_all(Ranks ranks, const Hosts& hosts, std::span<const Range> sent,
+                std::span<const Range> received, std::optional<std::size_t> encoded_from,
+                bool in_place);
 
 /// The root's input becomes the output of the other of two ranks.
 Plan send(Ranks ranks, std::size_t count, int root, SlotKind kind);

@@ -74,7 +74,7 @@ class TwoLevel {
   };
 
   TwoLevel(Ranks ranks, const Hosts& hosts, std::vector<Part> parts, std::size_t rounds)
-      : b(ranks, rounds, Carry::never),
+      : b(ranks, rounds, longest_of(parts, &Part::range), Carry::never),
         rank_(ranks.rank),
         hosts_(hosts),
         home_(hosts.of(rank_)),
@@ -90,6 +90,7 @@ class TwoLevel {
   /// Rounds 0 and 1: sums each part inside each host, and sends the sums to its agent.
   std::vector<Sum> reduce(SlotKind kind) {
     b.allow(most_raw_, SlotKind::raw);
+    b.most().raw_stays = kind == SlotKind::encoded;
     b.allow(b.most().bundled + most_served_ * (hosts_.size() - 1), kind);
     const std::vector<Part>& mine = relayed_[place_];
     each_neighbour([&](int neighbour, const std::vector<Part>& theirs) {
@@ -275,6 +276,7 @@ Plan two_level::reduce(Ranks ranks, const Hosts& hosts, std::size_t count, int r
     plan.b.step(2, sum);
     return *sum.fills;
   };
+  plan.b.most().raw_stays &= route == Route::direct;
   plan.spread(2, SlotKind::raw, finish, has_root, [&](int rank) { return rank == root; });
   return plan.finish();
 }

@@ -59,7 +59,7 @@ struct Descriptor {
   /// A hash of this rank's offers less one of its expectations. Only a receiver can see that a pair
   /// disagrees, but all ranks see that these do not sum to zero.
   std::uint64_t balance = 0;
-  /// The elements of the rank's longest transfer, in a call whose other ranks cannot tell.
+  /// The elements of the longest range in the rank's plan.
   std::uint64_t longest = 0;
   /// The hash of the memory order of the rank's tensors, if it offers to send them in that order.
   /// If not, 0.

@@ -198,8 +198,7 @@ class Search {
 
 }  // namespace
 
-void Aliasing::add(const TensorView& view, std::size_t position, bool output) {
-  if (view.count() == 0) return;
+Extent extent_of(const TensorView& view) {
   auto low = reinterpret_cast<std::intptr_t>(view.data());
   auto high = low;
   if (view.contiguous()) {
@@ -211,6 +210,12 @@ void Aliasing::add(const TensorView& view, std::size_t position, bool output) {
       (loops.strides[d] < 0 ? low : high) += loops.strides[d] * (loops.shape[d] - 1);
     }
   }
+  return {low, high};
+}
+
+void Aliasing::add(const TensorView& view, std::size_t position, bool output) {
+  if (view.count() == 0) return;
+  const auto [low, high] = extent_of(view);
   entries_.push_back({low, high, &view, position, output});
 }
 

@@ -8,6 +8,12 @@
 
 namespace qccl::detail {
 
+/// The addresses that a view spans, from `low` up to `high`. It must have elements.
+struct Extent {
+  std::intptr_t low, high;
+};
+Extent extent_of(const TensorView& view);
+
 /// Checks how the tensors of one call share memory.
 ///
 /// Each is added with its position: the offset of its first byte in the data that the call moves.

@@ -125,7 +125,7 @@ GlooTransport::GlooTransport(GlooMesh& mesh, std::vector<int> peers, int first_t
 
 /// Each message costs a handshake and two thread switches, so chunks are larger than usual.
 TransportTraits GlooTransport::traits() const {
-  return {.chunk_bytes = std::size_t{384} << 10, .needs_polling = false};
+  return {.chunk_bytes = std::size_t{384} << 10, .needs_polling = false, .rendezvous = true};
 }
 
 std::unique_ptr<Flight> GlooTransport::post(const Batch& batch) {

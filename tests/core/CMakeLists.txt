@@ -1,2 +1,8 @@
 qccl_test(core_tests
-  feedback_test.cpp overlap_test.cpp permuted_test.cpp plan_test.cpp staging_test.cpp switches_test.cpp)
+  feedback_test.cpp
+  long_link_test.cpp
+  overlap_test.cpp
+  permuted_test.cpp
+  plan_test.cpp
+  staging_test.cpp
+  switches_test.cpp)

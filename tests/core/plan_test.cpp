@@ -87,10 +87,24 @@ Outputs simulate(int size, const std::function<Plan(Ranks)>& make,
     const Plan& plan = plans.emplace_back(make({rank, size}));
     slots.emplace_back(plan.slots.size());
     const auto raw = static_cast<std::size_t>(std::ranges::count_if(plan.slots, &Slot::raw));
+    const auto short_raw =
+        static_cast<std::size_t>(std::ranges::count_if(plan.slots, [&](const Slot& slot) {
+          return slot.raw() && slot.range.count < plan.most.raw_below;
+        }));
+    const auto reused =
+        static_cast<std::size_t>(std::ranges::count_if(plan.slots, [&](const Slot& slot) {
+          if (!slot.follows) return false;
+          const Slot& first = plan.slots.at(*slot.follows);
+          require(first.kind == slot.kind && first.range.count == slot.range.count,
+                  "a slot follows one of its size");
+          return true;
+        }));
     // An encoded slot may take the room of a raw one.
-    require(raw <= plan.most.raw_slots &&
-                plan.slots.size() <= plan.most.raw_slots + plan.most.other_slots,
+    require(raw <= plan.most.raw_slots + short_raw + reused &&
+                plan.slots.size() <= plan.most.raw_slots + plan.most.other_slots + reused,
             "slots are bounded");
+    for (const Slot& slot : plan.slots)
+      require(slot.range.count <= plan.longest, "ranges are bounded");
     require(plan.most == plans[0].most, "all ranks have the same bounds");
     for (const Round& round : plan.rounds) {
       check_bundles(round.sends, plan.most);
@@ -238,10 +252,10 @@ TEST_CASE("plans on uneven parts give each rank the right values") {
       simulate(size, [&](Ranks r) { return plan::reduce_scatter(r, parts, encoded); });
   const Outputs gathered =
       simulate(size, [&](Ranks r) { return plan::all_gather(r, parts, encoded); });
+  const Hosts host(std::vector<std::uint64_t>(static_cast<std::size_t>(size)));
   const Outputs exchanged = simulate(size, [&](Ranks r) {
-    return plan::all_to_all(
-        r, uneven_parts(size, r.rank), uneven_parts(size, r.rank),
-        [](int, std::size_t count) { return count >= 1000; }, false);
+    return plan::all_to_all(r, host, uneven_parts(size, r.rank), uneven_parts(size, r.rank), 1000,
+                            false);
   });
   const std::array by_seed{uneven_parts(size, 0), uneven_parts(size, 1), uneven_parts(size, 2)};
   for (int rank = 0; rank < size; ++rank) {

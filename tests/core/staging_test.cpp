@@ -74,7 +74,7 @@ TEST_CASE("1,024 ranks stay within the staging limit, and have few peers in flig
     return reduction_plan(team,
                           {collective, DType::float32, Op::sum, format, lossy, count, 0, parts});
   };
-  const auto encodes = [&](int /*peer*/, std::size_t /*count*/) { return lossy; };
+  const auto encoded_from = lossy ? std::optional<std::size_t>(0) : std::nullopt;
   Buffer zeros;
   zeros.pad_to(4 * count);
   Workspace& workspace = team.workspace(Device::cpu);
@@ -82,7 +82,7 @@ TEST_CASE("1,024 ranks stay within the staging limit, and have few peers in flig
        {reduction(Collective::all_reduce), reduction(Collective::reduce),
         reduction(Collective::reduce_scatter), gather_plan(team, parts, 4 * count, kind),
         broadcast_plan(team, count, 1, 4 * count, kind),
-        plan::all_to_all(team.ranks(), parts, parts, encodes, false)}) {
+        plan::all_to_all(team.ranks(), team.hosts(), parts, parts, encoded_from, false)}) {
     DensePayload payload(workspace, nullptr, {DType::float32, Op::sum, format, size}, zeros, zeros);
     execute(context, plan, payload).await_resume();
     CHECK(context.take_bytes_sent() > 0);

@@ -162,7 +162,8 @@ class ShmTransport final : public Transport {
             .concurrent = inner_traits_.concurrent || !needs_inner(),
             .cancellable = false,
             .lends = true,
-            .channels = inner_traits_.channels};
+            .channels = inner_traits_.channels,
+            .rendezvous = inner_traits_.rendezvous};
   }
 
   std::shared_ptr<std::byte> allocate(std::size_t bytes) override {

@@ -6,6 +6,7 @@
 #include <random>
 #include <utility>
 
+#include "harness/probe.hpp"
 #include "harness/sample.hpp"
 #include "harness/trial.hpp"
 
@@ -58,10 +59,14 @@ class Sequence {
         mine_(seed * 1000 + static_cast<std::size_t>(ctx.rank) + 1),
         hosts_(draw_hosts()),
         link_speed_(all_.among({1e8, 1e12})),
-        comm_(connect()) {}
+        exact_below_(
+            all_.among({exact_below_bytes, exact_below_bytes, std::size_t{1000}, std::size_t{0}})),
+        round_trip_(draw_round_trip()),
+        in_bursts_(all_.one_in(2)),
+        comm_(connect(round_trip_)) {}
 
   void run() {
-    for (int calls = 1 + all_.below(ctx_.size > 8 ? 3 : 6); calls > 0; --calls) {
+    for (int calls = 1 + all_.below(ctx_.size > 8 ? 3 : 7); calls > 0; --calls) {
       (this->*all_.among({&Sequence::plain, &Sequence::plain, &Sequence::plain, &Sequence::plain,
                           &Sequence::plain, &Sequence::gather_quantized,
                           &Sequence::reduce_quantized, &Sequence::shift, &Sequence::disagree}))();
@@ -86,19 +91,28 @@ class Sequence {
     return std::ranges::count(hosts, hosts[0]) == ctx_.size ? std::vector<int>() : hosts;
   }
 
-  Communicator& connect() {
+  /// What the ranks are told of their link, which is as quick as ever.
+  std::chrono::microseconds draw_round_trip() {
+    return std::chrono::microseconds(all_.among({0, 0, 50, 20'000}));
+  }
+
+  Communicator& connect(std::chrono::microseconds round_trip) {
     const std::string host = concat("host", hosts_.empty() ? 0 : hosts_[ctx_.rank]);
-    return ctx_.connect({.timeout = 6 * test_config.timeout,
-                         .staging_bytes = all_.among<std::size_t>({1 << 20, 1'300'001, 64 << 20}),
-                         .chunk_bytes = all_.among<std::size_t>({0, 1, 1500, 4096, 20'000}),
-                         .link_speed = link_speed_,
-                         .host = host});
+    const Config config{.timeout = 6 * test_config.timeout,
+                        .staging_bytes = all_.among<std::size_t>({1 << 20, 1'300'001, 64 << 20}),
+                        .chunk_bytes = all_.among<std::size_t>({0, 1, 1500, 4096, 20'000}),
+                        .link_speed = link_speed_,
+                        .host = host,
+                        .exact_below_bytes = exact_below_,
+                        .round_trip = round_trip};
+    return all_.one_in(3) ? connect_probed(ctx_, config, /*rendezvous=*/true).comm
+                          : ctx_.connect(config);
   }
 
   /// Ranks need not agree on layouts, nor on whether a call blocks.
   Layout layout() { return static_cast<Layout>(mine_.below(6)); }
   void proceed(Request request) {
-    mine_.one_in(3) ? request.wait() : requests_.push_back(std::move(request));
+    mine_.one_in(in_bursts_ ? 20 : 3) ? request.wait() : requests_.push_back(std::move(request));
   }
 
   /// Near the sizes at which a call changes its plan or its format, and between them.
@@ -149,12 +163,12 @@ class Sequence {
   void plain() {
     const Call call = draw_call();
     Trial& trial = lay_out(comm_, call);
-    mine_.one_in(2) ? trial.run() : proceed(trial.start());
+    mine_.one_in(in_bursts_ ? 20 : 2) ? trial.run() : proceed(trial.start());
     checks_.emplace_back([&] { trial.verify(); });
     if (!all_.one_in(4)) return;
     // An error bound leaves room for many faults, and equal bits leave none.
     checks_.emplace_back([this, call, &trial] {
-      Trial& again = lay_out(connect(), call);
+      Trial& again = lay_out(connect(call.format.adaptive ? round_trip_ : draw_round_trip()), call);
       again.run();
       EXPECT(again.output().bytes() == trial.output().bytes(), "C6, in ",
              to_string(call.collective), " with seed ", call.seed);
@@ -236,6 +250,10 @@ class Sequence {
   Dice all_, mine_;
   std::vector<int> hosts_;
   double link_speed_;
+  std::size_t exact_below_;
+  std::chrono::microseconds round_trip_;
+  /// Ranks seldom wait for a call before they make the next.
+  bool in_bursts_;
   Communicator& comm_;
   std::deque<Trial> trials_;
   /// They also keep the tensors alive.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "harness/probe.hpp"
 #include "harness/trial.hpp"
 
 namespace qccl::conformance {
@@ -52,6 +53,88 @@ CASE("requests: calls on one tensor take effect in order") {
   ctx.comm().all_reduce(data, ctx.with());
   EXPECT(first.test() && second.test());
   expect_values(data.values(), Values(data.count(), ctx.size * ctx.size * ctx.size));
+}
+
+/// A link so long that calls overlap, and all of them at once, since none starts before a wait.
+Communicator& overlapping(Context& ctx, std::size_t staging_bytes = Config().staging_bytes) {
+  Config config = test_config;
+  config.staging_bytes = staging_bytes;
+  config.round_trip = std::chrono::milliseconds(20);
+  config.deferred = true;
+  return connect_probed(ctx, config, /*rendezvous=*/true).comm;
+}
+
+CASE("requests: calls that overlap have their own verdicts and bits",
+     .not_on_nccl = "an error ends the communicator") {
+  for (const std::size_t staging_bytes : {1 << 20, 64 << 20}) {
+    Communicator& comm = overlapping(ctx, staging_bytes);
+    std::vector<Trial> trials = assorted(ctx, comm, 18), alone = assorted(ctx, ctx.comm(), 18);
+    Trial bad(ctx, comm, {.collective = broadcast, .count = 8, .root = ctx.rank == 0 ? -1 : 0});
+    std::vector<Request> requests, refused;
+    for (std::size_t i = 0; i < trials.size(); ++i) {
+      if (i % 9 == 0) refused.push_back(bad.start());
+      requests.push_back(trials[i].start());
+      // A rank that has fewer calls ready cuts the overlap short.
+      if (i == 12 && ctx.rank == 1) requests[10].wait();
+    }
+    for (Request& request : refused) EXPECT(attempt([&] { request.wait(); }).says("root"));
+    for (Request& request : requests) request.wait();
+    for (std::size_t i = 0; i < trials.size(); ++i) {
+      alone[i].run();
+      EXPECT(trials[i].verify() == alone[i].verify(), "call ", i);
+    }
+  }
+}
+
+CASE("requests: calls that share memory or error feedback do not overlap") {
+  Communicator& comm = overlapping(ctx);
+  const std::size_t count = 2 * large / 4;
+  const auto ones = [&] { return Tensor(ctx, DType::float32, Values(count, 1)); };
+  const Tensor a = ones(), b = ones(), c = ones();
+  std::vector<Request> requests;
+  requests.push_back(comm.all_reduce_async(a, b, ctx.with()));
+  requests.push_back(comm.all_reduce_async(b, c, ctx.with()));  // Reads what the first writes.
+  requests.push_back(comm.all_reduce_async(a, b, ctx.with({.op = Op::max})));  // And the reverse.
+  requests.push_back(comm.all_reduce_async(b.part(count - 1, 1), ctx.with()));
+  requests.clear();
+  Values expected(count, 1);
+  expected.back() = ctx.size;
+  expect_values(b.values(), expected);
+  expect_values(c.values(), Values(count, ctx.size * ctx.size));
+
+  const auto with_feedback = [&](Communicator& on) {
+    const Tensor input(ctx, DType::float32, noise(DType::float32, count, ctx.rank));
+    const Tensor first = ones(), second = ones();
+    ErrorFeedback feedback;
+    const Options options = ctx.with({.format = int4, .feedback = &feedback});
+    Request earlier = on.all_reduce_async(input, first, options);
+    if (&on != &comm) earlier.wait();
+    on.all_reduce_async(input, second, options).wait();
+    return second.bytes();
+  };
+  EXPECT(with_feedback(comm) == with_feedback(ctx.comm()));
+}
+
+CASE("requests: a failure ends every call that overlaps", .min_ranks = 2,
+     .not_on_nccl = "its calls only enqueue work") {
+  for (const std::size_t bytes : {std::size_t{100}, 3 * large}) {
+    Config config = test_config;
+    config.round_trip = std::chrono::milliseconds(20);
+    config.deferred = true;
+    const auto [comm, probe] = connect_probed(ctx, config);
+    std::vector<Trial> trials;
+    for (int i = 0; i < 8; ++i) trials.push_back({ctx, comm, {.bytes = large}});
+    if (ctx.rank == 0) probe->dies_after_bytes = probe->sent_bytes + bytes;
+    std::vector<Request> requests(trials.size());
+    std::ranges::transform(trials, requests.begin(), &Trial::start);
+    bool broke = false;
+    for (std::size_t i = 0; i < trials.size(); ++i) {
+      const Outcome outcome = attempt([&] { requests[i].wait(); });
+      if (outcome.kind == Thrown::nothing) trials[i].verify();
+      broke = outcome.broke();
+    }
+    EXPECT(broke, "the last call");
+  }
 }
 
 CASE("requests: test alone finishes a call, and a finished one stays so") {

@@ -12,12 +12,14 @@ namespace {
 
 class Watched final : public Transport {
  public:
-  Watched(std::unique_ptr<Transport> inner, std::shared_ptr<Probe> probe)
-      : inner_(std::move(inner)), probe_(std::move(probe)) {}
+  Watched(std::unique_ptr<Transport> inner, std::shared_ptr<Probe> probe, bool rendezvous)
+      : inner_(std::move(inner)), probe_(std::move(probe)), traits_(inner_->traits()) {
+    traits_.rendezvous |= rendezvous && traits_.in_process;
+  }
 
   int rank() const override { return inner_->rank(); }
   int size() const override { return inner_->size(); }
-  TransportTraits traits() const override { return inner_->traits(); }
+  TransportTraits traits() const override { return traits_; }
   void abort() noexcept override { inner_->abort(); }
   std::vector<int> lost() override { return inner_->lost(); }
   bool progress() override { return inner_->progress(); }
@@ -56,6 +58,7 @@ class Watched final : public Transport {
 
   std::unique_ptr<Transport> inner_;
   std::shared_ptr<Probe> probe_;
+  TransportTraits traits_;
 };
 
 std::atomic<std::size_t> large_allocations;
@@ -71,10 +74,11 @@ void* allocate_counted(std::size_t bytes, std::size_t alignment) {
 
 }  // namespace
 
-Probed connect_probed(Context& ctx, Config config) {
+Probed connect_probed(Context& ctx, Config config, bool rendezvous) {
   config.shared_memory = false;  // It would go around the probe.
   auto probe = std::make_shared<Probe>();
-  return {ctx.connect(config, std::make_unique<Watched>(ctx.transport(), probe)), probe};
+  return {ctx.connect(config, std::make_unique<Watched>(ctx.transport(), probe, rendezvous)),
+          probe};
 }
 
 std::size_t large_heap_allocations() { return large_allocations; }

@@ -24,8 +24,9 @@ struct Probed {
   std::shared_ptr<Probe> probe;
 };
 
-/// A communicator whose transport is watched, and held to the rules for messages.
-Probed connect_probed(Context& ctx, Config config);
+/// A communicator whose transport is watched, and held to the rules for messages. Between
+/// threads it can claim to need a `rendezvous`.
+Probed connect_probed(Context& ctx, Config config, bool rendezvous = false);
 
 /// How often this process has asked `operator new` for 16 KiB or more.
 std::size_t large_heap_allocations();

@@ -98,7 +98,7 @@ bool Trial::lossy(std::size_t count) const {
       bits_of(call_.dtype) == 16 && (encoding == Encoding::bf16 || encoding == Encoding::fp16);
   return encoding != Encoding::exact && is_compressible(call_.dtype) && !no_narrower &&
          (call_.op == Op::sum || call_.op == Op::avg) && size_ > 1 &&
-         bytes_of(call_.dtype, count) >= exact_below_bytes;
+         bytes_of(call_.dtype, count) >= exact_below_;
 }
 
 Expected Trial::expected() const {

@@ -88,6 +88,7 @@ class Trial {
   Communicator& comm_;
   int rank_;
   int size_;
+  std::size_t exact_below_ = comm_.config().exact_below_bytes;
   Call call_;
   Tensor output_;
   Tensor input_;
