@@ -8,7 +8,6 @@ qccl.compress(model, "int8")        # gradients only
 import qccl_autoload
 
 from . import _version_check  # noqa: F401  (before the extension is loaded)
-from ._backend import Options
 from ._collectives import (
     all_gather,
     all_gather_into_tensor,
@@ -23,6 +22,7 @@ from ._collectives import (
 from ._compress import Compression, compress
 from ._native import ArgumentError, TimeoutError, TransportError, error_bound, formats
 from ._observers import sync_observers
+from ._options import Options
 from ._parts import Quantized
 from ._stats import reset_stats, stats
 

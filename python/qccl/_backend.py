@@ -8,36 +8,17 @@ import os
 import sys
 import weakref
 from collections.abc import Callable, Iterator
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import dataclass, replace
 from datetime import timedelta
-from typing import Any, Literal
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
 from . import _futures, _native, _workarounds  # noqa: F401  (_futures extends works)
+from ._options import Options, settings_of
 from ._rendezvous import fresh_store
-
-
-@dataclass(frozen=True)
-class Options:
-    """For `pg_options` of `init_process_group` and `new_group`. New groups do not inherit them.
-
-    Attributes:
-        format: For every float collective of the group but broadcast, whatever it carries. Leave
-            the default group exact: losses and metrics pass through it.
-        gpu: Whether GPU tensors travel over NCCL, or compressed through host memory.
-    """
-
-    format: str = "exact"
-    _: KW_ONLY
-    gpu: Literal["nccl", "host"] = "nccl"
-
-    def __post_init__(self) -> None:
-        _native.canonical_format(self.format)
-        if self.gpu not in ("nccl", "host"):
-            raise ValueError(f"gpu is {self.gpu!r}: expected 'nccl' or 'host'")
 
 
 @dataclass(frozen=True)
@@ -58,7 +39,7 @@ def create(group: Any, options: object) -> _native.Backend:
     if not isinstance(options, Options):
         raise TypeError(f"a qccl group takes qccl.Options, not {type(options).__name__}")
     stock = _stock_nccl if options.gpu == "nccl" else None
-    return connect(membership_of(group), options.format, stock, torch.device("cuda"))
+    return connect(membership_of(group), options, stock, torch.device("cuda"))
 
 
 def membership_of(group: Any) -> Membership:
@@ -68,7 +49,7 @@ def membership_of(group: Any) -> Membership:
 
 def connect(
     group: Membership,
-    format: str,
+    options: Options,
     make_stock: Callable[[Membership, torch.device], Any] | None,
     stock_device: torch.device,
 ) -> _native.Backend:
@@ -76,7 +57,7 @@ def connect(
     first of them. Without one, GPU tensors travel through host memory."""
     _install_hooks(os.getpid())
     _workarounds.install()
-    _workarounds.record_format(group.name, format)
+    _workarounds.record_format(group.name, options.format)
     store = fresh_store(group.store, group.rank, len(group.global_ranks), group.timeout)
 
     def split(
@@ -84,7 +65,7 @@ def connect(
     ) -> _native.Backend:
         members = [group.global_ranks[rank] for rank in ranks]
         part = Membership(store, name, ranks.index(group.rank), members, timeout)
-        return connect(part, format, make_stock, stock_device)
+        return connect(part, options, make_stock, stock_device)
 
     for_stock = replace(group, store=dist.PrefixStore("stock", store))
     return _native.Backend(
@@ -93,7 +74,8 @@ def connect(
         functools.partial(_make_stock_for, make_stock, for_stock) if make_stock else None,
         stock_device,
         group.timeout,
-        "" if format == "exact" else format,
+        "" if options.format == "exact" else options.format,
+        settings_of(options),
     )
 
 

@@ -36,7 +36,21 @@ class Work(dist.Work):
 def share_state(future: torch.futures.Future, source: torch.futures.Future, /) -> None:
     """Makes a new `future` a second handle on `source`."""
 
+class Settings:
+    """The defaults of the fields that `qccl.Options` has by the same names."""
+
+    staging_bytes: int
+    gpu_staging_bytes: int
+    chunk_bytes: int
+    exact_below_bytes: int
+    link_speed: float
+    round_trip: timedelta
+    host: str
+    shared_memory: bool
+    lossless: bool | None
+
 class Backend(c10d.Backend):
+    exact_below_bytes: int
     def __init__(
         self,
         inner: c10d.Backend,
@@ -45,6 +59,7 @@ class Backend(c10d.Backend):
         stock_device: torch.device,
         timeout: timedelta,
         format: str,
+        settings: Settings,
         /,
     ) -> None: ...
     def with_format(self, format: str, /) -> Backend: ...

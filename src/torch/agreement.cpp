@@ -35,15 +35,8 @@ std::vector<Claim> exchange(Communicator& host, std::span<const Signature> calls
   for (const Signature& call : calls) mine.hash = detail::mix(mine.hash + call.hash());
 
   std::vector<Claim> claims(static_cast<std::size_t>(host.size()));
-  const auto gather = [&] {
-    host.all_gather(bytes_at(&mine, sizeof mine),
-                    bytes_at(claims.data(), claims.size() * sizeof mine), uncounted);
-  };
-  try {
-    gather();
-  } catch (const ArgumentError&) {
-    gather();  // The ranks that were in another call now come `after_a_refusal`.
-  }
+  host.all_gather(bytes_at(&mine, sizeof mine),
+                  bytes_at(claims.data(), claims.size() * sizeof mine), uncounted);
   return claims;
 }
 
@@ -101,9 +94,17 @@ void Signature::add(std::string_view field, std::string_view value) {
   hash_ = detail::mix(hash_ + detail::hash_bytes(std::as_bytes(std::span(value))));
 }
 
-std::size_t agree(Communicator& host, std::span<const Signature> calls, Timing timing) {
+std::size_t agree(Communicator& host, Communicator& aside, std::span<const Signature> calls,
+                  Timing timing) {
+  Communicator* comm = timing == Timing::after_a_refusal ? &aside : &host;
   for (;;) {
-    const std::vector<Claim> claims = exchange(host, calls, timing);
+    std::vector<Claim> claims;
+    try {
+      claims = exchange(*comm, calls, timing);
+    } catch (const ArgumentError&) {
+      comm = &aside;  // The ranks that were in another call now come `after_a_refusal`.
+      claims = exchange(aside, calls, timing);
+    }
     const auto count = [&](Timing when) {
       return std::ranges::count(claims, when, &Claim::timing);
     };
@@ -117,7 +118,7 @@ std::size_t agree(Communicator& host, std::span<const Signature> calls, Timing t
     }
     const auto [fewest, most] = std::ranges::minmax(claims, {}, &Claim::calls);
     if (most.calls == 1) {
-      throw Disagreement(explain(host, calls[0], claims), count(Timing::beside_the_call) == 0);
+      throw Disagreement(explain(*comm, calls[0], claims), count(Timing::beside_the_call) == 0);
     }
     // Compare the calls that all have made. If those differ, close in on the first that does.
     calls = calls.first(fewest.calls < most.calls ? fewest.calls : most.calls / 2);

@@ -59,6 +59,9 @@ class Disagreement : public ArgumentError {
 /// Compares this rank's next calls with the other ranks', which may have fewer or more to compare.
 /// Returns how many all ranks have agreed on: at least one, unless all come `after_a_refusal`.
 /// Throws Disagreement if the first differs, or a rank refuses it. `host` carries host tensors.
-std::size_t agree(Communicator& host, std::span<const Signature> calls, Timing timing);
+///
+/// After a refusal the ranks meet `aside`, since some may have later calls queued on `host`.
+std::size_t agree(Communicator& host, Communicator& aside, std::span<const Signature> calls,
+                  Timing timing);
 
 }  // namespace qccl::pytorch

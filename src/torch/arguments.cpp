@@ -85,6 +85,13 @@ void Arguments::check() {
   if (is_coalesced(task_.type) && task_.inputs.size() != 1) core_sees_all_ = false;
 }
 
+bool Arguments::is_one_call() const {
+  if (!terms_.standard) return terms_.one_call && refusal_.empty();
+  const OpType type = task_.type;
+  return refusal_.empty() && core_sees_all_ && std::string_view(layout_) == "dense" &&
+         type != OpType::GATHER && type != OpType::SCATTER && type != OpType::BARRIER;
+}
+
 bool Arguments::is_sparse() const {
   return terms_.opening == Collective::all_reduce && task_.inputs.size() == 1 &&
          task_.inputs[0].is_sparse();

@@ -34,6 +34,8 @@ class Arguments {
 
   /// Whether the core's own agreement would notice any way in which the ranks' calls differ.
   bool core_sees_all() const { return core_sees_all_; }
+  /// Whether the call's only use of the core is Call::conclude, once.
+  bool is_one_call() const;
   /// Whether the call is a collective that NCCL has, on dense tensors of equal counts.
   bool is_regular() const { return regular_; }
 

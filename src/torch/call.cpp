@@ -27,6 +27,10 @@ constexpr std::array<std::pair<at::ScalarType, DType>, 18> dtypes{{
     {at::kQInt32, DType::int32},
 }};
 
+/// A collective of the core's on dense tensors.
+template <class Result, class... Root>
+using Method = Result (Communicator::*)(const Tensors&, const Tensors&, Root..., const Options&);
+
 const char* defect_of(const at::Tensor& tensor) {
   if (!tensor.defined()) return "is missing";
   if (tensor.layout() != at::kStrided || tensor.is_nested()) {
@@ -100,29 +104,42 @@ std::string_view name_of(const c10d::ReduceOp& op) {
   }
 }
 
+void Call::conclude(Collective collective, const Tensors& input, const Tensors& output,
+                    const Options& with) const {
+  const auto make = [&](auto blocking, auto async, auto... root) {
+    if (early == nullptr) return (comm.*blocking)(input, output, root..., with);
+    early->request = (comm.*async)(input, output, root..., with);
+  };
+  using C = Communicator;
+  const auto plain = [&](Method<void> blocking, Method<Request> async) { make(blocking, async); };
+  const auto rooted = [&](Method<void, int> blocking, Method<Request, int> async) {
+    make(blocking, async, terms.root);
+  };
+  switch (collective) {
+    case Collective::all_gather:
+      return plain(&C::all_gather, &C::all_gather_async);
+    case Collective::broadcast:
+      return rooted(&C::broadcast, &C::broadcast_async);
+    case Collective::reduce_scatter:
+      return plain(&C::reduce_scatter, &C::reduce_scatter_async);
+    case Collective::all_to_all:
+      return plain(&C::all_to_all, &C::all_to_all_async);
+    case Collective::reduce:
+      return rooted(&C::reduce, &C::reduce_async);
+    default:
+      return plain(&C::all_reduce, &C::all_reduce_async);
+  }
+}
+
+void Call::then(std::function<void()> step) const {
+  early != nullptr ? void(early->then = std::move(step)) : step();
+}
+
 void Call::refuse(const std::string& reason) const {
+  if (early != nullptr) throw TooEarly();
   const std::string defect = "is refused: " + reason;
   const TensorView view = TensorView::rejected(defect.c_str());
-  const Options bare{.op = options.op, .stream = options.stream};
-  switch (terms.opening) {
-    case Collective::all_gather:
-      comm.all_gather(view, view, bare);
-      break;
-    case Collective::broadcast:
-      comm.broadcast(view, terms.root, bare);
-      break;
-    case Collective::reduce_scatter:
-      comm.reduce_scatter(view, view, bare);
-      break;
-    case Collective::all_to_all:
-      comm.all_to_all(view, view, bare);
-      break;
-    case Collective::reduce:
-      comm.reduce(view, view, terms.root, bare);
-      break;
-    default:
-      comm.all_reduce(view, bare);
-  }
+  conclude(terms.opening, view, view, {.op = options.op, .stream = options.stream});
   throw ArgumentError(reason);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
@@ -24,9 +25,18 @@ std::string name_of(at::ScalarType dtype);
 Op op_of(const c10d::ReduceOp& op);
 std::string_view name_of(const c10d::ReduceOp& op);
 
-/// A collective whose turn has come.
+/// A collective whose turn has come, or that may start ahead of it.
 class Call {
  public:
+  /// A collective that has started before those ahead of it have finished, so that they overlap.
+  struct Early {
+    Request request;
+    /// What remains to be done in its turn.
+    std::function<void()> then;
+  };
+  /// Thrown by one that cannot start early after all. It has done nothing.
+  struct TooEarly {};
+
   Call(Communicator& comm, const Terms& terms, Format format, Stream stream)
       : comm(comm),
         terms(terms),
@@ -47,12 +57,19 @@ class Call {
   /// no kernel for. The call must have more to exchange after it.
   template <class Step>
   auto attempt(Step step) const {
+    if (early != nullptr) throw TooEarly();  // An earlier call may have yet to write its tensors.
     try {
       return step();
     } catch (const c10::Error& error) {
       refuse(error.what_without_backtrace());
     }
   }
+
+  /// Makes the collective's last call of the core, or if it is `early` starts it.
+  void conclude(Collective collective, const Tensors& input, const Tensors& output,
+                const Options& with) const;
+  /// Runs `step` once that call has finished.
+  void then(std::function<void()> step) const;
 
   /// The tensor of a list that should have one.
   const at::Tensor& only(const TensorList& tensors) const;
@@ -67,6 +84,8 @@ class Call {
   Options options;
   /// If set, this backend of PyTorch's takes the call, and `comm` only tells the ranks.
   c10::intrusive_ptr<c10d::Backend> stock;
+  /// If set, its turn has not come, and it must not wait for a peer.
+  Early* early = nullptr;
 };
 
 }  // namespace qccl::pytorch

@@ -28,19 +28,20 @@ class MeshOperation final : public Channel::Operation {
 
 class MeshChannel final : public Channel {
  public:
-  MeshChannel(Mesh& mesh, bool sends, int peer, int tag)
-      : mesh_(mesh), sends_(sends), peer_(peer), tag_(tag) {}
+  MeshChannel(Mesh& mesh, bool sends, int peer, int tag, std::size_t ahead)
+      : mesh_(mesh), sends_(sends), peer_(peer), tag_(tag), ahead_(ahead) {}
 
   std::unique_ptr<Operation> start(std::span<std::byte> memory) override {
     return std::make_unique<MeshOperation>(mesh_, mesh_.start(sends_, peer_, tag_, memory), memory);
   }
 
-  std::size_t receives_ahead() const override { return 4; }
+  std::size_t receives_ahead() const override { return ahead_; }
 
  private:
   Mesh& mesh_;
   bool sends_;
   int peer_, tag_;
+  std::size_t ahead_;
 };
 
 class SharedMemoryOperation final : public Channel::Operation {
@@ -87,8 +88,11 @@ class SharedMemoryChannel final : public Channel {
 
 }  // namespace
 
-std::unique_ptr<Channel> mesh_channel(Mesh& mesh, bool sends, int peer, int tag) {
-  return std::make_unique<MeshChannel>(mesh, sends, peer, tag);
+std::unique_ptr<Channel> mesh_channel(Mesh& mesh, bool sends, int peer, int tag,
+                                      std::chrono::microseconds round_trip) {
+  // No more messages than this can arrive in a round trip.
+  const std::size_t ahead = round_trip < std::chrono::milliseconds(1) ? 4 : 64;
+  return std::make_unique<MeshChannel>(mesh, sends, peer, tag, ahead);
 }
 
 std::unique_ptr<Channel> shared_memory_channel(Transport& transport, bool sends, int peer) {

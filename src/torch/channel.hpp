@@ -32,7 +32,8 @@ class Channel {
   virtual std::size_t receives_ahead() const = 0;
 };
 
-std::unique_ptr<Channel> mesh_channel(Mesh& mesh, bool sends, int peer, int tag);
+std::unique_ptr<Channel> mesh_channel(Mesh& mesh, bool sends, int peer, int tag,
+                                      std::chrono::microseconds round_trip = {});
 /// `transport` must reach the peer through shared memory. There is one such channel each way.
 std::unique_ptr<Channel> shared_memory_channel(Transport& transport, bool sends, int peer);
 

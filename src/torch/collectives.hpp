@@ -2,7 +2,7 @@
 
 #include "torch/call.hpp"
 
-// PyTorch's collectives on dense and sparse tensors, as blocking calls of the core. A list of
+// PyTorch's collectives on dense and sparse tensors, as calls of the core. A list of
 // outputs or inputs has a tensor for each rank. Arguments has checked them.
 namespace qccl::pytorch {
 

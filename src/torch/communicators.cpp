@@ -69,15 +69,28 @@ std::exception_ptr aborted_by(std::string_view cause) {
 }  // namespace
 
 Communicators::Communicators(c10::intrusive_ptr<c10d::Backend> inner, GpuRoute route,
-                             std::chrono::milliseconds timeout)
+                             Settings settings, std::chrono::milliseconds timeout)
     : mesh_(std::move(inner)),
+      settings_(std::move(settings)),
       nccl_device_(route.make_stock ? std::optional(route.device) : std::nullopt),
       blocking_wait_(nccl_device_ && wants_blocking_wait()),
       ends_process_(nccl_device_ && !blocking_wait_ && wants_process_ended()),
       make_stock_(std::move(route.make_stock)) {
   set_timeout(timeout);
   const ScopedTimeout limit(timeout);
-  host_.emplace(mesh_transport(mesh_, all_ranks(mesh_), host_band), ScopedTimeout::config());
+  Config of_host = config();
+  of_host.deferred = true;  // A ScopedTimeout reaches only the waits of its own thread.
+  host_.emplace(mesh_transport(mesh_, all_ranks(mesh_), host_band), of_host);
+  overlaps_ = host_->round_trip().count() > 0;
+  if (!overlaps_) return;
+  aside_ = host_->split(0);
+  host_->reset_stats();
+}
+
+Config Communicators::config() const {
+  Config config = ScopedTimeout::applied_to(settings_);
+  config.host = settings_.host_name;
+  return config;
 }
 
 void Communicators::set_timeout(std::chrono::milliseconds timeout) {
@@ -122,7 +135,7 @@ std::optional<c10::Device> Communicators::gpu() const {
 Communicator& Communicators::for_gpu() {
   if (on_gpu_) return *on_gpu_;
   auto transport = mesh_transport(mesh_, all_ranks(mesh_), gpu_band);
-  Config config = ScopedTimeout::config();
+  Config config = this->config();
   config.shared_memory = false;  // It carries only host tensors.
   if (nccl_device_ != c10::kCPU) {
     transport = gpu_transport(std::move(transport), nccl_device_.has_value());
@@ -291,6 +304,7 @@ void Communicators::close(bool together) {
   const auto stock = std::exchange(stock_, {});
   const bool failed = failure_ != nullptr;
   on_gpu_.reset();
+  aside_.reset();
   host_.reset();
   mesh_.disconnect();
   lock.unlock();

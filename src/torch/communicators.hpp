@@ -25,11 +25,17 @@ struct GpuRoute {
   c10::DeviceType device = c10::kCUDA;
 };
 
+/// What a group's communicators are made with. Their timeouts and callbacks are the backend's.
+struct Settings : Config {
+  /// What `host` is to refer to.
+  std::string host_name;
+};
+
 /// A group's connections, which fail together: one for the host, and for a GPU the stock backend
 /// and a communicator of the core's, each made at its first use. Any thread may call these methods.
 class Communicators : public std::enable_shared_from_this<Communicators> {
  public:
-  Communicators(c10::intrusive_ptr<c10d::Backend> inner, GpuRoute route,
+  Communicators(c10::intrusive_ptr<c10d::Backend> inner, GpuRoute route, Settings settings,
                 std::chrono::milliseconds timeout);
 
   Mesh& mesh() { return mesh_; }
@@ -47,6 +53,11 @@ class Communicators : public std::enable_shared_from_this<Communicators> {
   static std::vector<std::shared_ptr<Communicators>> all_on_gpus();
 
   Communicator& host() { return host_.value(); }
+  /// Whether asynchronous calls on the host gain from being started together.
+  bool overlaps() const { return overlaps_; }
+  /// A communicator of the same ranks as `comm`, on which no call is ever queued behind another.
+  Communicator& aside(Communicator& comm) { return aside_ && &comm == &*host_ ? *aside_ : comm; }
+  std::size_t exact_below_bytes() const { return settings_.exact_below_bytes; }
   /// Making it is collective, and only the collective whose turn it is may ask.
   Communicator& for_gpu();
   /// Null until then.
@@ -105,10 +116,13 @@ class Communicators : public std::enable_shared_from_this<Communicators> {
 
  private:
   void fail(const std::exception_ptr& error, std::string_view cause, bool unwanted);
+  Config config() const;
   void patrol();
   void run_failure_hooks();
 
   Mesh mesh_;
+  const Settings settings_;
+  bool overlaps_ = false;
   Counters counters_{mesh_.rank()};
   std::atomic<std::chrono::milliseconds> timeout_;
   const std::optional<c10::DeviceType> nccl_device_;
@@ -124,7 +138,7 @@ class Communicators : public std::enable_shared_from_this<Communicators> {
   mutable std::mutex mutex_;
   std::exception_ptr failure_;
   std::optional<c10::Device> gpu_;
-  std::optional<Communicator> host_, on_gpu_;
+  std::optional<Communicator> host_, aside_, on_gpu_;
   std::map<std::optional<int>, c10::intrusive_ptr<c10d::Backend>> stock_;
 
   GpuWatchdog watchdog_{[this] { patrol(); }};

@@ -19,9 +19,11 @@ void GpuChecker::run() {
   lock.unlock();
   try {
     const ScopedTimeout limit(communicators_.check_timeout());
+    Communicator& host = communicators_.host();
     for (std::size_t done = 0; done < calls.size();) {
-      const std::size_t agreed = agree(communicators_.host(), std::span(signatures).subspan(done),
-                                       Timing::beside_the_call);
+      const std::size_t agreed =
+          agree(host, communicators_.aside(host), std::span(signatures).subspan(done),
+                Timing::beside_the_call);
       for (const auto& call : std::span(calls).subspan(done, agreed)) call->set_checked(true);
       done += agreed;
     }

@@ -9,9 +9,10 @@ namespace qccl::pytorch {
 
 using c10d::OpType;
 
-Group::Group(c10::intrusive_ptr<c10d::Backend> inner, GpuRoute route,
+Group::Group(c10::intrusive_ptr<c10d::Backend> inner, GpuRoute route, const Settings& settings,
              std::chrono::milliseconds timeout)
-    : communicators_(std::make_shared<Communicators>(std::move(inner), std::move(route), timeout)),
+    : communicators_(
+          std::make_shared<Communicators>(std::move(inner), std::move(route), settings, timeout)),
       tagged_(std::make_shared<TaggedTransfers>(*communicators_)),
       gpu_transfers_(communicators_, *tagged_),
       checker_(*communicators_) {}
@@ -45,23 +46,26 @@ c10::intrusive_ptr<Work> Group::submit(Task task, Terms terms, std::string forma
   }
   const std::shared_ptr<GpuCall> earlier_work = is_barrier ? mark_current_stream() : nullptr;
 
-  Worker::Job job = [=, this, terms = std::move(terms), format = std::move(format),
-                     body = std::move(body)] {
+  const auto pending = std::make_shared<Pending>(
+      Pending{work, std::move(terms), std::move(format), std::move(body)});
+  Worker::Job job = [=, this] {
     const auto perform = [&](Stream stream) {
-      const Mesh& mesh = communicators_->mesh();
-      const Arguments arguments(work->task(), terms, format, mesh.rank(), mesh.size());
+      const Arguments arguments = arguments_of(*pending);
       if (earlier_work) await_gpu(*earlier_work);
       ScopedTimeout limit(work->task().timeout);
       communicators_->cancel_if_interrupted(limit, [&] {
-        on_nccl ? enqueue_on_nccl(*work, arguments, body, stream, limit)
-                : run_to_the_end(*work, arguments, body, stream, limit);
+        on_nccl ? enqueue_on_nccl(*work, arguments, pending->body, stream, limit)
+                : run_to_the_end(*pending, arguments, stream, limit);
       });
     };
     work->run(std::ref(perform));
   };
   // Calls on NCCL must reach the GPU in the order in which the program made them.
   if (async && !on_nccl) {
-    collectives_->post(std::move(job), false);
+    Worker::Start start;
+    if (communicators_->overlaps() && !work->gpu_call())
+      start = [=, this] { return start_early(*pending); };
+    collectives_->post(std::move(job), std::move(start));
   } else {
     Interruptible::run([&] { collectives_->post(std::move(job), true); });
     async ? work->await_run() : void(work->wait());
@@ -69,9 +73,31 @@ c10::intrusive_ptr<Work> Group::submit(Task task, Terms terms, std::string forma
   return batched(work);
 }
 
+Arguments Group::arguments_of(const Pending& pending) const {
+  const Mesh& mesh = communicators_->mesh();
+  return {pending.work->task(), pending.terms, pending.format, mesh.rank(), mesh.size()};
+}
+
+/// Queues the collective in the core, which overlaps the calls that all ranks have queued.
+bool Group::start_early(Pending& pending) noexcept {
+  try {
+    const Arguments arguments = arguments_of(pending);
+    // The checks of calls on NCCL use the same communicator.
+    if (!arguments.is_one_call() || !checker_.drain({})) return false;
+    Call call(communicators_->host(), pending.terms, arguments.format(), nullptr);
+    call.early = &pending.early.emplace();
+    pending.body(call, pending.work->task());
+    return true;
+  } catch (...) {
+    pending.early.reset();  // Whatever has stopped it is dealt with in its turn.
+    return false;
+  }
+}
+
 /// For a call whose bytes pass through the host, so that the core throws its errors.
-void Group::run_to_the_end(const Work& work, const Arguments& arguments, const Body& body,
-                           Stream stream, ScopedTimeout& limit) {
+void Group::run_to_the_end(Pending& pending, const Arguments& arguments, Stream stream,
+                           ScopedTimeout& limit) {
+  const Work& work = *pending.work;
   await_checks(limit);
   Communicator& comm = work.gpu_call() ? communicators_->for_gpu() : communicators_->host();
   if (!arguments.refusal().empty() || !arguments.core_sees_all()) {
@@ -79,8 +105,13 @@ void Group::run_to_the_end(const Work& work, const Arguments& arguments, const B
   }
   if (work.gpu_call()) communicators_->watchdog().watch(work.gpu_call());
   try {
-    Call call(comm, arguments.terms(), arguments.format(), stream);
-    body(call, work.task());
+    if (pending.early) {
+      pending.early->request.wait();
+      if (pending.early->then) pending.early->then();
+    } else {
+      Call call(comm, arguments.terms(), arguments.format(), stream);
+      pending.body(call, work.task());
+    }
   } catch (const ArgumentError&) {
     compare(comm, arguments.signature("the host"), Timing::after_a_refusal);
     throw;
@@ -128,7 +159,7 @@ void Group::await_checks(ScopedTimeout& limit) {
 
 void Group::compare(Communicator& comm, const Signature& signature, Timing timing) {
   try {
-    agree(comm, {&signature, 1}, timing);
+    agree(comm, communicators_->aside(comm), {&signature, 1}, timing);
   } catch (const Disagreement& disagreement) {
     if (!disagreement.harmless) communicators_->abort();
     throw;

@@ -21,7 +21,8 @@ class Group {
  public:
   using Body = std::function<void(Call&, const Task&)>;
 
-  Group(c10::intrusive_ptr<c10d::Backend> inner, GpuRoute route, std::chrono::milliseconds timeout);
+  Group(c10::intrusive_ptr<c10d::Backend> inner, GpuRoute route, const Settings& settings,
+        std::chrono::milliseconds timeout);
   ~Group() { close(brief); }
 
   /// Runs `body` after the collectives before it. A task that is not async has finished, or thrown,
@@ -50,7 +51,19 @@ class Group {
   Handle batched(Handle work);
   bool is_on_gpu(const TensorList& tensors) const;
 
-  void run_to_the_end(const Work& work, const Arguments& arguments, const Body& body, Stream stream,
+  /// A collective, from its submission to its turn.
+  struct Pending {
+    c10::intrusive_ptr<Work> work;
+    Terms terms;
+    std::string format;
+    Body body;
+    /// Set if it has started ahead of its turn.
+    std::optional<Call::Early> early;
+  };
+
+  Arguments arguments_of(const Pending& pending) const;
+  bool start_early(Pending& pending) noexcept;
+  void run_to_the_end(Pending& pending, const Arguments& arguments, Stream stream,
                       ScopedTimeout& limit);
   void enqueue_on_nccl(const Work& work, const Arguments& arguments, const Body& body,
                        Stream stream, ScopedTimeout& limit);
@@ -73,7 +86,8 @@ class Group {
   std::atomic<std::uint64_t> sequence_ = 0;
   std::atomic<bool> closed_ = false;
   std::optional<std::vector<WorkPtr>> batch_;
-  std::shared_ptr<Worker> collectives_ = std::make_shared<Worker>();
+  std::shared_ptr<Worker> collectives_ =
+      std::make_shared<Worker>(communicators_->host().round_trip());
 };
 
 }  // namespace qccl::pytorch

@@ -71,6 +71,20 @@ void add_work(py::module_& module) {
   module.def("share_state", [](Future& to, const Future& from) { to.fut = from.fut; });
 }
 
+void add_settings(py::module_& module) {
+  py::class_<Settings>(module, "Settings")
+      .def(py::init())
+      .def_readwrite("staging_bytes", &Settings::staging_bytes)
+      .def_readwrite("gpu_staging_bytes", &Settings::gpu_staging_bytes)
+      .def_readwrite("chunk_bytes", &Settings::chunk_bytes)
+      .def_readwrite("exact_below_bytes", &Settings::exact_below_bytes)
+      .def_readwrite("link_speed", &Settings::link_speed)
+      .def_readwrite("round_trip", &Settings::round_trip)
+      .def_readwrite("host", &Settings::host_name)
+      .def_readwrite("shared_memory", &Settings::shared_memory)
+      .def_readwrite("lossless", &Settings::lossless);
+}
+
 void add_backend(py::module_& module) {
   py::class_<Codes>(module, "Codes")
       .def(py::init<at::Tensor, std::optional<at::Tensor>, std::optional<at::Tensor>,
@@ -79,10 +93,12 @@ void add_backend(py::module_& module) {
   py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
       .def(py::init([](c10::intrusive_ptr<c10d::Backend> inner, Backend::Split split,
                        decltype(GpuRoute::make_stock) make_stock, c10::Device stock_device,
-                       Backend::Milliseconds timeout, std::string format) {
+                       Backend::Milliseconds timeout, std::string format,
+                       const Settings& settings) {
         const GpuRoute route{std::move(make_stock), stock_device.type()};
         std::shared_ptr<Group> group;
-        without_gil([&] { group = std::make_shared<Group>(std::move(inner), route, timeout); });
+        without_gil(
+            [&] { group = std::make_shared<Group>(std::move(inner), route, settings, timeout); });
         return c10::make_intrusive<Backend>(std::move(group), std::move(split), std::move(format));
       }))
       .def("with_format",
@@ -92,6 +108,9 @@ void add_backend(py::module_& module) {
       .def("refuse", &Backend::refuse, Unlocked())
       .def("all_gather_codes", &Backend::all_gather_codes, Unlocked())
       .def("broadcast_codes", &Backend::broadcast_codes, Unlocked())
+      .def_property_readonly(
+          "exact_below_bytes",
+          [](Backend& backend) { return backend.group().communicators().exact_below_bytes(); })
       .def("stats", stats_of)
       .def("reset_stats", [](Backend& backend) { backend.group().communicators().reset_stats(); })
       .def("abandon", [](Backend& backend, bool awaits_checks) {
@@ -141,6 +160,7 @@ PYBIND11_MODULE(_native, module) {
       py::module_::import("threading").attr("main_thread")().attr("ident").cast<unsigned long>();
   add_errors(module);
   add_work(module);
+  add_settings(module);
   add_backend(module);
   add_compressor(module);
 

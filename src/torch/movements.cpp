@@ -53,7 +53,8 @@ bool in_place_or_apart(const at::Tensor& part, const TensorList& whole, std::siz
 
 void broadcast_dense(const Call& call, const at::Tensor& tensor) {
   if (call.stock) return stock::broadcast(call, tensor);
-  call.comm.broadcast(Tensors(view_of(tensor)), call.terms.root, call.options);
+  const Tensors data(view_of(tensor));
+  call.conclude(Collective::broadcast, data, data, call.options);
 }
 
 void all_gather(const Call& call, const TensorList& outputs, const TensorList& inputs,
@@ -76,7 +77,7 @@ void all_gather(const Call& call, const TensorList& outputs, const TensorList& i
   }
   Options options = call.options;
   options.recv_counts = counts;
-  call.comm.all_gather(views_of(sources), views_of(outputs), options);
+  call.conclude(Collective::all_gather, views_of(sources), views_of(outputs), options);
 }
 
 void all_gather_pairs(const Call& call, const TensorList& outputs, const TensorList& inputs) {
@@ -95,7 +96,7 @@ void all_to_all(const Call& call, const TensorList& outputs, const TensorList& i
   Options options = call.options;
   options.recv_counts = recv_counts;
   options.send_counts = send_counts;
-  call.comm.all_to_all(views_of(sources), views_of(outputs), options);
+  call.conclude(Collective::all_to_all, views_of(sources), views_of(outputs), options);
 }
 
 std::vector<std::size_t> split_counts(const Call& call, const at::Tensor& tensor,

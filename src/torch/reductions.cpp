@@ -105,11 +105,12 @@ void all_reduce(const Call& call, const TensorList& tensors) {
   if (tensors[0].is_sparse()) return all_reduce_sparse(call, tensors[0]);
   if (is_bitwise(call.terms.op)) return distribute(reduce_bits(call, tensors), 0, tensors);
   if (tensors.size() == 1 && !call.stock && call.terms.op.op_ != ReduceOp::PREMUL_SUM) {
-    return call.comm.all_reduce(Tensors(view_of(tensors[0])), call.options);
+    const Tensors data(view_of(tensors[0]));
+    return call.conclude(Collective::all_reduce, data, data, call.options);
   }
   const TensorList inputs = operands(call, tensors);
   if (call.stock) return stock::all_reduce(call, inputs, tensors);
-  call.comm.all_reduce(views_of(inputs), views_of(tensors), call.options);
+  call.conclude(Collective::all_reduce, views_of(inputs), views_of(tensors), call.options);
 }
 
 void reduce(const Call& call, const at::Tensor& tensor) {
@@ -120,7 +121,7 @@ void reduce(const Call& call, const at::Tensor& tensor) {
   }
   const TensorList inputs = operands(call, {tensor});
   if (call.stock) return stock::reduce(call, inputs[0], tensor);
-  call.comm.reduce(views_of(inputs), view_of(tensor), call.terms.root, call.options);
+  call.conclude(Collective::reduce, views_of(inputs), view_of(tensor), call.options);
 }
 
 void reduce_scatter(const Call& call, const at::Tensor& output, const TensorList& inputs,
@@ -134,11 +135,12 @@ void reduce_scatter(const Call& call, const at::Tensor& output, const TensorList
   }
   const TensorList parts = operands(call, inputs);
   if (call.stock) return stock::reduce_scatter(call, stock::singly({output}), {&parts, 1});
-  const at::Tensor target =
-      in_place_or_apart(output, parts, offset) ? output : at::empty_like(output);
+  const at::Tensor target = in_place_or_apart(output, parts, offset)
+                                ? output
+                                : call.attempt([&] { return at::empty_like(output); });
   Options options = call.options;
   options.send_counts = counts;
-  call.comm.reduce_scatter(views_of(parts), view_of(target), options);
+  call.conclude(Collective::reduce_scatter, views_of(parts), view_of(target), options);
   if (!target.is_same(output)) output.copy_(target);
 }
 

@@ -24,7 +24,11 @@ ScopedTimeout::~ScopedTimeout() { innermost = outer_; }
 
 bool ScopedTimeout::interrupted() { return interrupted_waits > 0; }
 
-Config ScopedTimeout::config() { return {.timeout = longest, .while_waiting = while_waiting}; }
+Config ScopedTimeout::applied_to(Config config) {
+  config.timeout = longest;
+  config.while_waiting = while_waiting;
+  return config;
+}
 
 void ScopedTimeout::while_waiting(const Flight& flight, Clock::duration waited) {
   if (innermost == nullptr) return;

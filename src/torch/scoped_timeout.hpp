@@ -51,7 +51,7 @@ class ScopedTimeout {
   static bool interrupted();
 
   /// For a host communicator whose waits end when the waiting thread's ScopedTimeout does.
-  static Config config();
+  static Config applied_to(Config config);
 
  private:
   static constexpr std::chrono::milliseconds between_signal_checks{100};

@@ -22,7 +22,7 @@ ExactReason why_exact(const Arguments& arguments, const Arguments::Part& part,
     return core->why_exact(collective, dtype, op, arguments.format(), part.bytes, device);
   }
   return qccl::why_exact(collective, dtype, op, arguments.format(), part.bytes,
-                         communicators.mesh().size());
+                         communicators.mesh().size(), communicators.exact_below_bytes());
 }
 
 /// A list of tensors as the one contiguous tensor that NCCL takes.

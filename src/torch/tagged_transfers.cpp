@@ -20,8 +20,9 @@ constexpr std::size_t envelope_bytes = sizeof(Notice) + Notice::most_enclosed;
 constexpr std::size_t piece_bytes = std::size_t{512} << 10;
 
 std::unique_ptr<Channel> notice_channel(Mesh& mesh, Communicator& host, bool sends, int peer) {
-  return host.shares_memory(peer) ? shared_memory_channel(host.transport(), sends, peer)
-                                  : mesh_channel(mesh, sends, peer, Mesh::notice_tag);
+  return host.shares_memory(peer)
+             ? shared_memory_channel(host.transport(), sends, peer)
+             : mesh_channel(mesh, sends, peer, Mesh::notice_tag, host.round_trip());
 }
 
 void push_pieces(StepQueue& queue, const at::Tensor& tensor) {

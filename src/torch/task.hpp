@@ -49,6 +49,8 @@ struct Terms {
   bool standard = false;
   /// Unless empty, why this rank cannot make the call.
   std::string refusal;
+  /// For a task that is not standard: its body communicates only by Call::conclude, once.
+  bool one_call = false;
 };
 
 }  // namespace qccl::pytorch

@@ -7,6 +7,7 @@
 #include <deque>
 #include <mutex>
 
+#include "support/linger.hpp"
 #include "support/text.hpp"
 
 namespace qccl::pytorch {
@@ -29,13 +30,26 @@ struct Worker::State {
   }
 
   void run_next(Lock& lock) {
-    Job job = std::move(jobs.front());
+    Job job = std::move(jobs.front().job);
     jobs.pop_front();
+    started -= started > 0 ? 1 : 0;
     run(std::move(job), lock);
   }
 
   void run_queued(Lock& lock) {
     while (!jobs.empty()) run_next(lock);
+  }
+
+  void start_early(Lock& lock) {
+    if (started == 0 && jobs.front().start)
+      detail::linger(lock, round_trip, [&] { return jobs.size(); });
+    for (; started < jobs.size() && jobs[started].start; ++started) {
+      Start start = std::exchange(jobs[started].start, {});
+      lock.unlock();
+      const bool could = std::exchange(start, {})();
+      lock.lock();
+      if (!could) return;
+    }
   }
 
   void serve() {
@@ -44,13 +58,24 @@ struct Worker::State {
     while (!closing) {
       wanted.wait(lock, [&] { return closing || !jobs.empty(); });
       changed.wait(lock, [&] { return !busy(); });
-      run_queued(lock);
+      while (!jobs.empty()) {
+        start_early(lock);
+        run_next(lock);
+      }
     }
   }
 
+  struct Queued {
+    Job job;
+    Start start;
+  };
+
+  std::chrono::microseconds round_trip;
   std::mutex mutex;
   std::condition_variable wanted, changed;
-  std::deque<Job> jobs;
+  std::deque<Queued> jobs;
+  /// How many of those, from the first on, have been started.
+  std::size_t started = 0;
   std::atomic<std::thread::id> worker;
   std::thread::id runner;
   /// Only the runner uses it.
@@ -58,7 +83,9 @@ struct Worker::State {
   bool closing = false;
 };
 
-Worker::Worker() : state_(std::make_shared<State>()) {}
+Worker::Worker(std::chrono::microseconds round_trip) : state_(std::make_shared<State>()) {
+  state_->round_trip = round_trip;
+}
 
 Worker::~Worker() {
   drain(Clock::time_point::max());
@@ -74,7 +101,7 @@ void Worker::post(Job job, bool waits) {
   State::Lock lock(state.mutex);
   if (state.on_worker()) {
     if (state.holding_turn) return state.run(std::move(job), lock);
-    state.jobs.push_back(std::move(job));
+    state.jobs.push_back({std::move(job)});
     return state.run_queued(lock);
   }
   if (state.runner == std::this_thread::get_id()) {
@@ -85,20 +112,25 @@ void Worker::post(Job job, bool waits) {
   enqueue(std::move(job));
 }
 
+void Worker::post(Job job, Start start) {
+  is_this_thread() || interrupted() ? post(std::move(job), false)
+                                    : enqueue(std::move(job), std::move(start));
+}
+
 void Worker::hold_turn(const std::function<void()>& part) {
   state_->holding_turn = true;
   part();
   state_->holding_turn = false;
 }
 
-void Worker::enqueue(Job job) {
+void Worker::enqueue(Job job, Start start) {
   State& state = *state_;
   State::Lock lock(state.mutex);
   if (!thread_.joinable()) {
     thread_ = std::thread([shared = state_] { shared->serve(); });
     state.worker = thread_.get_id();
   }
-  state.jobs.push_back(std::move(job));
+  state.jobs.push_back({std::move(job), std::move(start)});
   lock.unlock();
   state.wanted.notify_one();
 }

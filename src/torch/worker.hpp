@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <functional>
 #include <memory>
 #include <thread>
@@ -15,21 +16,27 @@ class Worker {
  public:
   /// Must not throw.
   using Job = std::function<void()>;
+  /// Begins a job ahead of its turn, without waiting, and returns whether it could. Must not throw.
+  using Start = std::function<bool()>;
 
-  Worker();
+  /// Jobs that can start early wait a little for more, by what a round trip takes.
+  explicit Worker(std::chrono::microseconds round_trip = {});
   /// Finishes the jobs.
   ~Worker();
 
   /// If the caller `waits` for the job anyway and none is ahead of it, it runs on this thread. If
   /// the caller is a job on the worker's thread, it runs before this returns, after those ahead.
   void post(Job job, bool waits);
+  /// For a job that nobody waits for yet. The worker may `start` it once every job ahead of it has
+  /// finished or been started, though never from inside another job.
+  void post(Job job, Start start);
 
   /// For a job on the worker's thread: what `part` posts counts as part of that job, and so runs at
   /// once, ahead of the queue.
   void hold_turn(const std::function<void()>& part);
 
   /// Always leaves the job to the worker's thread.
-  void enqueue(Job job);
+  void enqueue(Job job, Start start = {});
 
   /// Whether this thread is not the worker's and is in the middle of a job, as a signal handler
   /// may be.

@@ -49,14 +49,14 @@ def _gloo_that_connects_on_use(group, device):
 def new_rig(route, **arguments):
     rig, connect = Rig(device_of(route)), qccl._backend.connect
 
-    def spy(group, format, make_stock, device):
+    def spy(group, options, make_stock, device):
         def make(*place):
             rig.stock.append(
                 (make_stock if route == "nccl" else _gloo_that_connects_on_use)(*place)
             )
             return rig.stock[-1]
 
-        return connect(group, format, make_stock and make, rig.device)
+        return connect(group, options, make_stock and make, rig.device)
 
     options = qccl.Options(gpu="host" if route == "host" else "nccl")
     with patch.object(qccl._backend, "connect", spy):

@@ -1,0 +1,74 @@
+"""The settings of a process group."""
+
+import numbers
+from dataclasses import KW_ONLY, dataclass
+from datetime import timedelta
+from typing import Literal
+
+from . import _native
+
+_SIZES = ("staging_bytes", "gpu_staging_bytes", "chunk_bytes", "exact_below_bytes")
+_KINDS = {
+    "link_speed": (numbers.Real, "a number of bits a second"),
+    "round_trip": (timedelta, "a datetime.timedelta"),
+    "host": (str, "a name"),
+    "shared_memory": (bool, "True or False"),
+    "lossless": (bool, "True or False"),
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    """For `pg_options` of `init_process_group` and `new_group`. New groups do not inherit them.
+
+    A setting that is None keeps its default. The sizes and the link's figures must be the same on
+    all ranks.
+
+    Attributes:
+        format: For every float collective of the group but broadcast, whatever it carries. Leave
+            the default group exact: losses and metrics pass through it.
+        gpu: Whether GPU tensors travel over NCCL, or compressed through host memory.
+        exact_below_bytes: A smaller call travels exact although it names a format. 32 KiB.
+        staging_bytes: The most staging memory that the group holds on the host. 64 MiB.
+        gpu_staging_bytes: The same on the GPU. 256 MiB.
+        chunk_bytes: The largest message of a pipeline. The transport's choice.
+        link_speed: In bits a second, for each rank. Measured.
+        round_trip: Between the farthest ranks. Measured.
+        host: Ranks with the same name share a host. QCCL_HOST_ID, or else the host's name.
+        shared_memory: Whether ranks of one host use it. They do, unless QCCL_SHM is 0.
+        lossless: Whether this rank packs what it sends without loss. Where that saves time.
+    """
+
+    format: str = "exact"
+    _: KW_ONLY
+    gpu: Literal["nccl", "host"] = "nccl"
+    exact_below_bytes: int | None = None
+    staging_bytes: int | None = None
+    gpu_staging_bytes: int | None = None
+    chunk_bytes: int | None = None
+    link_speed: float | None = None
+    round_trip: timedelta | None = None
+    host: str | None = None
+    shared_memory: bool | None = None
+    lossless: bool | None = None
+
+    def __post_init__(self) -> None:
+        _native.canonical_format(self.format)
+        if self.gpu not in ("nccl", "host"):
+            raise ValueError(f"gpu is {self.gpu!r}: expected 'nccl' or 'host'")
+        settings_of(self)
+
+
+def settings_of(options: Options) -> _native.Settings:
+    settings = _native.Settings()
+    kinds = dict.fromkeys(_SIZES, (numbers.Integral, "a whole number of bytes")) | _KINDS
+    for name, (kind, expected) in kinds.items():
+        value = getattr(options, name)
+        if value is None:
+            continue
+        if not isinstance(value, kind) or (isinstance(value, bool) and kind is not bool):
+            raise TypeError(f"{name} is {value!r}: expected {expected}")
+        if name in _SIZES and not 0 <= getattr(options, name) < 2**63:
+            raise ValueError(f"{name} is {value!r}: expected {expected}, from 0 up")
+        setattr(settings, name, value)
+    return settings
