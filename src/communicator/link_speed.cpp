@@ -171,9 +171,10 @@ bool compression_pays(const Team& team, const Signature& call) {
   if (call.collective != Collective::all_reduce)
     return link.seconds(0, encoded) + spent < link.seconds(0, bytes);
 
-  // Only an exact all_reduce may go direct, which saves a hop.
   const RouteModel model{link, team.ranks(), given ? limits.small_bytes : limits.inline_bytes};
-  return model.sharded(encoded) + spent < std::min(model.direct(bytes), model.sharded(bytes));
+  const double lossy =
+      encodes_whole(team.ranks(), bytes, encoded) ? model.direct(encoded) : model.sharded(encoded);
+  return lossy + spent < std::min(model.direct(bytes), model.sharded(bytes));
 }
 
 }  // namespace qccl::detail

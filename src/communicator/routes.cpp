@@ -13,6 +13,8 @@ namespace {
 constexpr std::size_t least_shard_bytes = std::size_t{16} << 10;
 
 constexpr std::size_t most_for_one_hop = std::size_t{512} << 10;
+/// What a rank sends in all, in a lossy call.
+constexpr std::size_t most_encoded_for_one_hop = std::size_t{32} << 10;
 
 /// Whether a call on `bytes` is worth a plan with two levels. On NCCL, where each peer takes a
 /// connection, even a small one is, if its result is the same on `any_plan`.
@@ -55,6 +57,10 @@ double RouteModel::sharded(std::size_t bytes) const {
   const std::size_t shard = ceil_div(bytes, static_cast<std::size_t>(ranks.size));
   const bool rides = shard <= room && ranks.size <= bruck_above;
   return link.seconds(rides ? 2 : 3, 2 * ranks.peers() * shard);
+}
+
+bool encodes_whole(Ranks ranks, std::size_t bytes, std::size_t encoded) {
+  return bytes < exact_below_bytes && ranks.peers() * encoded <= most_encoded_for_one_hop;
 }
 
 bool goes_native(const CallContext& context, DType dtype, Op op, std::span<const Range> gathered) {
@@ -117,8 +123,12 @@ Plan reduction_plan(const Team& team, const Reduction& reduction) {
   const bool small =
       ranks.size == 1 ||
       (!lossy && goes_direct(team, bytes, bytes <= team.limits().small_bytes || saves_a_hop));
-  if (!rooted)
-    return plan::all_reduce(ranks, count, small ? Route::direct : Route::sharded, {sent, sent});
+  // The routes round a lossy result differently, so here the link has no say.
+  const bool tiny = lossy && encodes_whole(ranks, bytes, encoded_bytes(format, count));
+  if (!rooted) {
+    return plan::all_reduce(ranks, count, small || tiny ? Route::direct : Route::sharded,
+                            {sent, sent});
+  }
   return plan::reduce(ranks, count, root,
                       small ? Route::direct : reduce_route(reduction, ranks.size - 1), sent);
 }

@@ -20,6 +20,9 @@ struct RouteModel {
   std::size_t room;
 };
 
+/// Whether a lossy all_reduce of `bytes`, which take `encoded` on the wire, goes direct.
+bool encodes_whole(Ranks ranks, std::size_t bytes, std::size_t encoded);
+
 /// Whether a call that travels exact goes to the transport's own collective, and needs no plan.
 /// `gathered` has the parts of an all_gather.
 bool goes_native(const CallContext& context, DType dtype, Op op,

@@ -206,8 +206,7 @@ void DensePayload::add_fused(const Step& step, const Chunk& chunk, Range part) {
 /// Gives a step its divisor and its outputs. Steps gather in `fused_`, so that a GPU serves them
 /// with one launch, but for one whose result has further to go.
 void DensePayload::store(FusedStep fused, const Step& step, const Chunk& chunk, Span span) {
-  if (step.input && step.sources.count > 0)
-    fused.divisor = fused.weight * static_cast<float>(op_ == Op::avg ? ranks_ : 1);
+  if (step.totals()) fused.divisor = fused.weight * static_cast<float>(op_ == Op::avg ? ranks_ : 1);
   if (step.fills) {
     (chunk.plan.slots[*step.fills].raw() ? fused.stored : fused.encoded) = chunk.slots[*step.fills];
   }

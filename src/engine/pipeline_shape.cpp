@@ -10,6 +10,9 @@ namespace {
 
 /// About the most peers that a rank sends to at a time, unless the link is long.
 constexpr std::size_t peers_in_flight = 32;
+/// On a long link, the time that a chunk takes to leave adds to the delay that the window must
+/// cover. So the window has this many chunks, unless their messages would be less than efficient.
+constexpr std::size_t chunks_a_long_window = 64, efficient_bytes = std::size_t{64} << 10;
 
 /// What no rank's chunk of so many elements exceeds, in bytes.
 struct ChunkBounds {
@@ -33,11 +36,14 @@ struct ChunkBounds {
 
 /// The most elements a chunk that the workspace's limits allow, which all ranks work out alike. A
 /// plan whose longest range is shorter than that may stop there.
-std::size_t chunk_size(const Plan& plan, const Payload& payload, bool lends, std::size_t depth) {
+std::size_t chunk_size(const Plan& plan, const Payload& payload, const Link& link, bool lends,
+                       std::size_t depth) {
   const Workspace& workspace = payload.workspace;
   const auto fits = [&](std::size_t count) {
     const ChunkBounds most(plan.most, payload, lends, count);
-    return depth * most.staged <= workspace.staging.limit() &&
+    const bool finer = link.is_long() && most.message > efficient_bytes;
+    return (finer ? std::max(depth, chunks_a_long_window) : depth) * most.staged <=
+               workspace.staging.limit() &&
            most.scratch <= workspace.scratch.limit() && most.message <= workspace.chunk_bytes;
   };
   // No chunk is longer than this, which also keeps the products above in range.
@@ -62,8 +68,11 @@ PipelineShape::PipelineShape(const Team& team, const Plan& plan, const Payload& 
       lends(payload.workspace.device == Device::cpu && team.shared().traits().lends),
       waits(plan.rounds.size() - (lends ? 0 : 1)),
       depth(waves > 1 || team.shared().stream_ordered() != nullptr ? 1 : 2 * waits + 1),
-      chunk(chunk_size(plan, payload, lends, depth)),
+      chunk(chunk_size(plan, payload, team.link(), lends, depth)),
       chunks(ceil_div(plan.longest, chunk)),
-      chunk_bytes(ChunkBounds(plan.most, payload, lends, chunk).staged) {}
+      chunk_bytes(ChunkBounds(plan.most, payload, lends, chunk).staged) {
+  // With very many ranks, even chunks of one granule are large.
+  while (depth > 1 && depth * chunk_bytes > payload.workspace.staging.limit()) --depth;
+}
 
 }  // namespace qccl::detail

@@ -28,6 +28,10 @@ Slots::Slots(const CallContext& context, const Plan& plan, const Payload& payloa
     for (const Step& step : plan.rounds[0].steps) {
       if (step.fills && carried(*step.fills)) places_[*step.fills].spent = !step.output;
     }
+    for (const Step& step : plan.rounds[1].steps) {
+      for (int term = 0; term < step.sources.count; ++term)
+        places_[step.sources[term]].spent = false;
+    }
     for (const auto& [peer, slot] : plan.rounds[0].receives) {
       places_[slot].carried = fits(slot);
       if (places_[slot].carried) places_[slot].envelope = carrier->enclosed(peer);

@@ -83,10 +83,18 @@ class Builder {
     step(1, {range.count, {first, ranks_.size - 1, ranks_.rank}, range.offset, output, fills});
   }
 
-  /// Sends each peer its shard of the input, and returns ours.
-  Range scatter(std::size_t count, SlotKind kind) {
-    each_peer([&](int peer) { send(0, peer, offer(shard_of(count, peer, ranks_.size), kind)); });
-    return shard_of(count, ranks_.rank, ranks_.size);
+  /// Trades a range of the input with every peer, encoded, and reduces all of them in round 1. Ours
+  /// counts as the peers see it, so that all get the same bits.
+  void collect_alike(Range range) {
+    const int first = next_slot();
+    for (int rank = 0; rank < ranks_.size; ++rank) {
+      if (rank == ranks_.rank) {
+        send_to_all(0, offer(range, SlotKind::encoded));
+      } else {
+        receive(0, rank, {range, Home::none, SlotKind::encoded, rank});
+      }
+    }
+    step(1, {.count = range.count, .sources = {first, ranks_.size}, .output = range.offset});
   }
 
   int add(const Slot& slot) {

@@ -16,6 +16,16 @@ Range shard_of(std::size_t count, int owner, int owners) {
   return {start(owner), start(owner + 1) - start(owner)};
 }
 
+namespace {
+
+/// Gives each rank but the root its shard. The whole tensor passes through the root's link once,
+/// and a shard of its own would add to that.
+auto shards_without(int root, Ranks ranks, std::size_t count) {
+  return [=](int rank) { return shard_of(count, rank < root ? rank : rank - 1, ranks.size - 1); };
+}
+
+}  // namespace
+
 Plan plan::local(std::size_t count) {
   Builder b({0, 1}, 1, count);
   b.step(0, {.count = count, .input = 0, .output = 0});
@@ -26,8 +36,12 @@ Plan plan::all_reduce(Ranks ranks, std::size_t count, Route route, SlotKinds kin
   if (route == Route::direct) {
     Builder b(ranks, 2, count, Carry::alike);
     b.allow(ranks.size, kinds.inputs);
-    if (ranks.size > 1) b.send_to_all(0, b.offer({0, count}, kinds.inputs));
-    b.collect({0, count}, kinds.inputs, 0);
+    if (kinds.inputs == SlotKind::encoded) {
+      b.collect_alike({0, count});
+    } else {
+      if (ranks.size > 1) b.send_to_all(0, b.offer({0, count}, kinds.inputs));
+      b.collect({0, count}, kinds.inputs, 0);
+    }
     return b.finish();
   }
   Builder b(ranks, 3, shard_of(count, 0, ranks.size).count);
@@ -36,7 +50,9 @@ Plan plan::all_reduce(Ranks ranks, std::size_t count, Route route, SlotKinds kin
   const bool reuses = kinds.results == kinds.inputs;
   b.allow(reuses ? 1 : ranks.size, kinds.results);
   int offered = b.next_slot();
-  const Range mine = b.scatter(count, kinds.inputs);
+  b.each_peer(
+      [&](int peer) { b.send(0, peer, b.offer(shard_of(count, peer, ranks.size), kinds.inputs)); });
+  const Range mine = shard_of(count, ranks.rank, ranks.size);
   const int result = b.add({mine, Home::output, kinds.results, ranks.rank});
   b.collect(mine, kinds.inputs, mine.offset, result);
   b.send_to_all(1, result);
@@ -59,15 +75,17 @@ Plan plan::reduce(Ranks ranks, std::size_t count, int root, Route route, SlotKin
     }
     return b.finish();
   }
-  Builder b(ranks, 3, shard_of(count, 0, ranks.size).count);
+  Builder b(ranks, 3, shard_of(count, 0, ranks.size - 1).count);
   b.allow(2 * ranks.peers(), kind);
-  b.allow(ranks.peers(), SlotKind::raw);
-  const Range mine = b.scatter(count, kind);
+  if (kind != SlotKind::raw) b.allow(ranks.peers(), SlotKind::raw);
+  const auto shard = shards_without(root, ranks, count);
+  b.each_peer([&](int peer) {
+    if (peer != root) b.send(0, peer, b.offer(shard(peer), kind));
+  });
   if (ranks.rank == root) {
-    b.collect(mine, kind, mine.offset);
-    b.each_peer(
-        [&](int peer) { b.deliver(1, peer, shard_of(count, peer, ranks.size), SlotKind::raw); });
+    b.each_peer([&](int peer) { b.deliver(1, peer, shard(peer), SlotKind::raw); });
   } else {
+    const Range mine = shard(ranks.rank);
     const int result = b.add({mine, Home::none, SlotKind::raw, ranks.rank});
     b.collect(mine, kind, {}, result);
     b.send(1, root, result);
@@ -89,9 +107,7 @@ Plan plan::broadcast(Ranks ranks, std::size_t count, int root, Route route, Slot
   // The root deals out shards, which the others pass among themselves unchanged.
   Builder b(ranks, 3, shard_of(count, 0, ranks.size - 1).count);
   b.allow(ranks.peers(), kind);
-  const auto shard = [&](int rank) {
-    return shard_of(count, rank < root ? rank : rank - 1, ranks.size - 1);
-  };
+  const auto shard = shards_without(root, ranks, count);
   if (ranks.rank == root) {
     b.each_peer([&](int peer) { b.send(0, peer, b.offer(shard(peer), kind, shard(peer).offset)); });
   } else {

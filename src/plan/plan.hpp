@@ -77,6 +77,8 @@ struct Step {
   /// In a two-level reduction, the input stands for the whole host: it is first reduced with these.
   std::optional<Terms> neighbours;
 
+  /// Whether it makes a result of the terms of several ranks or hosts.
+  bool totals() const { return sources.count + (input ? 1 : 0) > 1; }
   bool reduces() const { return input && (sources.count > 0 || neighbours); }
 };
 
@@ -167,7 +169,7 @@ Plan local(std::size_t count);
 /// one shard of all inputs and sends that to all. A ring would quantize each value once a hop.
 Plan all_reduce(Ranks ranks, std::size_t count, Route route, SlotKinds kinds);
 
-/// As all_reduce, but only the root gets the result, which travels raw.
+/// As all_reduce, but only the root gets the result, which travels raw, and it has no shard.
 Plan reduce(Ranks ranks, std::size_t count, int root, Route route, SlotKind kind);
 
 /// Direct, the root sends everything to all. Sharded, it deals out shards, which the other ranks

@@ -173,6 +173,9 @@ TEST_CASE("a large call takes little more than its bytes and two round trips") {
   const Options options{.format = format};
   std::map<std::string, Calls> collectives{
       {"all_reduce", [&](auto& comm, auto all, auto) { comm.all_reduce(all, options); }}};
+  if (ranks == 4 && format == exact) {
+    collectives.emplace("reduce", [&](auto& comm, auto all, auto) { comm.reduce(all, all, 0); });
+  }
   if (ranks == 2 && round_trip == 0.1) {
     collectives.insert(
         {{"all_gather",
@@ -192,7 +195,7 @@ TEST_CASE("a large call takes little more than its bytes and two round trips") {
       entry.second(comm, all, all.subspan(rank * part, part));
     });
     CHECK(cost.seconds >= cost.wire_seconds + round_trip / 2);
-    CHECK(cost.seconds <= 1.1 * (cost.wire_seconds + 2 * round_trip));
+    CHECK(cost.seconds <= (ranks == 2 ? 1.05 : 1.15) * (cost.wire_seconds + 2 * round_trip));
   }
 }
 

@@ -351,7 +351,9 @@ CASE("C8: arguments that are wrong on every rank") {
 }
 
 CASE("C8: ranks whose configurations differ in size", .min_ranks = 2) {
-  for (std::size_t Config::* size : {&Config::chunk_bytes, &Config::staging_bytes}) {
+  for (const auto& [name, size] : {std::pair("chunk_bytes", &Config::chunk_bytes),
+                                   std::pair("staging_bytes", &Config::staging_bytes),
+                                   std::pair("exact_below_bytes", &Config::exact_below_bytes)}) {
     Config config = test_config;
     if (ctx.rank == ctx.last()) config.*size /= 2;
     auto transport = ctx.transport();
@@ -361,8 +363,7 @@ CASE("C8: ranks whose configurations differ in size", .min_ranks = 2) {
       comm.synchronize();
       comm.barrier();
     });
-    EXPECT(outcome.says(size == &Config::chunk_bytes ? "chunk_bytes" : "staging_bytes"),
-           outcome.message);
+    EXPECT(outcome.says(name), outcome.message);
   }
 }
 

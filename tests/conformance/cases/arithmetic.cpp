@@ -116,6 +116,36 @@ CASE("C1: a format applies from exact_below_bytes up", .min_ranks = 2) {
   }
 }
 
+CASE("C1: exact_below_bytes is a setting", .min_ranks = 2) {
+  Config config = test_config;
+  config.exact_below_bytes = small;
+  Communicator& comm = ctx.connect(config);
+  for (const Collective collective : collectives) {
+    const std::size_t under = small - 4 * (has_parts(collective) ? ctx.size : 1);
+    check(ctx, comm, {.collective = collective, .bytes = under, .format = int4});
+    for (const Op op : {Op::sum, Op::avg})
+      check(ctx, comm, {.collective = collective, .bytes = small, .op = op, .format = int4});
+  }
+  for (const Counter& counter : comm.stats())
+    EXPECT(counter.calls == 3 && counter.exact.size == 1, to_string(counter.collective));
+
+  // An all_reduce this small has a plan of its own, on which error feedback works as on any.
+  const auto input = [](int rank) { return noise(DType::float32, small / 4, rank); };
+  const Tensor mine(ctx, DType::float32, input(ctx.rank)), sum(ctx, DType::float32, mine.count());
+  constexpr int steps = 50;
+  Values missing(mine.count());
+  for (int rank = 0; rank < ctx.size; ++rank)
+    std::ranges::transform(missing, input(rank), missing.begin(),
+                           [](double a, double b) { return a + steps * b; });
+  const double largest = std::ranges::max(missing) / steps;
+  ErrorFeedback feedback;
+  for (int step = 0; step < steps; ++step) {
+    comm.all_reduce(mine, sum, ctx.with({.format = int4, .feedback = &feedback}));
+    std::ranges::transform(missing, sum.values(), missing.begin(), std::minus());
+  }
+  EXPECT(std::ranges::all_of(missing, [&](double each) { return std::abs(each) < largest / 2; }));
+}
+
 CASE("C2: every format and float dtype gives the same bits on all ranks, within the bound") {
   std::size_t turn = 0;
   for (const Format format : formats()) {
