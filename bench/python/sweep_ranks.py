@@ -19,7 +19,7 @@ FORMATS = ["exact", *qccl.formats(), "auto"]
 
 def collectives(api: ModuleType, x: torch.Tensor, y: torch.Tensor) -> dict[str, Callable]:
     """`x` and `y` are the larger buffers."""
-    parts_of_x, parts_of_y = list(x.chunk(2)), list(y.chunk(2))
+    parts_of_x, parts_of_y = (list(each.chunk(dist.get_world_size())) for each in (x, y))
     return {
         "all_reduce": partial(api.all_reduce, y),
         "reduce": partial(api.reduce, y, 0),

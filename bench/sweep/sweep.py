@@ -61,13 +61,18 @@ def runs(perf: str, largest: str, rounds: int) -> Iterator[Run]:
         yield Run("python", "Python", transport, link, (sys.executable, script, "-n", str(rounds)))
 
 
-def measure(run: Run) -> list[Row]:
-    link = () if run.link == "memory" else (str(ROOT / "tools/shaped-link"), run.link)
+def report_of(command: tuple[str, ...]) -> list[dict]:
+    """Runs a command that takes -J as qccl-perf does, and returns its results."""
     with tempfile.TemporaryDirectory() as directory:
         report = Path(directory, "report.json")
-        command = (*link, *run.command, "-J", str(report))
+        command = (*command, "-J", str(report))
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=os.environ | AS_ROOT)
-        results = json.loads(report.read_text())["results"]
+        return json.loads(report.read_text())["results"]
+
+
+def measure(run: Run) -> list[Row]:
+    link = () if run.link == "memory" else (str(ROOT / "tools/shaped-link"), run.link)
+    results = report_of((*link, *run.command))
     keys = ("collective", "format", "type", "bytes", "time_us", "baseline_us")
     return [
         Row(run.part, run.interface, run.transport, run.link, *map(r.get, keys)) for r in results
