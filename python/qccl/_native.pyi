@@ -45,7 +45,7 @@ class Settings:
     exact_below_bytes: int
     link_speed: float
     round_trip: timedelta
-    host: str
+    host_id: str
     shared_memory: bool
     lossless: bool | None
 

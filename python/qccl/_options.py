@@ -11,7 +11,7 @@ _SIZES = ("staging_bytes", "gpu_staging_bytes", "chunk_bytes", "exact_below_byte
 _KINDS = {
     "link_speed": (numbers.Real, "a number of bits a second"),
     "round_trip": (timedelta, "a datetime.timedelta"),
-    "host": (str, "a name"),
+    "host_id": (str, "a name"),
     "shared_memory": (bool, "True or False"),
     "lossless": (bool, "True or False"),
 }
@@ -34,7 +34,7 @@ class Options:
         chunk_bytes: The largest message of a pipeline. The transport's choice.
         link_speed: In bits a second, for each rank. Measured.
         round_trip: Between the farthest ranks. Measured.
-        host: Ranks with the same name share a host. QCCL_HOST_ID, or else the host's name.
+        host_id: Ranks with the same one share a host. QCCL_HOST_ID, or else the host's name.
         shared_memory: Whether ranks of one host use it. They do, unless QCCL_SHM is 0.
         lossless: Whether this rank packs what it sends without loss. Where that saves time.
     """
@@ -48,7 +48,7 @@ class Options:
     chunk_bytes: int | None = None
     link_speed: float | None = None
     round_trip: timedelta | None = None
-    host: str | None = None
+    host_id: str | None = None
     shared_memory: bool | None = None
     lossless: bool | None = None
 

@@ -80,7 +80,7 @@ void add_settings(py::module_& module) {
       .def_readwrite("exact_below_bytes", &Settings::exact_below_bytes)
       .def_readwrite("link_speed", &Settings::link_speed)
       .def_readwrite("round_trip", &Settings::round_trip)
-      .def_readwrite("host", &Settings::host_name)
+      .def_readwrite("host_id", &Settings::host_name)
       .def_readwrite("shared_memory", &Settings::shared_memory)
       .def_readwrite("lossless", &Settings::lossless);
 }
