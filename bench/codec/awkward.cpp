@@ -1,4 +1,4 @@
-// Times awkward inputs beside easy ones: permuted tensors, NaNs and long lists. Two ranks are
+// Times awkward inputs beside easy ones: permuted tensors, NaNs, short channels and long lists. Two ranks are
 // threads of this process. An argument selects the parts whose names contain it.
 
 #include <algorithm>
@@ -116,6 +116,25 @@ void non_finite(Communicator& comm) {
   }
 }
 
+/// Short channels against one scale for the whole tensor, on one rank.
+void calibration(Communicator& comm) {
+  const std::vector<float> memory = normal_values(5 << 20);
+  const std::vector<std::pair<Shape, int>> cases{
+      {{466000, 9}, 0}, {{912, 512, 9}, 1}, {{1048576, 4}, 0}, {{155000, 27}, 0}};
+  for (const auto& [shape, axis] : cases) {
+    const TensorView values(memory.data(), shape);
+    for (const bool symmetric : {false, true}) {
+      const QuantizedTensor channels = quantize(values, {.axis = axis, .symmetric = symmetric});
+      const QuantizedTensor whole = quantize(values, {.symmetric = symmetric});
+      const auto run = [&](const QuantizedTensor& to) {
+        if (comm.rank() == 0) calibrate(values, to.view());
+      };
+      compare(comm, concat("calibrate ", shape[axis], " channels in runs of ", shape.back(), symmetric ? ", symmetric" : ""),
+              [&] { run(channels); }, [&] { run(whole); });
+    }
+  }
+}
+
 /// Against copying into one tensor and back.
 void lists(Communicator& comm) {
   constexpr std::size_t length = 65536;
@@ -156,6 +175,7 @@ int main(int argc, char** argv) {
       qccl::Communicator comm(std::move(transport));
       if (wanted("permuted")) qccl::permuted(comm);
       if (wanted("non-finite")) qccl::non_finite(comm);
+      if (wanted("calibration")) qccl::calibration(comm);
       if (wanted("lists")) qccl::lists(comm);
     });
   }
