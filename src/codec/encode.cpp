@@ -16,20 +16,6 @@ QCCL_INLINE Int unsigned_max(Int a, Int b) {
   return hn::BitCast(IntTag{}, hn::Max(hn::BitCast(tag, a), hn::BitCast(tag, b)));
 }
 
-/// Gives lane i the maximum of vector i's lanes. Each level halves the number of vectors, so this
-/// costs a few operations a vector where reducing them one by one costs a few for each level.
-template <std::size_t count = lanes>
-QCCL_INLINE Int transposed_max(const Int* vectors) {
-#if HWY_TARGET != HWY_SCALAR
-  if constexpr (count > 1) {
-    const Int low = transposed_max<count / 2>(vectors);
-    const Int high = transposed_max<count / 2>(vectors + count / 2);
-    return max(hn::ConcatEven(IntTag{}, high, low), hn::ConcatOdd(IntTag{}, high, low));
-  }
-#endif
-  return *vectors;
-}
-
 /// The magnitude_bits of the extremes on each side of zero, lane by lane.
 struct Extremes {
   Int below;

@@ -42,6 +42,20 @@ QCCL_INLINE bool all(hn::Mask<hn::ScalableTag<double>> mask) {
   return hn::AllTrue(hn::ScalableTag<double>{}, mask);
 }
 
+/// Gives lane i the maximum of vector i's lanes. Each level halves the number of vectors, so this
+/// costs a few operations a vector where reducing them one by one costs a few for each level.
+template <std::size_t count = lanes>
+QCCL_INLINE Int transposed_max(const Int* vectors) {
+#if HWY_TARGET != HWY_SCALAR
+  if constexpr (count > 1) {
+    const Int low = transposed_max<count / 2>(vectors);
+    const Int high = transposed_max<count / 2>(vectors + count / 2);
+    return max(hn::ConcatEven(IntTag{}, high, low), hn::ConcatOdd(IntTag{}, high, low));
+  }
+#endif
+  return *vectors;
+}
+
 template <int count>
 QCCL_INLINE Int shift_left(Int x) {
   return hn::ShiftLeft<count>(x);

@@ -6,8 +6,6 @@ namespace qccl::detail {
 
 Buffer::Buffer(std::span<const TensorView> views) {
   reserve(views.size());
-  strided_.reserve(
-      static_cast<std::size_t>(std::ranges::count(views, false, &TensorView::contiguous)));
   for (const TensorView& view : views) append(view);
 }
 

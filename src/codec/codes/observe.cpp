@@ -31,20 +31,50 @@ QCCL_INLINE void merge(std::uint32_t& side, Int sides) {
   side = std::max(side, static_cast<std::uint32_t>(max_of_lanes(sides)));
 }
 
-/// Values that all belong to one group.
+/// Of `count` values. If they are fewer than a vector, a whole one is read all the same.
 template <DType dtype>
-QCCL_INLINE void observe_run(const std::byte* from, std::size_t count, Reach& reach) {
+QCCL_INLINE Reaches reaches_of(const std::byte* from, std::size_t count) {
+  const Reaches none{splat(0), splat(0)};
   if (count < lanes) {
-    for (std::size_t i = 0; i < count; ++i) scalar::widen(reach, scalar::float_at(dtype, from, i));
-    return;
+    return widen(none, hn::IfThenElseZero(hn::FirstN(FloatTag{}, count), load<dtype>(from)));
   }
   // The last vector may overlap the one before it, which does a maximum no harm.
-  Reaches all = widen({splat(0), splat(0)}, load<dtype>(from + bytes_of(dtype, count - lanes)));
+  Reaches all = widen(none, load<dtype>(from + bytes_of(dtype, count - lanes)));
   for (std::size_t i = 0; i + lanes < count; i += lanes) {
     all = widen(all, load<dtype>(from + bytes_of(dtype, i)));
   }
+  return all;
+}
+
+/// Values that all belong to one group, and are the first of `left`.
+template <DType dtype>
+QCCL_INLINE void observe_run(const std::byte* from, std::size_t count, std::size_t left,
+                             Reach& reach) {
+  if (left < lanes) {
+    for (std::size_t i = 0; i < count; ++i) scalar::widen(reach, scalar::float_at(dtype, from, i));
+    return;
+  }
+  const Reaches all = reaches_of<dtype>(from, count);
   merge(reach.below, all.below);
   merge(reach.above, all.above);
+}
+
+/// The runs of as many consecutive groups as a vector has lanes. A vector must fit after them.
+template <DType dtype>
+QCCL_INLINE void observe_runs(const std::byte* from, std::size_t run, Reach* reach) {
+  std::array<Int, lanes> belows;
+  std::array<Int, lanes> aboves;
+  HWY_UNROLL(1)
+  for (std::size_t i = 0; i < lanes; ++i) {
+    const Reaches one = reaches_of<dtype>(from + bytes_of(dtype, i * run), run);
+    belows[i] = one.below;
+    aboves[i] = one.above;
+  }
+  auto* sides = reinterpret_cast<std::int32_t*>(reach);
+  Reaches all;
+  hn::LoadInterleaved2(IntTag{}, sides, all.below, all.above);
+  hn::StoreInterleaved2(max(all.below, transposed_max(belows.data())),
+                        max(all.above, transposed_max(aboves.data())), IntTag{}, sides);
 }
 
 /// Rows of `width` values, whose columns belong to consecutive groups.
@@ -81,9 +111,14 @@ void observe_groups(const std::byte* from, Codes grouping, Reach* reach, std::si
       observe_rows<dtype>(from, rows, width, reach + group);
       size = rows * width;
       group = 0;
+    } else if (groups > 1 && lead == grouping.run && group + lanes <= groups &&
+               count / lanes > lead) {
+      observe_runs<dtype>(from, lead, reach + group);
+      size = lanes * lead;
+      group = group + lanes == groups ? 0 : group + lanes;
     } else {
       size = std::min(count, lead);
-      observe_run<dtype>(from, size, reach[group]);
+      observe_run<dtype>(from, size, count, reach[group]);
       lead = grouping.run;
       group = group + 1 == groups ? 0 : group + 1;
     }
