@@ -255,9 +255,10 @@ Signature Arguments::signature(std::string_view carrier) const {
       continue;
     }
     const bool scatters = terms_.opening == Collective::reduce_scatter;
-    for (const at::Tensor& tensor : scatters ? part.outputs : part.inputs) {
+    const std::span list = scatters ? part.outputs : part.inputs;
+    for (const at::Tensor& tensor : list) {
       const std::string which = tensors > 1 ? " of tensor " + std::to_string(index++) : "";
-      signature.add("dtype" + which, name_of(part.dtype));
+      if (&tensor == list.data()) signature.add("dtype" + which, name_of(part.dtype));
       signature.add("count" + which,
                     uneven_ ? list_of(list_by_rank()) : std::to_string(count_of(tensor)));
     }

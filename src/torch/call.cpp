@@ -61,8 +61,9 @@ TensorView view_of(const at::Tensor& tensor) {
 }
 
 std::vector<TensorView> views_of(std::span<const at::Tensor> tensors) {
-  std::vector<TensorView> views(tensors.size());
-  std::ranges::transform(tensors, views.begin(), view_of);
+  std::vector<TensorView> views;
+  views.reserve(tensors.size());
+  for (const at::Tensor& tensor : tensors) views.push_back(view_of(tensor));
   return views;
 }
 

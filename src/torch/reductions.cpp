@@ -104,9 +104,11 @@ const c10d::NCCLPreMulSumSupplement& premultiplier(const ReduceOp& op) {
 void all_reduce(const Call& call, const TensorList& tensors) {
   if (tensors[0].is_sparse()) return all_reduce_sparse(call, tensors[0]);
   if (is_bitwise(call.terms.op)) return distribute(reduce_bits(call, tensors), 0, tensors);
-  if (tensors.size() == 1 && !call.stock && call.terms.op.op_ != ReduceOp::PREMUL_SUM) {
-    const Tensors data(view_of(tensors[0]));
-    return call.conclude(Collective::all_reduce, data, data, call.options);
+  if (!call.stock && call.terms.op.op_ != ReduceOp::PREMUL_SUM) {
+    const auto in_place = [&](const Tensors& data) {
+      call.conclude(Collective::all_reduce, data, data, call.options);
+    };
+    return tensors.size() == 1 ? in_place(view_of(tensors[0])) : in_place(views_of(tensors));
   }
   const TensorList inputs = operands(call, tensors);
   if (call.stock) return stock::all_reduce(call, inputs, tensors);
