@@ -1,5 +1,5 @@
-// Times awkward inputs beside easy ones: permuted tensors, NaNs, short channels and long lists. Two ranks are
-// threads of this process. An argument selects the parts whose names contain it.
+// Times awkward inputs beside easy ones: permuted tensors, NaNs, short channels and long lists. Two
+// ranks are threads of this process. An argument selects the parts whose names contain it.
 
 #include <algorithm>
 #include <chrono>
@@ -129,8 +129,11 @@ void calibration(Communicator& comm) {
       const auto run = [&](const QuantizedTensor& to) {
         if (comm.rank() == 0) calibrate(values, to.view());
       };
-      compare(comm, concat("calibrate ", shape[axis], " channels in runs of ", shape.back(), symmetric ? ", symmetric" : ""),
-              [&] { run(channels); }, [&] { run(whole); });
+      compare(
+          comm,
+          concat("calibrate ", shape[axis], " channels in runs of ", shape.back(),
+                 symmetric ? ", symmetric" : ""),
+          [&] { run(channels); }, [&] { run(whole); });
     }
   }
 }
