@@ -56,7 +56,7 @@ def print_errors(rows: list[Row]) -> None:
         ratios = [
             seconds(row.format, row.bytes, 2, link) * 1e6 / row.time_us
             for row in rows
-            if (row.part, row.transport, row.link) == ("links", "mpi", name)
+            if (row.part, row.transport, row.network) == ("links", "mpi", name)
             and row.format in BYTES_A_VALUE
             and row.bytes >= 4 * MIB  # A shaped link lets smaller calls through in one burst.
         ]
