@@ -10,8 +10,9 @@ namespace {
 
 /// About the most peers that a rank sends to at a time, unless the link is long.
 constexpr std::size_t peers_in_flight = 32;
-/// On a long link, the time that a chunk takes to leave adds to the delay that the window must
-/// cover. So the window has this many chunks, unless their messages would be less than efficient.
+/// On a long link, the time that a chunk takes to leave for several peers adds to the delay that
+/// the window must cover. So the window has this many chunks, unless their messages would be less
+/// than efficient.
 constexpr std::size_t chunks_a_long_window = 64, efficient_bytes = std::size_t{64} << 10;
 
 /// What no rank's chunk of so many elements exceeds, in bytes.
@@ -41,7 +42,7 @@ std::size_t chunk_size(const Plan& plan, const Payload& payload, const Link& lin
   const Workspace& workspace = payload.workspace;
   const auto fits = [&](std::size_t count) {
     const ChunkBounds most(plan.most, payload, lends, count);
-    const bool finer = link.is_long() && most.message > efficient_bytes;
+    const bool finer = link.is_long() && plan.most.peers > 1 && most.message > efficient_bytes;
     return (finer ? std::max(depth, chunks_a_long_window) : depth) * most.staged <=
                workspace.staging.limit() &&
            most.scratch <= workspace.scratch.limit() && most.message <= workspace.chunk_bytes;

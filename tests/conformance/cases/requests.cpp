@@ -115,6 +115,35 @@ CASE("requests: calls that share memory or error feedback do not overlap") {
   EXPECT(with_feedback(comm) == with_feedback(ctx.comm()));
 }
 
+CASE("requests: sends that overlap arrive in order, each with its own verdict", .min_ranks = 2,
+     .not_on_nccl = "an error ends the communicator") {
+  Communicator& comm = overlapping(ctx);
+  constexpr std::size_t transfers = 12, refused = 5;
+  const auto values = [](int from, std::size_t i) {
+    return noise(DType::float32, (i % 3 == 0 ? 2 * large : small) / 4, from * transfers + i);
+  };
+  std::vector<Tensor> sent, received;
+  for (std::size_t i = 0; i < transfers; ++i) {
+    // The two ends differ in whether they need staging memory, and so in their windows.
+    sent.emplace_back(ctx, DType::float32, values(ctx.rank, i),
+                      ctx.rank % 2 == 0 ? Layout::strided : Layout::dense);
+    received.emplace_back(ctx, DType::float32, sent.back().count() + (i == refused ? 1 : 0));
+  }
+  std::vector<Request> requests;
+  for (std::size_t i = 0; i < transfers; ++i) {
+    requests.push_back(comm.send_async(sent[i], ctx.next(), ctx.with()));
+    requests.push_back(comm.recv_async(received[i], ctx.previous(), ctx.with()));
+  }
+  for (std::size_t i = 0; i < requests.size(); ++i) {
+    const Outcome outcome = attempt([&] { requests[i].wait(); });
+    EXPECT(outcome.kind == (i / 2 == refused ? Thrown::argument : Thrown::nothing),
+           outcome.message);
+  }
+  for (std::size_t i = 0; i < transfers; ++i) {
+    if (i != refused) expect_values(received[i].values(), values(ctx.previous(), i));
+  }
+}
+
 CASE("requests: a failure ends every call that overlaps", .min_ranks = 2,
      .not_on_nccl = "its calls only enqueue work") {
   for (const std::size_t bytes : {std::size_t{100}, 3 * large}) {
