@@ -73,7 +73,8 @@ class DenseCall {
       co_await run_native(context_, agreement_, native, source(), to_);
     } else {
       // Calls that share a window must have as many chunks on every rank.
-      if (context_.overlap() != nullptr) plan_.longest = agreement_.longest();
+      if (context_.overlap() != nullptr && is(Collective::all_to_all))
+        plan_.longest = agreement_.longest();
       DensePayload payload = make_payload(residual);
       co_await execute(context_, plan_, payload, carried_ ? &agreement_ : nullptr);
     }

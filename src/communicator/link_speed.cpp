@@ -11,6 +11,7 @@
 #include "engine/native.hpp"
 #include "format/layout.hpp"
 #include "support/memory.hpp"
+#include "support/text.hpp"
 
 namespace qccl::detail {
 namespace {
@@ -21,6 +22,7 @@ constexpr double gpu_cost_a_value = 0.002e-9;
 
 /// In seconds. A slow link needs no large exchange to show its speed.
 constexpr double long_enough_on_nccl = 0.02, long_enough = 0.005;
+constexpr double longest_believed = 24 * 60 * 60;
 /// The hops that TCP's slow start adds to an exchange four times as large as the last.
 constexpr int ramp_hops = 5;
 /// In seconds: the hop that goes with a speed that is given.
@@ -33,8 +35,12 @@ double seconds_since(Clock::time_point start) {
 /// Replaces this rank's time by the slowest rank's.
 Task take_longest(Agreement& agreement, Ranks ranks, double& seconds) {
   co_await agreement.share(to_note(seconds));
-  for (int rank = 0; rank < ranks.size; ++rank)
-    seconds = std::max(seconds, from_note<double>(agreement.note(rank)));
+  for (int rank = 0; rank < ranks.size; ++rank) {
+    const auto theirs = from_note<double>(agreement.note(rank));
+    if (!(theirs >= 0 && theirs <= longest_believed))
+      throw TransportError(concat("rank ", rank, " sent a malformed time"));
+    seconds = std::max(seconds, theirs);
+  }
 }
 
 /// The speed at which NCCL's own all_reduce, which is what `auto` has to beat, drives the link.

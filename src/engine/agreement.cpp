@@ -76,8 +76,11 @@ bool Agreement::carries(const Plan& plan, std::size_t bytes) const {
 }
 
 std::size_t Agreement::longest() const {
-  return std::ranges::max(statements_, {}, [](const Statement& s) { return s.descriptor.longest; })
-      .descriptor.longest;
+  const Statement& most = *std::ranges::max_element(
+      statements_, {}, [](const Statement& s) { return s.descriptor.longest; });
+  if (most.descriptor.longest >> 56 != 0)
+    throw TransportError(concat("rank ", most.name, " sent a malformed descriptor"));
+  return most.descriptor.longest;
 }
 
 /// Draws the conclusions of the first exchange.

@@ -49,7 +49,8 @@ class Agreement {
  public:
   Agreement(CallContext& context, Stream stream);
 
-  /// Up to this size, a whole tensor may as well go to every peer. An envelope always has room.
+  /// Up to this size, a whole tensor may as well go to every peer. Only a follower's envelope has
+  /// less room.
   static std::size_t small_bytes(const SharedTransport& shared, int ranks);
   /// What fits after the descriptor on a communicator of this size.
   static std::size_t capacity(const SharedTransport& shared, int ranks, const Config& config);

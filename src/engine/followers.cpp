@@ -68,7 +68,8 @@ std::size_t count_followers(Team& team, std::span<Job* const> jobs) {
   Extents used, written;
   for (std::size_t count = 0; count < most; ++count) {
     const Call& next = jobs[count + 1]->call();
-    if (!can_overlap(team, next)) return count;
+    // A rank that has passed a barrier knows that all have finished the calls before it.
+    if (!can_overlap(team, next) || next.collective == Collective::barrier) return count;
     each_extent(jobs[count]->call(), [&](Extent extent, bool writes) {
       used.add(extent);
       if (writes) written.add(extent);

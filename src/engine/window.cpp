@@ -40,7 +40,9 @@ Window::Window(std::span<Pipeline* const> pipelines) : pipelines_(pipelines) {
       context.collective == Collective::send || context.collective == Collective::recv;
 
   ring_ = std::max(window_for(link), pipelines.size() > 1 ? least_shared_window : 0);
-  if (stages || !transfer) ring_ = std::min(ring_, staging.limit());
+  // The batches of a GPU have copies on the host.
+  const bool bounded = stages || !transfer || pipelines[0]->payload.workspace.device != Device::cpu;
+  if (bounded) ring_ = std::min(ring_, staging.limit());
   ring_ = std::max(ring_ / cache_line * cache_line, cache_line);
   for (const Pipeline* pipeline : pipelines)
     ring_ = std::max(ring_, pipeline->shape.depth * pipeline->shape.chunk_bytes);
@@ -54,7 +56,7 @@ Window::Window(std::span<Pipeline* const> pipelines) : pipelines_(pipelines) {
   if (stages) memory_ = staging.reserve(std::min(total, ring_));
   // If no memory is needed again, every chunk takes a stage before any waits for the next.
   span_ = total <= ring_ && link.is_long() ? (most_waits + 2) * ring_ : ring_;
-  if (link.is_long() && context.team.shared().traits().rendezvous)
+  if (link.is_long() && !transfer && context.team.shared().traits().rendezvous)
     lead_ = (span_ - longest) / (most_waits + 1);
 }
 
@@ -105,6 +107,7 @@ void Window::schedule(EntryPtr entry) {
 
 Task Window::advance(CallContext& waiter) {
   for (;;) {
+    waiter.team.shared().check();  // A rank may have no transfers for a long stretch.
     EntryPtr entry = take_next();
     Pipeline& pipeline = *pipelines_[entry->pipeline];
     if (lead_ > 0 && !entry->expected) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstddef>
 #include <thread>
@@ -12,12 +13,13 @@ namespace qccl::detail {
 template <class Lock, class Count>
 void linger(Lock& lock, std::chrono::microseconds round_trip, Count queued) {
   constexpr int naps_a_round_trip = 64, most_naps = 16;
+  constexpr std::chrono::microseconds longest_nap{2000};
   if (round_trip < std::chrono::milliseconds(1)) return;
   std::size_t seen = 0;
   for (int nap = 0; nap < most_naps && queued() > seen; ++nap) {
     seen = queued();
     lock.unlock();
-    std::this_thread::sleep_for(round_trip / naps_a_round_trip);
+    std::this_thread::sleep_for(std::min(round_trip / naps_a_round_trip, longest_nap));
     lock.lock();
   }
 }

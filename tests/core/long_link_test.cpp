@@ -130,6 +130,7 @@ struct Cost {
   double seconds = 0;
   /// The most that a rank has sent, as the time that takes.
   double wire_seconds = 0;
+  double root_seconds = 0;
 };
 
 /// What `calls` take on the slowest rank, when all start together.
@@ -158,7 +159,7 @@ Cost cost_of(Network& network, const std::function<void(Communicator&)>& calls,
   }
   threads.clear();
   return {std::ranges::max(costs, {}, &Cost::seconds).seconds,
-          std::ranges::max(costs, {}, &Cost::wire_seconds).wire_seconds};
+          std::ranges::max(costs, {}, &Cost::wire_seconds).wire_seconds, costs[0].seconds};
 }
 
 TEST_CASE("a large call takes little more than its bytes and two round trips") {
@@ -229,6 +230,21 @@ TEST_CASE("asynchronous calls share their round trips") {
                                  4 * matrix, 4 * width, 4 * matrix, width});
   }
   CHECK(seconds(counts, int8) <= 1.4 * seconds({std::reduce(counts.begin(), counts.end())}, int8));
+}
+
+TEST_CASE("a barrier starts only once its rank has finished the calls before it") {
+  constexpr double round_trip = 0.02;
+  const auto seconds = [](bool with_barrier) {
+    Network network(2, round_trip, false);
+    const auto calls = [&](Communicator& comm) {
+      std::vector<float> tensor(1 << 20);
+      const Request request = comm.broadcast_async(tensor, 0);
+      if (with_barrier) comm.barrier();
+    };
+    return cost_of(network, calls, {.deferred = true});
+  };
+  // The root, whose sends end at once, hears from its peer after all the data has arrived there.
+  CHECK(seconds(true).root_seconds >= seconds(false).seconds + round_trip / 2);
 }
 
 TEST_CASE("the delay decides between fewer bytes and fewer hops") {
