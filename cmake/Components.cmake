@@ -37,6 +37,16 @@ function(qccl_install target component)
   endif()
 endfunction()
 
+# qccl_precompile(TARGET): in a build with sanitizers, parses the standard headers once for all of
+# the target's files. Other builds still show that each file includes what it uses.
+function(qccl_precompile target)
+  if(CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+    target_precompile_headers(${target} PRIVATE
+      <algorithm> <array> <atomic> <chrono> <cmath> <condition_variable> <functional> <map> <memory>
+      <mutex> <numeric> <optional> <ranges> <span> <sstream> <string> <thread> <vector>)
+  endif()
+endfunction()
+
 # qccl_add_component(NAME SOURCES...): the library qccl_<NAME>, which users link as qccl::<NAME>.
 function(qccl_add_component name)
   add_library(qccl_${name} ${ARGN})

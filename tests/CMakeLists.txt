@@ -7,7 +7,7 @@ target_link_libraries(qccl_test_support PUBLIC qccl::qccl Catch2::Catch2)
 
 # Tests spend their time compiling, not running.
 add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O1>)
-target_compile_options(qccl_test_support PRIVATE -O1)
+target_compile_options(qccl_test_support PRIVATE -O0)
 
 # The programs of the tests labelled `sanitize`, which `tools/dev test` also runs under ASan.
 add_custom_target(sanitized_tests)

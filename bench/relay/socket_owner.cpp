@@ -40,7 +40,8 @@ int socket_owner(std::uint16_t port, std::uint16_t peer_port) {
     const fs::path& process = entry.path();
     const int id = std::atoi(process.filename().c_str());
     if (id == 0 || fs::read_symlink(process / "ns/net", gone) != our_network) continue;
-    for (fs::directory_iterator file(process / "fd", gone), end; file != end; file.increment(gone)) {
+    for (fs::directory_iterator file(process / "fd", gone), end; file != end;
+         file.increment(gone)) {
       if (fs::read_symlink(*file, gone) == socket) return id;
     }
   }

@@ -9,8 +9,11 @@ add_library(qccl_conformance OBJECT
 target_include_directories(qccl_conformance PUBLIC . ${PROJECT_SOURCE_DIR}/src
                                             PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(qccl_conformance PUBLIC qccl::qccl)
+qccl_precompile(qccl_conformance)
 # Every rank's oracle reads every rank's input, and that is most of the run time.
-set_source_files_properties(harness/numbers.cpp harness/oracle.cpp PROPERTIES COMPILE_OPTIONS -O2)
+# GCC 12 crashes on a header that was precompiled at another level.
+set_source_files_properties(harness/numbers.cpp harness/oracle.cpp PROPERTIES
+  COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 
 # qccl_conformance_test(TRANSPORT NAME RANKS [TEXT...]): the cases whose names have a TEXT, or all.
 function(qccl_conformance_test transport name ranks)
