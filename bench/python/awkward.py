@@ -55,8 +55,20 @@ def lists() -> None:
         report(f"65,536 tensors of {each}", calls)
 
 
+def calibration() -> None:
+    """qccl's side is in qccl-awkward-bench, since only C++ has `calibrate`."""
+    x = torch.randn(466_000, 9)
+
+    def affine() -> torch.Tensor:
+        low, high = x.amin(1).clamp_(max=0), x.amax(1).clamp_(min=0)
+        return (-128 - (low / ((high - low) / 255)).round_()).int()
+
+    calls = {"affine": affine, "symmetric": lambda: x.abs().amax(1) / 127}
+    report("PyTorch calibrates 466,000 channels of 9", calls)
+
+
 def main() -> None:
-    parts = {"permuted": permuted, "lists": lists}
+    parts = {"permuted": permuted, "lists": lists, "calibration": calibration}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     part = parser.parse_args().part
