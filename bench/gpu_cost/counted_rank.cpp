@@ -5,10 +5,30 @@
 
 #include "communicator/bodies.hpp"
 #include "cuda/transport/nccl/transport.hpp"
+#include "support/memory.hpp"
 
 namespace qccl::gpu_cost {
 
 using namespace detail;
+
+namespace {
+
+constexpr std::size_t width = 256;
+
+/// Cuts a tensor, which has whole rows of `width`, into matrices that each have a bias.
+std::vector<TensorView> layers_in(const TensorView& flat, std::size_t layers) {
+  std::vector<TensorView> views;
+  const auto rows = static_cast<std::int64_t>(flat.count() / width / layers);
+  for (auto* next = static_cast<std::byte*>(flat.data()); layers > 0; --layers) {
+    for (const std::int64_t height : {rows - 1, std::int64_t{1}}) {
+      const std::array<std::int64_t, 2> shape{height, width};
+      next += views.emplace_back(next, flat.dtype(), shape, Dims{}, Device::cuda).bytes();
+    }
+  }
+  return views;
+}
+
+}  // namespace
 
 CountedRank::CountedRank(std::span<const std::uint64_t> hosts, int rank, const Config& config) {
   ledger = Ledger();
@@ -28,6 +48,8 @@ Counts CountedRank::count(const Job& job) {
   const bool scatters = job.collective == Collective::reduce_scatter;
   std::size_t whole = job.bytes / bytes_of(job.dtype);
   if (gathers || scatters || job.collective == Collective::all_to_all) whole -= whole % ranks;
+  if (job.layers > 0)
+    whole = round_up(whole, width * job.layers * (gathers || scatters ? ranks : 1));
 
   Codec& codec = *engine_->shared()->gpu()->codec();
   const auto tensor = [&](std::size_t count) {
@@ -38,12 +60,17 @@ Counts CountedRank::count(const Job& job) {
   const TensorView output = tensor(scatters ? whole / ranks : whole);
   ErrorFeedback feedback(
       {reinterpret_cast<float*>(codec.borrow(whole * sizeof(float), nullptr).get()), whole});
-  const Call call{.body = run_dense,
-                  .collective = job.collective,
-                  .options = {job.op, job.format, job.feedback ? &feedback : nullptr},
-                  .inputs = {&input, 1},
-                  .outputs = {&output, 1}};
-  engine_->run(call);
+  std::vector inputs{input}, outputs{output};
+  if (job.layers > 0)
+    (gathers ? inputs : outputs) = layers_in(gathers ? input : output, job.layers);
+  Equalizer equalizer;
+  Call call{.body = run_dense,
+            .collective = job.collective,
+            .options = {job.op, job.format, job.feedback ? &feedback : nullptr},
+            .inputs = inputs,
+            .outputs = outputs};
+  if (job.layers > 0) call.options.equalizer = &equalizer;
+  for (int warm = 0; warm < job.warm_up; ++warm) engine_->run(call);
   engine_->counters().reset();
   ledger.counts = Counts();
   engine_->run(call);

@@ -17,6 +17,10 @@ struct Job {
   DType dtype = DType::float32;
   Op op = Op::sum;
   bool feedback = false;
+  /// If not 0, the tensor is so many layers' weights and biases, with an Equalizer.
+  std::size_t layers = 0;
+  /// The calls before the one that is counted.
+  int warm_up = 1;
 };
 
 /// One rank of a job of any size: the real engine, NCCL transport and CUDA codec, with nothing
@@ -26,7 +30,7 @@ class CountedRank {
   /// `hosts` has each rank's.
   CountedRank(std::span<const std::uint64_t> hosts, int rank, const Config& config = {});
 
-  /// Makes a call twice, and returns what the second asked for.
+  /// Makes a call several times, and returns what the last asked for.
   Counts count(const Job& job);
 
   /// Whether the latest call was compressed.

@@ -74,6 +74,7 @@ cudaError_t cudaMemsetAsync(void*, int, size_t, cudaStream_t) {
 
 cudaError_t cudaMalloc(void** memory, size_t bytes) {
   ledger.allocated += bytes;
+  count(ledger.counts.waits);
   return reserve(memory, bytes);
 }
 cudaError_t cudaMallocAsync(void** memory, size_t bytes, cudaStream_t) {
@@ -117,16 +118,16 @@ const char* cudaGetErrorString(cudaError_t) { return ""; }
 cudaError_t cudaGetLastError() { return cudaSuccess; }
 cudaError_t cudaSetDevice(int) { return cudaSuccess; }
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes*, const void*) { return cudaSuccess; }
-cudaError_t cudaFree(void*) { return cudaSuccess; }
+cudaError_t cudaFree(void*) { return count(ledger.counts.waits); }
 cudaError_t cudaFreeAsync(void*, cudaStream_t) { return cudaSuccess; }
 cudaError_t cudaStreamDestroy(cudaStream_t) { return cudaSuccess; }
-cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaSuccess; }
+cudaError_t cudaStreamSynchronize(cudaStream_t) { return count(ledger.counts.waits); }
 cudaError_t cudaStreamWaitEvent(cudaStream_t, cudaEvent_t, unsigned) { return cudaSuccess; }
 cudaError_t cudaEventDestroy(cudaEvent_t) { return cudaSuccess; }
 cudaError_t cudaEventRecord(cudaEvent_t, cudaStream_t) { return cudaSuccess; }
 cudaError_t cudaEventRecordWithFlags(cudaEvent_t, cudaStream_t, unsigned) { return cudaSuccess; }
 cudaError_t cudaEventQuery(cudaEvent_t) { return cudaSuccess; }
-cudaError_t cudaEventSynchronize(cudaEvent_t) { return cudaSuccess; }
+cudaError_t cudaEventSynchronize(cudaEvent_t) { return count(ledger.counts.waits); }
 cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode*) { return cudaSuccess; }
 cudaError_t cudaUserObjectCreate(cudaUserObject_t*, void*, cudaHostFn_t, unsigned, unsigned) {
   return cudaSuccess;

@@ -16,6 +16,8 @@ struct Counts {
   std::size_t kernels = 0;
   /// Copies and fills of memory.
   std::size_t copies = 0;
+  /// The times that the host waits for a stream or an event, or allocates memory, which may too.
+  std::size_t waits = 0;
   /// The ranks that it sends to or receives from.
   std::set<int> peers;
   /// What its sends, and its collectives' inputs, add up to.

@@ -19,6 +19,7 @@ struct Flags {
   std::string collective;
   std::string dtype = "float32";
   bool feedback = false;
+  std::size_t layers = 0;
   std::string bytes = "25M";
   std::string format = "exact";
   int hosts = 1;
@@ -55,6 +56,8 @@ void declare(CLI::App& app, Flags& flags) {
   app.add_option("--format", flags.format, "exact, auto, or a lossy format such as int8");
   app.add_option("--dtype", flags.dtype, "float32, float16 or bfloat16");
   app.add_flag("--feedback", flags.feedback, "With error feedback");
+  app.add_option("--layers", flags.layers, "As so many layers' gradients, with an equalizer")
+      ->check(CLI::Range(1, 10000));
   app.add_option("--link", flags.gigabits,
                  "Gbit/s a host, or on one host a GPU. Adds the model's times")
       ->check(CLI::PositiveNumber);
@@ -81,7 +84,10 @@ nlohmann::ordered_json report(const Flags& flags) {
                 .bytes = perf::parse_bytes("--bytes", flags.bytes),
                 .format = parse_format(flags.format),
                 .dtype = choose(flags.dtype, {DType::float32, DType::float16, DType::bfloat16}),
-                .feedback = flags.feedback};
+                .feedback = flags.feedback,
+                .layers = flags.layers,
+                // An equalizer's first three calls update its scales.
+                .warm_up = flags.layers > 0 ? 3 : 1};
   if (job.bytes > std::size_t{1} << 38) reject("--bytes is above the limit of 256G");
   if (job.format.adaptive && flags.gigabits == 0) reject("--format auto needs --link");
   const std::vector<std::uint64_t> hosts = layout_of(flags);
@@ -93,15 +99,12 @@ nlohmann::ordered_json report(const Flags& flags) {
 
   CountedRank rank(hosts, flags.rank, {.link_speed = link_speed});
   const Counts counts = rank.count(job);
-  nlohmann::ordered_json json{{"groups", counts.groups},
-                              {"sends", counts.sends},
-                              {"receives", counts.receives},
-                              {"collectives", counts.collectives},
-                              {"kernels", counts.kernels},
-                              {"peers", counts.peers.size()},
-                              {"copies", counts.copies},
-                              {"compressed", rank.compressed()},
-                              {"qccl_bytes", CountedRank::own_bytes()}};
+  nlohmann::ordered_json json{
+      {"groups", counts.groups},         {"sends", counts.sends},
+      {"receives", counts.receives},     {"collectives", counts.collectives},
+      {"kernels", counts.kernels},       {"peers", counts.peers.size()},
+      {"copies", counts.copies},         {"waits", counts.waits},
+      {"compressed", rank.compressed()}, {"qccl_bytes", CountedRank::own_bytes()}};
   if (flags.hosts == 1) json["nccl_bytes"] = CountedRank::nccl_bytes();
   if (link_speed == 0) return json;
   if (job.collective == reduce || job.collective == all_to_all) {

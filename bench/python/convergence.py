@@ -1,28 +1,26 @@
-"""Trains a small GPT on four ranks in each format, and compares the validation losses.
+"""Trains a small GPT on four ranks with each method, and compares the validation losses.
 
 The text is the source of Python's standard library, as bytes. Runs that the results file already
 has are not repeated. The plot needs matplotlib.
 """
 
 import argparse
-import json
 import math
-import statistics
 import sysconfig
-from functools import partial
+from functools import cache
 from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from launch import run_ranks
+from runs import METHODS_HELP, Run, collect, gap, megabytes, parallelize, print_table
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 
 import qccl
 
 RANKS, BATCH, CONTEXT, WIDTH, HEADS, LAYERS = 4, 4, 64, 128, 4, 2
 STEPS, WARM_UP, EVALUATE_EVERY, RATE = 600, 40, 50, 2e-3
-FORMATS, SEEDS = ["exact", "int8", "int4"], [0, 1, 2]
+FORMATS, HOOKS = ["int8", "int4", "int3", "int2"], ["fp16-hook", "powersgd-16", "powersgd-4"]
+METHODS = [*FORMATS, "int4+feedback", "int2+feedback", "fsdp-int4", *HOOKS]
 
 
 class Block(nn.Module):
@@ -56,6 +54,7 @@ class Gpt(nn.Module):
         return nn.functional.cross_entropy(logits.flatten(0, 1), windows[:, 1:].flatten())
 
 
+@cache
 def corpus() -> tuple[Tensor, Tensor]:
     """Every tenth file is for validation."""
     files = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
@@ -76,16 +75,17 @@ def rate_factor(step: int) -> float:
     return min((step + 1) / WARM_UP, (1 + math.cos(math.pi * step / STEPS)) / 2)
 
 
-def train(format: str, seed: int, file: Path) -> None:
+def train(method: str, seed: int) -> list[float]:
     training, validation = corpus()
     held_out = windows(validation, 64, torch.Generator().manual_seed(1000))
     torch.manual_seed(seed)
-    model, order = DistributedDataParallel(Gpt()), torch.Generator().manual_seed(seed)
-    qccl.compress(model, format)
+    module, order = Gpt(), torch.Generator().manual_seed(seed)
+    model = parallelize(module, method, module.layers[:LAYERS])
     optimizer = torch.optim.AdamW(model.parameters(), RATE, betas=(0.9, 0.95), fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, rate_factor)
 
     losses = []
+    qccl.reset_stats()
     for step in range(1, STEPS + 1):
         optimizer.zero_grad()
         model(windows(training, BATCH, order)).backward()
@@ -93,61 +93,50 @@ def train(format: str, seed: int, file: Path) -> None:
         schedule.step()
         if step % EVALUATE_EVERY == 0:
             with torch.no_grad():
-                loss = model.module(held_out)
+                loss = module(held_out)
             dist.all_reduce(loss, dist.ReduceOp.AVG)
             losses.append(loss.item())
-
-    if dist.get_rank() == 0:
-        run = {"format": format, "seed": seed, "losses": losses, **qccl.stats()[format]}
-        with file.open("a") as results:
-            print(json.dumps(run), file=results)
+    return losses
 
 
-def read(file: Path) -> dict[tuple[str, int], dict]:
-    lines = file.read_text().splitlines() if file.exists() else []
-    return {(run["format"], run["seed"]): run for run in map(json.loads, lines)}
-
-
-def plot(curves: dict[str, Tensor], file: Path) -> None:
+def plot(results: dict[str, list[Run]], file: Path) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(9, 3.2), layout="constrained")
-    loss, gap = figure.subplots(1, 2)
+    figure = Figure(figsize=(10, 3.8), layout="constrained")
+    by_step, by_bytes = figure.subplots(1, 2)
     steps = range(EVALUATE_EVERY, STEPS + 1, EVALUATE_EVERY)
-    for (format, curve), style in zip(curves.items(), ["-", "--", ":"], strict=False):
-        loss.plot(steps, curve.mean(0), style, label=format)
-        percent = 100 * (curve / curves["exact"] - 1)
-        (line,) = gap.plot(steps, percent.mean(0), style)
-        gap.fill_between(steps, *percent.aminmax(dim=0), color=line.get_color(), alpha=0.15)
-    loss.set(xlabel="step", ylabel="validation loss (nats a byte)", title="Mean of the seeds")
-    gap.set(xlabel="step", ylabel="above exact (%)", title="Mean and range of the seeds")
-    loss.legend()
+    for method, runs in results.items():
+        # FSDP2 sends parameters too, so its bytes do not compare.
+        if method.startswith("fsdp-"):
+            continue
+        hook = method.startswith(("fp16-hook", "powersgd-"))
+        curve = torch.tensor([run["losses"] for run in runs]).mean(0)
+        (line,) = by_step.plot(steps, curve, "--" if hook else "-", linewidth=1, label=method)
+        # A hook's bytes are those that it would send on PyTorch's own backends.
+        sent = megabytes(runs) + (megabytes(runs, "saved_bytes") if hook else 0)
+        mean, error = gap(runs, results["exact"])
+        by_bytes.errorbar(sent, mean, error, fmt="s" if hook else "o", color=line.get_color())
+    by_step.set(xlabel="step", ylabel="validation loss (nats a byte)", title="Mean of the seeds")
+    by_bytes.set(xlabel="MB sent by a rank", ylabel="final loss above exact (%)", xscale="log")
+    by_bytes.set_title("Mean and standard error")
+    by_bytes.grid(alpha=0.3, which="both")
+    figure.legend(loc="outside right center")
     figure.savefig(file, dpi=100)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path, help="a file with a line of JSON for each run")
-    parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
+    parser.add_argument("--methods", nargs="+", default=METHODS, help=METHODS_HELP)
+    parser.add_argument("--seeds", type=int, nargs="+", default=list(range(5)))
     parser.add_argument("--plot", type=Path, help="an image to write")
     options = parser.parse_args()
 
-    curves = {}
-    for format in FORMATS:
-        for seed in options.seeds:
-            if (format, seed) not in read(options.results):
-                run_ranks(RANKS, partial(train, format, seed, options.results))
-        runs = [read(options.results)[format, seed] for seed in options.seeds]
-        curves[format] = torch.tensor([run["losses"] for run in runs], dtype=torch.float64)
-        final, exact = (float(curves[name][:, -1].mean()) for name in (format, "exact"))
-        wire = statistics.mean(run["wire_bytes"] for run in runs)
-        print(
-            f"{format:<6} loss {final:.4f}, {100 * (final / exact - 1):+.3f}% against exact; "
-            f"{wire / 1e6:.0f} MB sent by rank 0; "
-            f"{sum(run['exact_calls'] for run in runs)} buckets fell back to exact"
-        )
+    methods = list(dict.fromkeys(["exact", *options.methods]))
+    results = collect(options.results, RANKS, methods, options.seeds, train)
+    print_table(results)
     if options.plot:
-        plot(curves, options.plot)
+        plot(results, options.plot)
 
 
 if __name__ == "__main__":

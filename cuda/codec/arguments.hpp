@@ -24,6 +24,10 @@ enum class Job : std::uint8_t {
   encode,
   decode,
   fuse,
+  equalize,
+  restore,
+  report_peaks,
+  rescale,
   reduce,
   weigh,
   move,
@@ -146,7 +150,7 @@ struct FuseArguments {
   using Step = Runs<Run, 18>::Step;
 
   unsigned shift;
-  DType dtype;
+  DTypes dtypes;
   Runs<Run, 18> steps;
   List<const std::byte*, 256> terms;
 };

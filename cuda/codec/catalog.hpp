@@ -3,6 +3,7 @@
 #include <type_traits>
 
 #include "cuda/codec/dequantize.hpp"
+#include "cuda/codec/equalize.hpp"
 #include "cuda/codec/exact.hpp"
 #include "cuda/codec/fuse.hpp"
 #include "cuda/codec/quantize.hpp"
@@ -91,6 +92,10 @@ void list_tensor_kernels(Catalog& catalog) {
   catalog.template add<Observe>({Job::observe});
   catalog.template add<Calibrate>({Job::calibrate});
   catalog.template add<Inspect>({Job::inspect});
+  catalog.template add<Equalize>({Job::equalize});
+  catalog.template add<Restore>({Job::restore});
+  catalog.template add<ReportPeaks>({Job::report_peaks});
+  catalog.template add<Rescale>({Job::rescale});
   catalog.template add<Move>({Job::move});
   catalog.template add<Fill>({Job::fill});
 }

@@ -68,7 +68,11 @@ template <Encoding encoding>
 class Summation {
  public:
   QCCL_KERNEL Summation(const FuseArguments& call, FuseArguments::Step step, Planes planes)
-      : call_(call), step_(step), run_(step.run), planes_(planes), limit_(largest_of(call.dtype)) {}
+      : call_(call),
+        step_(step),
+        run_(step.run),
+        planes_(planes),
+        limit_(largest_of(call.dtypes.output)) {}
 
   /// Returns false, and a wrong sum, if a term may need saturating. Terms must be aligned.
   template <class S>
@@ -112,7 +116,7 @@ class Summation {
     fill(sum, -0.0F);
     // An average of values in range is in range, whatever the rounding says.
     fill(tolerance,
-         run_.averages ? from_bits(infinity_bits) : last_half_ulp(call_.dtype) * prescale);
+         run_.averages ? from_bits(infinity_bits) : last_half_ulp(call_.dtypes.output) * prescale);
     QCCL_ROLLED
     for (unsigned t = run_.first; t < run_.first + count; ++t) {
       Values<S> x;
@@ -159,7 +163,7 @@ class Summation {
       const std::byte* const term =
           t == run_.own_at ? own
                            : step_.at(call_.terms[t < run_.own_at ? t : t - 1], run_.strides.host);
-      add_weighed(sum, load_values(call_.dtype, slice, term, run_.count), run_.weight);
+      add_weighed(sum, load_values(call_.dtypes.input, slice, term, run_.count), run_.weight);
     }
     return sum;
   }
@@ -167,7 +171,7 @@ class Summation {
   template <class S>
   QCCL_KERNEL Values<S> input(S slice) const {
     const std::byte* const own = step_.at(run_.input, run_.strides.input);
-    const DType dtype = run_.weight == 1 ? call_.dtype : DType::float32;
+    const DType dtype = run_.weight == 1 ? call_.dtypes.input : DType::float32;
     Values<S> x =
         run_.own_at != UINT_MAX ? host_sum(slice, own) : load_values(dtype, slice, own, run_.count);
     if (run_.residual == nullptr) return x;
@@ -203,7 +207,7 @@ struct Fuse {
     Planes planes = Planes::of<encoding>(run.count, call.shift, span.first);
     keep_in_register(slice.first);
     keep_in_register(planes.header);
-    const float limit = largest_of(call.dtype);
+    const float limit = largest_of(call.dtypes.output);
 
     const Summation<encoding> sum(call, step, planes);
     Values<S> x{};
@@ -225,8 +229,8 @@ struct Fuse {
       if (run.stored != nullptr || feeds_back) result.decode(limit, kept);
     }
     if (run.stored != nullptr)
-      store_values(call.dtype, kept, !spoiled, slice, step.at(run.stored, run.strides.stored),
-                   run.count);
+      store_values(call.dtypes.output, kept, !spoiled, slice,
+                   step.at(run.stored, run.strides.stored), run.count);
     if (feeds_back || (spoiled && run.residual != nullptr)) {
       if (spoiled || run.encoded == nullptr) {
         fill(x, 0.0F);

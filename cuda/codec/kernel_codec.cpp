@@ -138,19 +138,21 @@ std::shared_ptr<std::byte> KernelCodec::tabulate(std::span<const std::byte> byte
   return table;
 }
 
-void KernelCodec::fuse(Format format, DType dtype, std::span<const FusedStep> steps,
+void KernelCodec::fuse(Format format, DTypes dtypes, std::span<const FusedStep> steps,
                        Launch launch) {
   check(format);
-  check_values(dtype);
+  check_values(dtypes.input);
   if (format.encoding == Encoding::exact) reject("the codec cannot encode in ", to_string(format));
   if (steps.empty()) return;
   const Job first = job_for(steps.front());
   const bool alike = std::ranges::all_of(steps, [&](const auto& s) { return job_for(s) == first; });
-  const KernelKey key{alike ? first : Job::fuse, dtype, format.encoding};
+  const KernelKey key{alike ? first : Job::fuse,
+                      first == Job::encode ? dtypes.input : dtypes.output, format.encoding};
   const auto shift = static_cast<unsigned>(std::countr_zero(static_cast<unsigned>(format.block)));
   while (!steps.empty()) {
-    steps = steps.subspan(key.job == Job::fuse ? fuse_any(key, shift, steps, launch.stream)
-                                               : convert(key, shift, steps, launch.stream));
+    steps = steps.subspan(key.job == Job::fuse
+                              ? fuse_any(key.encoding, dtypes, shift, steps, launch.stream)
+                              : convert(key, shift, steps, launch.stream));
   }
 }
 
@@ -178,9 +180,9 @@ std::size_t KernelCodec::convert(KernelKey key, unsigned shift, std::span<const 
   return taken;
 }
 
-std::size_t KernelCodec::fuse_any(KernelKey key, unsigned shift, std::span<const FusedStep> steps,
-                                  Stream stream) {
-  FuseArguments call{shift, key.dtype};
+std::size_t KernelCodec::fuse_any(Encoding encoding, DTypes dtypes, unsigned shift,
+                                  std::span<const FusedStep> steps, Stream stream) {
+  FuseArguments call{shift, dtypes};
   std::size_t taken = 0;
   std::size_t longest = 0;
   std::vector<const std::byte*> terms;
@@ -196,9 +198,26 @@ std::size_t KernelCodec::fuse_any(KernelKey key, unsigned shift, std::span<const
     taken += next.steps;
   }
   const auto table = assign(call.terms, terms.size(), [&](auto i) { return terms[i]; }, stream);
-  run({.job = Job::fuse, .encoding = key.encoding}, threads_for(longest, shift), taken, &call,
-      stream);
+  run({.job = Job::fuse, .encoding = encoding}, threads_for(longest, shift), taken, &call, stream);
   return taken;
+}
+
+void KernelCodec::equalize(const Rearrangement& job, Launch launch) {
+  check_values(job.dtype);
+  run({Job::equalize}, job.count / least_alignment, 1, &job, launch.stream);
+}
+
+void KernelCodec::restore(const Rearrangement& job, Launch launch) {
+  check_values(job.dtype);
+  run({Job::restore}, job.count / least_alignment, 1, &job, launch.stream);
+}
+
+void KernelCodec::report_peaks(const Arrangement& arrangement, Launch launch) {
+  run({Job::report_peaks}, arrangement.scales.count, 1, &arrangement, launch.stream);
+}
+
+void KernelCodec::rescale(const Arrangement& arrangement, Launch launch) {
+  run({Job::rescale}, arrangement.scales.count, 1, &arrangement, launch.stream);
 }
 
 void KernelCodec::reduce(DType dtype, Op op, std::span<const std::byte* const> terms, std::byte* to,

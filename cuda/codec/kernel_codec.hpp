@@ -20,7 +20,11 @@ class KernelCodec : public Codec {
               Launch) final;
   void scatter(const std::byte* from, const Strided& to, std::size_t first, std::size_t bytes,
                Launch) final;
-  void fuse(Format format, DType dtype, std::span<const FusedStep> steps, Launch) final;
+  void fuse(Format format, DTypes dtypes, std::span<const FusedStep> steps, Launch) final;
+  void equalize(const Rearrangement& job, Launch) final;
+  void restore(const Rearrangement& job, Launch) final;
+  void report_peaks(const Arrangement& arrangement, Launch) final;
+  void rescale(const Arrangement& arrangement, Launch) final;
   void reduce(DType dtype, Op op, std::span<const std::byte* const> terms, std::byte* to,
               std::size_t count, Launch) final;
   void weigh(DType dtype, std::span<const std::byte* const> terms, float weight, std::byte* to,
@@ -56,8 +60,8 @@ class KernelCodec : public Codec {
   // Each launches as many of the steps as fit its arguments, and returns how many.
   std::size_t convert(KernelKey key, unsigned shift, std::span<const FusedStep> steps,
                       Stream stream);
-  std::size_t fuse_any(KernelKey key, unsigned shift, std::span<const FusedStep> steps,
-                       Stream stream);
+  std::size_t fuse_any(Encoding encoding, DTypes dtypes, unsigned shift,
+                       std::span<const FusedStep> steps, Stream stream);
 
   void run_over(KernelKey key, std::span<const std::byte* const> terms, ReduceArguments& call,
                 Stream stream);

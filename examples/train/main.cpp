@@ -1,6 +1,6 @@
 // Data-parallel training on Fashion-MNIST, with compressed gradients:
 //
-//   mpirun -n 4 train --format int4 --feedback
+//   mpirun -n 4 train --format int4
 //
 // Each rank takes its share of every batch. The upper layers' gradients are averaged in the
 // background while the backward pass goes on to the lower ones.
@@ -81,35 +81,50 @@ std::span<const int> share(const qccl::Communicator& comm, std::span<const int> 
   return {edge(comm.rank()), edge(comm.rank() + 1)};
 }
 
-/// Averages a gradient over the ranks, piece by piece as the backward pass finishes it.
+/// Averages the gradients over the ranks, bucket by bucket as the backward pass finishes them.
 class GradientAverager {
  public:
-  GradientAverager(qccl::Communicator& comm, const Settings& settings, std::span<float> gradient)
-      : comm_(comm), settings_(settings), gradient_(gradient), unsent_(gradient) {}
+  GradientAverager(qccl::Communicator& comm, const Settings& settings)
+      : comm_(comm), settings_(settings) {}
 
-  void ready_from(std::size_t offset) {
-    const std::span<float> bucket = unsent_.subspan(offset);
+  void add(const Network::LayerGradient& layer) {
+    // With their shapes, the equalizer can give each row, column and bias its own precision.
+    bucket_.push_back({layer.weights.data(), {layer.inputs, layer.outputs}});
+    bucket_.emplace_back(layer.biases);
+    bytes_ += layer.weights.size_bytes() + layer.biases.size_bytes();
     // A small bucket would travel exact, so it waits to join the next layer's.
-    if (offset > 0 && bucket.size_bytes() < qccl::exact_below_bytes) return;
-    unsent_ = unsent_.first(offset);
-    requests_.push_back(comm_.all_reduce_async(
-        bucket, {.op = qccl::Op::avg,
-                 .format = settings_.format,
-                 .feedback = settings_.feedback ? &residuals_[offset] : nullptr}));
+    if (bytes_ >= qccl::exact_below_bytes) send();
   }
 
   void wait() {
+    if (!bucket_.empty()) send();
     for (qccl::Request& request : requests_) request.wait();
     requests_.clear();
-    unsent_ = gradient_;
   }
 
  private:
+  /// What a bucket keeps from step to step.
+  struct History {
+    qccl::Equalizer equalizer;
+    qccl::ErrorFeedback residual;
+  };
+
+  void send() {
+    History& history = histories_[requests_.size()];
+    requests_.push_back(comm_.all_reduce_async(
+        bucket_, {.op = qccl::Op::avg,
+                  .format = settings_.format,
+                  .feedback = settings_.feedback ? &history.residual : nullptr,
+                  .equalizer = &history.equalizer}));
+    bucket_.clear();
+    bytes_ = 0;
+  }
+
   qccl::Communicator& comm_;
   const Settings& settings_;
-  std::span<float> gradient_;
-  std::span<float> unsent_;
-  std::map<std::size_t, qccl::ErrorFeedback> residuals_;  // One a bucket, kept from step to step.
+  std::vector<qccl::TensorView> bucket_;
+  std::size_t bytes_ = 0;
+  std::map<std::size_t, History> histories_;
   std::vector<qccl::Request> requests_;
 };
 
@@ -135,10 +150,10 @@ void train(qccl::Communicator& comm, const Settings& settings) {
   // The same seed on every rank gives the same first weights and the same batches.
   Network network(settings.seed);
   std::mt19937 random(settings.seed);
-  GradientAverager averager(comm, settings, network.gradient());
+  GradientAverager averager(comm, settings);
   if (comm.rank() == 0) {
-    std::printf("%d ranks, %zu parameters, gradients in %s%s\n", comm.size(),
-                network.gradient().size(), qccl::to_string(settings.format).c_str(),
+    std::printf("%d ranks, %zu parameters, gradients in %s%s\n", comm.size(), network.size(),
+                qccl::to_string(settings.format).c_str(),
                 settings.feedback ? " with error feedback" : "");
     std::fflush(stdout);
   }
@@ -150,7 +165,7 @@ void train(qccl::Communicator& comm, const Settings& settings) {
     for (int step = 0; step < steps; ++step) {
       const auto batch = std::span(order).subspan(step * std::size_t{batch_size}, batch_size);
       loss += network.backward(training, share(comm, batch),
-                               [&](std::size_t offset) { averager.ready_from(offset); });
+                               [&](const auto& layer) { averager.add(layer); });
       averager.wait();
       const double progress = (epoch + static_cast<double>(step) / steps) / settings.epochs;
       network.step(top_learning_rate * static_cast<float>(1 - progress));

@@ -94,7 +94,10 @@ float Network::backward(const Dataset& data, std::span<const int> chosen,
     for (int image = 0; image < batch; ++image) {
       cblas_saxpy(layer->outputs, 1, row(delta, image, layer->outputs).data(), 1, biases, 1);
     }
-    ready(layer->weights);
+    ready({layer->inputs,
+           layer->outputs,
+           {&gradient_[layer->weights], biases},
+           {biases, biases + layer->outputs}});
     if (layer->weights == 0) break;
 
     std::vector<float> below(layer->input.size());

@@ -9,8 +9,15 @@
 /// A multilayer perceptron with ReLU, softmax and momentum SGD. It knows nothing of ranks.
 class Network {
  public:
-  /// Told that the gradient is final from this offset on, which falls to 0 with the first layer.
-  using GradientReady = std::function<void(std::size_t offset)>;
+  struct LayerGradient {
+    int inputs;
+    int outputs;
+    std::span<float> weights;  // A row for each input.
+    std::span<float> biases;
+  };
+
+  /// Told that a layer's gradient is final.
+  using GradientReady = std::function<void(const LayerGradient&)>;
 
   explicit Network(unsigned seed);
 
@@ -20,8 +27,8 @@ class Network {
   /// Computes the gradient of the chosen images' mean loss, last layer first. Returns that loss.
   float backward(const Dataset& data, std::span<const int> chosen, const GradientReady& ready);
 
-  /// Every layer's weights and then its biases, in one array.
-  std::span<float> gradient() { return gradient_; }
+  /// The number of parameters.
+  std::size_t size() const { return parameters_.size(); }
 
   void step(float learning_rate);
 

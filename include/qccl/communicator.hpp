@@ -54,7 +54,8 @@ class Communicator {
   /// the lowest up, so messages of your own should use the highest.
   Transport& transport() const;
 
-  /// Every rank gets the reduction of all inputs.
+  /// Every rank gets the reduction of all inputs. Here and in reduce_scatter, a SUM or AVG of fp16
+  /// or bf16 may have an fp32 output.
   void all_reduce(const Tensors& data, const Options& = {});
   void all_reduce(const Tensors& input, const Tensors& output, const Options& = {});
   Request all_reduce_async(const Tensors& data, const Options& = {});

@@ -15,8 +15,8 @@ class Codec;
 struct Residual;
 }  // namespace detail
 
-/// What quantization has dropped from one tensor's all_reduce, to be added to the next. It is fp32,
-/// in the input's units, and takes its size and device from the first call that uses it.
+/// What quantization has dropped from one tensor's all_reduce or reduce_scatter, to be added to the
+/// next. It is fp32, in the input's units, and takes its size and device from its first call.
 class ErrorFeedback {
  public:
   ErrorFeedback() = default;

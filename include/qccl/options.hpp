@@ -6,6 +6,7 @@
 #include <span>
 #include <string_view>
 
+#include "qccl/equalizer.hpp"
 #include "qccl/feedback.hpp"
 #include "qccl/format.hpp"
 #include "qccl/op.hpp"
@@ -53,7 +54,7 @@ struct Config {
 struct Options {
   Op op = Op::sum;
   Format format = exact;
-  /// For all_reduce with SUM or AVG of fp32, fp16 or bf16.
+  /// For all_reduce and reduce_scatter, with SUM or AVG of fp32, fp16 or bf16.
   ErrorFeedback* feedback = nullptr;
   /// Elements for each rank in the input of reduce_scatter and all_to_all. None means equal parts.
   std::span<const std::size_t> send_counts;
@@ -63,6 +64,8 @@ struct Options {
   /// Whether `stats` and the log include the call. A library that is built on qccl clears it for
   /// what it exchanges for its own purposes.
   bool counted = true;
+  /// For a list of gradients in all_reduce or reduce_scatter, or of weights in all_gather.
+  Equalizer* equalizer = nullptr;
 };
 
 }  // namespace qccl

@@ -20,17 +20,21 @@ from ._collectives import (
     reduce_scatter_tensor,
 )
 from ._compress import Compression, compress
+from ._feedback import ErrorFeedback
 from ._native import ArgumentError, TimeoutError, TransportError, error_bound, formats
 from ._observers import sync_observers
 from ._options import Options
 from ._parts import Quantized
 from ._stats import reset_stats, stats
+from ._tally import Tally
 
 __all__ = [
     "ArgumentError",
     "Compression",
+    "ErrorFeedback",
     "Options",
     "Quantized",
+    "Tally",
     "TimeoutError",
     "TransportError",
     "all_gather",

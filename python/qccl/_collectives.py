@@ -16,7 +16,8 @@ from torch.distributed import ProcessGroup, ReduceOp, Work
 
 from . import _native
 from ._backend import backend_of, is_member, resolve, with_format
-from ._parts import Immovable, Quantized, check_movable, is_composite, parts_of
+from ._feedback import ErrorFeedback
+from ._parts import Immovable, Quantized, _ready, check_movable, is_composite, parts_of
 
 Op = ReduceOp | ReduceOp.RedOpType
 P = ParamSpec("P")
@@ -65,6 +66,34 @@ def _rank_in(group: ProcessGroup | None, global_rank: int | None, group_rank: in
     return dist.distributed_c10d._canonicalize_group_rank(resolve(group), global_rank, group_rank)
 
 
+def _widens(output: Tensor, inputs: Sequence[Tensor]) -> bool:
+    narrow = (torch.float16, torch.bfloat16)
+    return getattr(output, "dtype", None) == torch.float32 and any(
+        getattr(tensor, "dtype", None) in narrow for tensor in inputs
+    )
+
+
+def _extended(
+    call: "_native._ExtendedCall",
+    output: Tensor,
+    inputs: Sequence[Tensor],
+    op: Op,
+    group: ProcessGroup | None,
+    async_op: bool,
+    format: str,
+    feedback: ErrorFeedback | None,
+) -> Work | None:
+    """A reduction that `torch.distributed` has no arguments for."""
+    if not isinstance(feedback, ErrorFeedback | None):
+        raise TypeError(f"feedback must be a qccl.ErrorFeedback, not {type(feedback).__name__}")
+    if not is_member(group):
+        return None
+    output, *inputs = _each(_ready, [output, *inputs], group)
+    residual = feedback and feedback._residual_for(inputs, output.device)
+    work = call(backend_of(group), output, inputs, op, format, async_op, None, residual)
+    return work if async_op else None
+
+
 @_not_compiled
 def all_reduce(
     tensor: Tensor,
@@ -73,7 +102,16 @@ def all_reduce(
     async_op: bool = False,
     *,
     format: str = "exact",
+    feedback: ErrorFeedback | None = None,
+    out: Tensor | None = None,
 ) -> Work | None:
+    """`out`, if given, takes the result in place of `tensor`. It may be float32 where `tensor` is
+    float16 or bfloat16."""
+    if feedback is not None or out is not None:
+        output = tensor if out is None else out
+        return _extended(
+            _native.all_reduce, output, [tensor], op, group, async_op, format, feedback
+        )
     return dist.all_reduce(tensor, op, _group_for(group, format, tensor), async_op)
 
 
@@ -103,7 +141,13 @@ def reduce_scatter(
     async_op: bool = False,
     *,
     format: str = "exact",
+    feedback: ErrorFeedback | None = None,
 ) -> Work | None:
+    """The output may be float32 where the inputs are float16 or bfloat16."""
+    if feedback is not None or _widens(output, input_list):
+        return _extended(
+            _native.reduce_scatter, output, input_list, op, group, async_op, format, feedback
+        )
     formatted = _group_for(group, format, output, *input_list)
     return dist.reduce_scatter(output, input_list, op, formatted, async_op)
 
@@ -117,7 +161,13 @@ def reduce_scatter_tensor(
     async_op: bool = False,
     *,
     format: str = "exact",
+    feedback: ErrorFeedback | None = None,
 ) -> Work | None:
+    """The output may be float32 where the input is float16 or bfloat16."""
+    if feedback is not None or _widens(output, [input]):
+        return _extended(
+            _native.reduce_scatter, output, [input], op, group, async_op, format, feedback
+        )
     formatted = _group_for(group, format, output, input)
     return _reduce_scatter_single(output, input, op, formatted, async_op)
 

@@ -2,6 +2,7 @@
 
 import warnings
 import weakref
+import zlib
 from collections.abc import Mapping
 from typing import Any, Protocol
 
@@ -12,6 +13,10 @@ from torch.nn.parallel import DistributedDataParallel
 
 from . import _native
 from ._backend import backend_of
+from ._tally import Tally, real
+
+# Beyond these, a residual that followed the scale would overflow or vanish.
+_LOSS_SCALES = (1e-30, 1e30)
 
 
 class Scaler(Protocol):
@@ -44,17 +49,27 @@ class DdpCompression:
         self._module, self._group = ddp.module, ddp.process_group
         begin_step = weakref.WeakMethod(self._begin_step)
         self._scaler: Scaler | None = None
-        self._feedback = False
+        # Each parameter's errors by its id, while they are being measured.
+        self.tallies: dict[int, Tally] | None = None
         self._compressor = _native.Compressor(
             ddp.reducer,
             backend_of(ddp.process_group),
             lambda: begin_step()(),  # type: ignore[misc]
         )
 
-    def configure(self, format: str, feedback: bool, scaler: Scaler | None) -> None:
+    def configure(
+        self, format: str, formats: Mapping[int, str], feedback: bool, scaler: Scaler | None
+    ) -> None:
+        """`formats` has those of single parameters, by their ids."""
         self._follow_group()
-        self._compressor.configure(format, feedback)
-        self._feedback, self._scaler = feedback, scaler
+        trained = {name: p for name, p in self._parameters().items() if p.requires_grad}
+        own = [(p, formats[id(p)]) for p in trained.values() if id(p) in formats]
+        if feedback and not self._compressor.has_residuals:
+            # Some checkpointers load only what the state has a place for.
+            zeros = {name: torch.zeros(()).expand(real(p).shape) for name, p in trained.items()}
+            self._restore({"residuals": zeros, "loss_scale": 1.0})
+        self._compressor.configure(format, feedback, own)
+        self._scaler = scaler
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         warnings.warn(
@@ -79,8 +94,24 @@ class DdpCompression:
             active = torch.tensor(int(in_backward), device=ddp.device)
             dist.all_reduce(active, group=ddp.process_group)
             gain = ddp.process_group.size() / max(int(active), 1)
-        scale = self._scaler.get_scale() if self._feedback and self._scaler else 1.0
-        return _native.Step(scale, gain)
+        scale = self._scaler.get_scale() if self._scaler and self._compressor.has_residuals else 1.0
+        may_skip = ddp is not None and (ddp.find_unused_parameters or ddp.static_graph)
+        self.collect()
+        return _native.Step(scale, gain, may_skip, self.tallies is not None)
+
+    def collect(self) -> None:
+        """Brings `tallies` up to date."""
+        samples = self._compressor.take_samples()
+        if self.tallies is None:
+            return
+        for parameters, truth, result in samples:
+            counts = [parameter.numel() for parameter in parameters]
+            for parameter, *pair in zip(
+                parameters, truth.split(counts), result.split(counts), strict=True
+            ):
+                self.tallies[id(parameter)] = self.tallies.get(id(parameter), Tally()) + Tally.of(
+                    *pair
+                )
 
     def _parameters(self) -> dict[str, Tensor]:
         module = getattr(self._module, "_orig_mod", self._module)
@@ -91,43 +122,62 @@ class DdpCompression:
 
     def state(self) -> dict[str, Any]:
         self._follow_group()
-        residuals = {}
+        residuals, levels = {}, {}
         for name, parameter in self._parameters().items():
-            if (flat := self._compressor.residual(parameter)) is not None:
-                residuals[name] = _shaped_like(parameter, flat).clone()
-        return {**self._place(), "loss_scale": self._compressor.loss_scale, "residuals": residuals}
+            if (found := self._compressor.residual(parameter)) is not None:
+                residuals[name] = _shaped_like(parameter, found[0]).clone()
+                levels[name] = float(found[1])
+        state = {**self._place(), "loss_scale": self._compressor.loss_scale, "residuals": residuals}
+        return state | {"levels": levels, "checksum": _checksum(state)} if residuals else state
 
     def check(self, state: Mapping[str, Any]) -> None:
-        self._follow_group()
-        if (saved := {key: state[key] for key in self._place()}) != self._place():
-            raise ValueError(
-                f"the state was saved with {saved}, but here it is {self._place()}; each rank has "
-                "residuals of its own, and it is safe to start without them"
-            )
-        if state["residuals"] and not self._feedback:
-            raise ValueError("the state has residuals, but error feedback is off")
+        if not _LOSS_SCALES[0] <= state["loss_scale"] <= _LOSS_SCALES[1]:
+            raise ValueError(f"the state is damaged: its loss_scale is {state['loss_scale']}")
         parameters = self._parameters()
         for name, residual in state["residuals"].items():
-            if name not in parameters or residual.shape != _real(parameters[name]).shape:
+            if name not in parameters or residual.shape != real(parameters[name]).shape:
                 raise ValueError(f"the model has no '{name}' of shape {tuple(residual.shape)}")
             if not residual.isfinite().all():
                 raise ValueError(f"the residual of '{name}' is damaged: it is not finite")
 
     def load(self, state: Mapping[str, Any]) -> None:
-        by_name = self._parameters()
-        parameters, residuals = [by_name[name] for name in state["residuals"]], []
-        for parameter, saved in zip(parameters, state["residuals"].values(), strict=True):
+        self._follow_group()
+        if (saved := {key: state[key] for key in self._place()}) != self._place():
+            obstacle = f"they were saved with {saved}, but here it is {self._place()}"
+        elif "checksum" in state and state["checksum"] != _checksum(state):
+            obstacle = "they have been changed, or mixed with other ranks'"
+        else:
+            return self._restore(state)
+        self._compressor.load([], 1.0)
+        if any(residual.any() for residual in state["residuals"].values()):
+            warnings.warn(
+                f"qccl resumes without the residuals of error feedback, which is safe: {obstacle}. "
+                "To keep them, save each rank's state in a file or under a key of its own.",
+                stacklevel=3,
+            )
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        by_name, residuals = self._parameters(), []
+        for name, saved in state["residuals"].items():
+            parameter = by_name[name]
             flat = torch.empty(saved.numel(), dtype=torch.float32, device=parameter.device)
             _shaped_like(parameter, flat).copy_(saved)
-            residuals.append(flat)
-        self._compressor.load(parameters, residuals, state["loss_scale"])
+            # Early states have no levels. No residual is larger than twice all ranks' gradients.
+            level = state.get("levels", {}).get(name, -flat.norm() / (2 * self._group.size()))
+            residuals.append((parameter, flat, flat.new_tensor(float(level))))
+        self._compressor.load(residuals, state["loss_scale"])
 
 
-def _real(tensor: Tensor) -> Tensor:
-    return torch.view_as_real(tensor) if tensor.is_complex() else tensor
+def _checksum(state: Mapping[str, Any]) -> int:
+    """Tells a rank's own state from a mix: where ranks save under one key, a distributed
+    checkpoint keeps each entry from whichever rank it likes."""
+    checksum = int(state["rank"])
+    for _, residual in sorted(state["residuals"].items()):
+        checksum = zlib.crc32(residual.to("cpu", torch.float32).contiguous().numpy(), checksum)
+    return checksum
 
 
 def _shaped_like(parameter: Tensor, flat: Tensor) -> Tensor:
     """A bucket holds a gradient in the order of its parameter's memory, channels_last or not."""
-    dense = torch.empty_like(_real(parameter), device="meta")
+    dense = torch.empty_like(real(parameter), device="meta")
     return flat.as_strided(dense.shape, dense.stride())

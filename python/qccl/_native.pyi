@@ -1,6 +1,6 @@
 from collections.abc import Callable, Sequence
 from datetime import timedelta
-from typing import NoReturn
+from typing import NoReturn, Protocol
 
 import torch
 import torch.distributed as dist
@@ -79,7 +79,9 @@ class Backend(c10d.Backend):
         `awaits_checks`, peers have the group's timeout to make the calls that are on the GPU."""
 
 class Step:
-    def __init__(self, loss_scale: float, gain: float, /) -> None: ...
+    def __init__(
+        self, loss_scale: float, gain: float, may_skip_parameters: bool, measured: bool, /
+    ) -> None: ...
 
 class Compressor:
     """Registers itself as the reducer's communication hook."""
@@ -87,18 +89,59 @@ class Compressor:
     def __init__(
         self, reducer: dist.Reducer, backend: Backend, begin_step: Callable[[], Step], /
     ) -> None: ...
-    def configure(self, format: str, feedback: bool, /) -> None: ...
+    def configure(
+        self, format: str, feedback: bool, own_formats: Sequence[tuple[torch.Tensor, str]], /
+    ) -> None: ...
     def move_to(self, backend: Backend, /) -> None: ...
-    def residual(self, parameter: torch.Tensor, /) -> torch.Tensor | None: ...
+    def residual(self, parameter: torch.Tensor, /) -> tuple[torch.Tensor, torch.Tensor] | None:
+        """Its values, and the norm of the gradients that they were dropped from."""
     def load(
         self,
-        parameters: Sequence[torch.Tensor],
-        residuals: Sequence[torch.Tensor],
+        residuals: Sequence[tuple[torch.Tensor, torch.Tensor, torch.Tensor]],
         loss_scale: float,
         /,
-    ) -> None: ...
+    ) -> None:
+        """Each entry is a parameter, and the two parts of its `residual`."""
+    def take_samples(self) -> list[tuple[list[torch.Tensor], torch.Tensor, torch.Tensor]]:
+        """For each measured bucket: its parameters, their exact averages, and what they got."""
+    @property
+    def has_residuals(self) -> bool: ...
     @property
     def loss_scale(self) -> float: ...
+
+class Member:
+    def __init__(self, shape: Sequence[int], format: str | None, axis: int, /) -> None: ...
+
+class Bucket:
+    """Tensors that lie end to end in a flat one, and the scales that equalize them."""
+
+    def __init__(self, members: Sequence[Member], /) -> None: ...
+
+class _ExtendedCall(Protocol):
+    def __call__(
+        self,
+        backend: Backend,
+        output: torch.Tensor,
+        inputs: Sequence[torch.Tensor],
+        op: dist.ReduceOp | dist.ReduceOp.RedOpType,
+        format: str,
+        async_: bool,
+        bucket: Bucket | None,
+        residual: torch.Tensor | None,
+        /,
+    ) -> dist.Work: ...
+
+all_reduce: _ExtendedCall
+reduce_scatter: _ExtendedCall
+all_gather: _ExtendedCall
+
+def is_matrix(shape: Sequence[int], /) -> bool:
+    """Whether `compress` quantizes a gradient of this shape. If not, it travels exact."""
+
+def round_trip_gradients(
+    values: torch.Tensor, shapes: Sequence[Sequence[int]], format: str, /
+) -> tuple[torch.Tensor, int]:
+    """As `round_trip`, under `compress`, for gradients that lie end to end in `values`."""
 
 def canonical_format(format: str, /) -> str: ...
 def code_bits(format: str, /) -> int:
@@ -110,7 +153,7 @@ def error_bound(format: str, /) -> float:
 def formats() -> list[str]:
     """The name of every lossy format. "exact" and "auto" are not among them."""
 
-def why_exact(tensor: torch.Tensor, format: str, ranks: int, /) -> str | None:
+def why_exact(tensor: torch.Tensor, format: str, ranks: int, exact_below: int, /) -> str | None:
     """Why an average of `tensor` would travel exact: for its "dtype" or "size", or not at all."""
 
 def round_trip(values: torch.Tensor, format: str, /) -> tuple[torch.Tensor, int]:

@@ -1,11 +1,10 @@
-"""Prints what each format would do to your own tensors: `python -m qccl.analyze FILE`."""
+"""Prints what each format would do to your own gradients: `python -m qccl.analyze FILE`."""
 
 import argparse
-import math
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -15,64 +14,78 @@ from torch import Tensor
 from . import _native
 from ._compress import why_exact
 from ._files import Unread, load
+from ._tally import Tally, real
 
 _PIECE = 1 << 22  # Values at a time: a multiple of every block.
 _RANKS = 2  # Any number but 1 compresses the same calls.
+_WORST = 3  # How many tensors to name.
 
 Named = list[tuple[str, Tensor]]
 
 
 @dataclass
-class Tally:
-    """Totals over values that have been quantized once."""
+class Outcome:
+    """What one format would do."""
 
-    signal: float = 0.0
-    noise: float = 0.0
+    wire_bytes: int = 0
     largest_error: float = 0.0
-
-    def add(self, other: "Tally") -> None:
-        self.signal += other.signal
-        self.noise += other.noise
-        self.largest_error = max(self.largest_error, other.largest_error)
-
-    @property
-    def relative_error(self) -> float:
-        return math.sqrt(self.noise / self.signal) if self.signal else 0.0
+    tallies: dict[str, Tally] = field(default_factory=dict)
 
 
-def measure(calls: Sequence[Named], format: str) -> tuple[int, dict[str, Tally]]:
-    """The bytes that the calls would send, and what each tensor would suffer."""
-    wire_bytes, tallies = 0, defaultdict[str, Tally](Tally)
+def measure(calls: Sequence[Named], format: str, as_gradients: bool) -> Outcome:
+    outcome = Outcome()
     for call in calls:
         travels_exact = format == "exact" or _why_exact(call, format)
-        for parts in _pieces(call):
-            piece = torch.cat([values for _, values in parts])
-            decoded, sent = (
-                (piece, piece.nbytes) if travels_exact else _native.round_trip(piece, format)
-            )
-            wire_bytes += sent
-            received = decoded.split([len(values) for _, values in parts])
+        for parts in _buckets(call) if as_gradients else _pieces(call):
+            flat = torch.cat([values.flatten() for _, values in parts])
+            if travels_exact:
+                decoded, sent = flat, flat.nbytes
+            elif as_gradients:
+                shapes = [values.shape for _, values in parts]
+                decoded, sent = _native.round_trip_gradients(flat, shapes, format)
+            else:
+                decoded, sent = _native.round_trip(flat, format)
+            outcome.wire_bytes += sent
+            largest = float((decoded.float() - flat).abs_().max())
+            outcome.largest_error = max(outcome.largest_error, largest)
+            received = decoded.split([values.numel() for _, values in parts])
             for (name, values), arrived in zip(parts, received, strict=True):
-                exact = values.double()
-                error = arrived.double() - exact
-                squares = float(exact @ exact), float(error @ error)
-                tallies[name].add(Tally(*squares, float(error.abs().max())))
-    return wire_bytes, tallies
+                outcome.tallies[name] = outcome.tallies.get(name, Tally()) + Tally.of(
+                    values, arrived
+                )
+    return outcome
+
+
+def _count(tensors: Named) -> int:
+    return sum(values.numel() for _, values in tensors)
 
 
 def _why_exact(call: Named, format: str) -> str | None:
-    return why_exact(call[0][1].dtype, sum(len(values) for _, values in call), format, _RANKS)
+    return why_exact(call[0][1].dtype, _count(call), format, _RANKS)
 
 
 def _always_exact(dtype: torch.dtype) -> bool:
     return all(why_exact(dtype, 1, format, _RANKS) == "dtype" for format in _native.formats())
 
 
+def _buckets(call: Named) -> Iterator[Named]:
+    """Whole tensors. No bucket is so small that it would travel exact."""
+    bucket: Named = []
+    held, left = 0, _count(call)
+    for name, values in call:
+        bucket.append((name, values))
+        held, left = held + values.numel(), left - values.numel()
+        if left == 0 or min(held, left) >= max(_PIECE, _native.exact_below_bytes):
+            yield bucket
+            bucket, held = [], 0
+
+
 def _pieces(call: Named) -> Iterator[Named]:
     """The tensors end to end, cut after every `_PIECE` values."""
     parts: Named = []
     room = _PIECE
-    for name, values in call:
+    for name, tensor in call:
+        values = tensor.flatten()
         while len(values) >= room:
             yield [*parts, (name, values[:room])]
             parts, values, room = [], values[room:], _PIECE
@@ -116,18 +129,16 @@ def _obstacle(value: Tensor | np.ndarray | Unread) -> str | None:
     return None
 
 
-def _flat(value: Tensor | np.ndarray) -> Tensor:
-    """As a call sees it: a complex value is two real ones."""
+def _as_tensor(value: Tensor | np.ndarray) -> Tensor:
     if isinstance(value, np.ndarray):
         widest = 16 if value.dtype.kind == "c" else 8
         native = f"{value.dtype.kind}{min(value.itemsize, widest)}"
         value = torch.from_numpy(np.array(value, dtype=native, order="C"))
-    value = value.detach().resolve_conj().resolve_neg()
-    return (torch.view_as_real(value) if value.is_complex() else value).flatten()
+    return real(value.detach().resolve_conj().resolve_neg())
 
 
 def float_tensors(content: object, notes: list[str]) -> Named:
-    """The tensors in nested containers, flat and finite. Notes what it changes or leaves out."""
+    """The tensors in nested containers, made finite. Notes what it changes or leaves out."""
     found = []
     for name, value in _contents(content):
         if not isinstance(value, Tensor | np.ndarray | Unread):
@@ -135,7 +146,7 @@ def float_tensors(content: object, notes: list[str]) -> Named:
         if obstacle := _obstacle(value):
             notes.append(f"left out {name}: {obstacle}")
         elif not isinstance(value, Unread) and 0 not in value.shape:
-            values = _flat(value)
+            values = _as_tensor(value)
             if values.dtype == torch.float64:
                 notes.append(f"took {name} as float32: float64 always travels exact")
                 values = values.float()
@@ -146,11 +157,16 @@ def float_tensors(content: object, notes: list[str]) -> Named:
     return found
 
 
-def report(content: object, formats: Sequence[str], notes: list[str]) -> str:
+def report(content: object, formats: Sequence[str], notes: list[str], plain: bool = False) -> str:
     """The tensors of each dtype make one call, as they do in a list or in one of DDP's buckets."""
     tensors = float_tensors(content, notes)
     if not tensors:
         raise ValueError("; ".join(["it holds no dense floating-point tensor", *notes[:1]]))
+    if not plain and not any(_native.is_matrix(values.shape) for _, values in tensors):
+        plain = True
+        notes.append(
+            "no tensor is a matrix, so compress would send them all exact; showing --plain"
+        )
     calls = defaultdict[torch.dtype, Named](list)
     for name, values in tensors:
         calls[values.dtype].append((name, values))
@@ -161,37 +177,49 @@ def report(content: object, formats: Sequence[str], notes: list[str]) -> str:
                 f"smaller than {_native.exact_below_bytes} bytes in all"
             )
 
-    count, several = sum(len(values) for _, values in tensors), len(tensors) > 1
+    count, several = _count(tensors), len(tensors) > 1
     lines = [
-        f"{count:,} values in {len(tensors)} tensor{'s' * several}, quantized once "
+        f"{count:,} values in {len(tensors)} tensor{'s' * several}, "
+        f"{'in a plain call' if plain else 'as gradients under compress'}, quantized once "
         "(an all_reduce quantizes twice)",
-        f"{'format':<10}{'bits/value':>11}{'rel. L2 error':>15}{'largest error':>15}"
-        + ("  worst tensor" if several else ""),
+        f"{'format':<10}{'bits/value':>11}{'rel. L2 error':>15}{'largest error':>15}{'zeroed':>9}"
+        + ("  worst tensors (error, zeroed)" if several else ""),
     ]
     for format in dict.fromkeys(formats):
-        wire_bytes, tallies = measure(list(calls.values()), format)
-        total = Tally()
-        for tally in tallies.values():
-            total.add(tally)
-        error, name = max((tally.relative_error, name) for name, tally in tallies.items())
+        outcome = measure(list(calls.values()), format, not plain)
+        total = sum(outcome.tallies.values(), Tally())
         lines.append(
-            f"{format:<10}{8 * wire_bytes / count:>11.2f}{total.relative_error:>15.3g}"
-            f"{total.largest_error:>15.3g}"
-            + (f"  {error:.3g} in {name}" if several and error else "")
+            f"{format:<10}{8 * outcome.wire_bytes / count:>11.2f}{total.relative_error:>15.3g}"
+            f"{outcome.largest_error:>15.3g}{total.zeroed:>9.1%}"
+            f"  {_worst(outcome.tallies) if several else ''}".rstrip()
         )
     return "\n".join(lines)
+
+
+def _worst(tallies: Mapping[str, Tally]) -> str:
+    """A few large values can hide from the error that all the others are lost."""
+    harm = {name: max(tally.relative_error, tally.zeroed) for name, tally in tallies.items()}
+    return ", ".join(
+        f"{name} ({tallies[name].relative_error:.2g}, {tallies[name].zeroed:.1%})"
+        for name in sorted(harm, key=harm.__getitem__, reverse=True)[:_WORST]
+        if harm[name] > 0
+    )
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(
         prog="python -m qccl.analyze",
-        description="The error and the bits a value of each format, on your own tensors.",
+        description="The error and the bits a value of each format, as qccl.compress would apply it "
+        "to your own gradients.",
     )
     parser.add_argument("file", type=Path, help="a .npy, .npz, .pt or .safetensors file")
     parser.add_argument(
         "--format",
         default=",".join(_native.formats()),
         help="formats to try, such as int8,int4:64",
+    )
+    parser.add_argument(
+        "--plain", action="store_true", help="measure a single collective, which equalizes nothing"
     )
     options = parser.parse_args(arguments)
     try:
@@ -200,7 +228,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         parser.error(str(error))
     notes: list[str] = []
     try:
-        table = report(load(options.file), formats, notes)
+        table = report(load(options.file), formats, notes, options.plain)
     except (OSError, ValueError, RuntimeError, MemoryError) as error:
         cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
         sys.exit(f"qccl.analyze: {options.file}: {cause}")

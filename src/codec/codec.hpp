@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 
+#include "codec/arrangement.hpp"
 #include "qccl/device.hpp"
 #include "qccl/dtype.hpp"
 #include "qccl/format.hpp"
@@ -27,13 +28,24 @@ constexpr Launch output_launch(Stream stream, std::size_t bytes) {
   return {stream, bytes >= outgrows_cache};
 }
 
-/// An input of a fused step: `count` values in the tensor's dtype, or their encoded form.
+/// The dtypes of a call's input and output. They differ only in a sum of fp16 or bf16 into fp32.
+struct DTypes {
+  // NOLINTNEXTLINE(*-explicit-constructor): they are usually the same.
+  constexpr DTypes(DType both) : input(both), output(both) {}
+  constexpr DTypes(DType input, DType output) : input(input), output(output) {}
+
+  constexpr bool widen() const { return input != output; }
+
+  DType input, output;
+};
+
+/// An input of a fused step: `count` values in the input's dtype, or their encoded form.
 struct Term {
   const std::byte* data = nullptr;
   bool encoded = false;
 };
 
-/// The other ranks' values in a host's sum, in the tensor's dtype.
+/// The other ranks' values in a host's sum, in the input's dtype.
 struct HostTerms {
   std::span<const std::byte* const> others;
   /// This rank's values come before this one of them.
@@ -48,7 +60,7 @@ struct FusedStep {
   float divisor = 1;
   /// Receives encoded_bytes(format, count) bytes.
   std::byte* encoded = nullptr;
-  /// Receives the result in the tensor's dtype: its decoded form, if the step also encodes. May be
+  /// Receives the result in the output's dtype: its decoded form, if the step also encodes. May be
   /// the memory of the term that is not encoded.
   std::byte* stored = nullptr;
   /// Added to the term that is not encoded, then replaced by this step's encoding error times the
@@ -113,7 +125,17 @@ class Codec {
                        std::size_t bytes, Launch) = 0;
 
   /// Runs independent steps in a lossy format on fp32, fp16 or bf16 tensors.
-  virtual void fuse(Format format, DType dtype, std::span<const FusedStep> steps, Launch) = 0;
+  virtual void fuse(Format format, DTypes dtypes, std::span<const FusedStep> steps, Launch) = 0;
+
+  /// Writes a range of a list's arranged values: each in fp32 and times its gains, and zeros for
+  /// padding.
+  virtual void equalize(const Rearrangement& job, Launch) = 0;
+  /// Writes those values back to the list, each times its scales.
+  virtual void restore(const Rearrangement& job, Launch) = 0;
+  /// Writes the peaks that this rank reports, from those that it has observed.
+  virtual void report_peaks(const Arrangement& arrangement, Launch) = 0;
+  /// Updates the scales from the reported peaks, unless one of those is not finite.
+  virtual void rescale(const Arrangement& arrangement, Launch) = 0;
 
   /// The exact reduction of `terms`, in order. `to` may be one of them.
   virtual void reduce(DType dtype, Op op, std::span<const std::byte* const> terms, std::byte* to,

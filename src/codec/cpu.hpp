@@ -9,7 +9,11 @@
 /// The operations of the host's Codec, which states their contracts.
 namespace qccl::detail::cpu {
 
-void fuse(Format format, DType dtype, std::span<const FusedStep> steps, Launch launch);
+void fuse(Format format, DTypes dtypes, std::span<const FusedStep> steps, Launch launch);
+void equalize(const Rearrangement& job);
+void restore(const Rearrangement& job);
+void report_peaks(const Arrangement& arrangement);
+void rescale(const Arrangement& arrangement);
 void reduce(DType dtype, Op op, std::span<const std::byte* const> terms, std::byte* to,
             std::size_t count);
 void weigh(DType dtype, std::span<const std::byte* const> terms, float weight, std::byte* to,

@@ -37,9 +37,15 @@ class CpuCodec final : public Codec {
     cpu::scatter(from, to, first, bytes);
   }
 
-  void fuse(Format format, DType dtype, std::span<const FusedStep> steps, Launch launch) override {
-    cpu::fuse(format, dtype, steps, launch);
+  void fuse(Format format, DTypes dtypes, std::span<const FusedStep> steps,
+            Launch launch) override {
+    cpu::fuse(format, dtypes, steps, launch);
   }
+
+  void equalize(const Rearrangement& job, Launch /*launch*/) override { cpu::equalize(job); }
+  void restore(const Rearrangement& job, Launch /*launch*/) override { cpu::restore(job); }
+  void report_peaks(const Arrangement& all, Launch /*launch*/) override { cpu::report_peaks(all); }
+  void rescale(const Arrangement& all, Launch /*launch*/) override { cpu::rescale(all); }
 
   void reduce(DType dtype, Op op, std::span<const std::byte* const> terms, std::byte* to,
               std::size_t count, Launch /*launch*/) override {

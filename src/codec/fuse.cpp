@@ -33,17 +33,19 @@ void for_each_bit(std::uint64_t bits, Visit visit) {
 /// are rare, so the stages only detect them, and the scalar loops here visit just those.
 class Fusion {
  public:
-  Fusion(Format format, DType dtype, bool streaming)
+  Fusion(Format format, DTypes dtypes, bool streaming)
       : encoding_(format.encoding),
         header_bytes_(header_bytes(encoding_)),
         largest_code_(row_of(encoding_).largest_code),
-        dtype_(dtype),
-        limit_(largest_of(dtype)),
+        dtypes_(dtypes),
+        limit_(largest_of(dtypes.output)),
         streaming_(streaming),
         encoder_(encoder_for(encoding_)),
-        decoder_(decoder_for(encoding_, dtype)),
-        arithmetic_(arithmetic_for(dtype)),
-        window_(format, dtype) {}
+        decoder_(decoder_for(encoding_, dtypes.output)),
+        arithmetic_(arithmetic_for(dtypes.input)),
+        window_(format, dtypes) {
+    if (dtypes.widen()) arithmetic_.to_dtype = arithmetic_for(dtypes.output).to_dtype;
+  }
 
   void run(const FusedStep& step) {
     step_ = step;
@@ -76,7 +78,7 @@ class Fusion {
   /// Without an input, it stays on a line that is in use.
   [[nodiscard]] Lookahead lookahead() const {
     if (input_ == nullptr) return {reinterpret_cast<const std::byte*>(this), 0};
-    return {input_ + bytes_of(dtype_, window_.first()), bytes_of(dtype_)};
+    return {input_ + bytes_of(dtypes_.input, window_.first()), bytes_of(dtypes_.input)};
   }
 
   /// The step's result, which may be the caller's own memory.
@@ -102,7 +104,7 @@ class Fusion {
       arithmetic_for(DType::float32).add_residual(input, tile_, carried.bytes(), space.bytes());
     } else if (feeds_back_) {
       arithmetic_.add_residual(input, tile_, window_.residual(), space.bytes());
-    } else if (dtype_ != DType::float32) {
+    } else if (dtypes_.input != DType::float32) {
       arithmetic_.to_floats(input, tile_, space.bytes());
     } else {
       return input;
@@ -114,8 +116,8 @@ class Fusion {
     const auto& [others, place] = step_.host.value();
     host_terms_.assign(others.begin(), others.end());
     host_terms_.insert(host_terms_.begin() + static_cast<std::ptrdiff_t>(place), own.data);
-    for (const std::byte*& term : host_terms_) term += bytes_of(dtype_, window_.first());
-    weigh(dtype_, host_terms_, step_.weight, to.bytes(), window_.count());
+    for (const std::byte*& term : host_terms_) term += bytes_of(dtypes_.input, window_.first());
+    weigh(dtypes_.input, host_terms_, step_.weight, to.bytes(), window_.count());
     std::fill(to.data() + window_.count(), to.data() + tile_.size, 0.0F);
     return to.bytes();
   }
@@ -201,7 +203,7 @@ class Fusion {
     if (step_.stored == nullptr) return;
     if (!streaming_ || window_.padded()) return stage(from, tile_, window_.stored());
     stage(from, tile_, stream_.tile());
-    stream_.push(window_.stored(), bytes_of(dtype_, tile_.size));
+    stream_.push(window_.stored(), bytes_of(dtypes_.output, tile_.size));
   }
 
   const std::byte* saturate_to_format(const std::byte* values) {
@@ -262,7 +264,7 @@ class Fusion {
     const float prescale = prescale_for(step_.terms.size());
     // An average of values in range is in range, whatever the rounding says.
     const float tolerance = step_.averages() ? std::numeric_limits<float>::infinity()
-                                             : last_half_ulp(dtype_) * prescale;
+                                             : last_half_ulp(dtypes_.output) * prescale;
     std::array<Retry, max_tile> room;
     auto* end = room.begin();
     for_each_exceeding(sum_, poisoned, [&](std::size_t i) { *end++ = {i, 0, tolerance}; });
@@ -303,7 +305,7 @@ class Fusion {
   Encoding encoding_;
   std::size_t header_bytes_;
   float largest_code_;
-  DType dtype_;
+  DTypes dtypes_;
   float limit_;
   bool streaming_;
   Encoder encoder_;
@@ -329,9 +331,9 @@ class Fusion {
 
 }  // namespace
 
-void fuse(Format format, DType dtype, std::span<const FusedStep> steps, Launch launch) {
+void fuse(Format format, DTypes dtypes, std::span<const FusedStep> steps, Launch launch) {
   const DefaultFloatEnvironment environment;
-  Fusion fusion(format, dtype, launch.streaming);
+  Fusion fusion(format, dtypes, launch.streaming);
   for (const FusedStep& step : steps) fusion.run(step);
 }
 

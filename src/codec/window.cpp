@@ -5,9 +5,10 @@
 
 namespace qccl::detail {
 
-Window::Window(Format format, DType dtype)
+Window::Window(Format format, DTypes dtypes)
     : format_(format),
-      element_(bytes_of(dtype)),
+      element_(bytes_of(dtypes.input)),
+      stored_element_(bytes_of(dtypes.output)),
       low_bits_(static_cast<std::size_t>(row_of(format.encoding).low_bits)),
       high_bits_(static_cast<std::size_t>(row_of(format.encoding).high_bits)),
       header_bytes_(header_bytes(format.encoding)),
@@ -25,7 +26,8 @@ void Window::advance() {
     if (step_->encoded != nullptr)
       copy_tail(planes_in_pad(result_), planes_in_step(step_->encoded));
     if (step_->stored != nullptr) {
-      std::copy_n(stored_.data(), count_ * element_, step_->stored + first_ * element_);
+      std::copy_n(stored_.data(), count_ * stored_element_,
+                  step_->stored + first_ * stored_element_);
     }
     if (step_->residual != nullptr) {
       std::copy_n(residual_.data(), count_ * sizeof(float), residual_in_step());

@@ -14,7 +14,7 @@ namespace qccl::detail {
 /// operands are zero-padded copies in the window; `advance` writes the outputs back.
 class Window {
  public:
-  Window(Format format, DType dtype);
+  Window(Format format, DTypes dtypes);
 
   /// Starts at the first tile. `step` must outlive the walk.
   void open(const FusedStep& step);
@@ -43,7 +43,9 @@ class Window {
     return padded() ? planes_in_pad(result_) : planes_in_step(step_->encoded);
   }
 
-  std::byte* stored() { return padded() ? stored_.data() : step_->stored + first_ * element_; }
+  std::byte* stored() {
+    return padded() ? stored_.data() : step_->stored + first_ * stored_element_;
+  }
 
   std::byte* residual() { return padded() ? residual_.data() : residual_in_step(); }
 
@@ -76,6 +78,7 @@ class Window {
 
   Format format_;
   std::size_t element_;
+  std::size_t stored_element_;
   std::size_t low_bits_;
   std::size_t high_bits_;
   std::size_t header_bytes_;

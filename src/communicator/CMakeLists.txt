@@ -1,9 +1,11 @@
 target_sources(qccl PRIVATE
   arguments.cpp
+  arrange.cpp
   communicator.cpp
   connect.cpp
   control.cpp
   dense.cpp
+  equalized.cpp
   exactness.cpp
   feedback.cpp
   gpu_model.cpp

@@ -69,9 +69,16 @@ void describe(const Team& team, const Call& call, Descriptor& descriptor) {
   if (!options.recv_counts.empty() && !all_to_all && collective != Collective::all_gather) {
     reject("recv_counts applies only to all_gather and all_to_all");
   }
-  if (options.feedback != nullptr &&
-      (collective != Collective::all_reduce || call.form != Form::dense)) {
-    reject("error feedback applies only to all_reduce of plain tensors");
+  const bool plain = call.form == Form::dense;
+  const bool sums_for_all =
+      plain && (collective == Collective::all_reduce || collective == Collective::reduce_scatter);
+  if (options.feedback != nullptr && !sums_for_all) {
+    reject("error feedback applies only to all_reduce and reduce_scatter of plain tensors");
+  }
+  const bool gathers = plain && collective == Collective::all_gather;
+  if (options.equalizer != nullptr && (!(sums_for_all || gathers) || descriptor.uneven != 0)) {
+    reject("an equalizer applies only to all_reduce, reduce_scatter and all_gather of plain ",
+           "tensors, with no counts");
   }
 }
 

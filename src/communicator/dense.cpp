@@ -5,6 +5,7 @@
 
 #include "communicator/arguments.hpp"
 #include "communicator/bodies.hpp"
+#include "communicator/equalized.hpp"
 #include "communicator/exactness.hpp"
 #include "communicator/link_speed.hpp"
 #include "communicator/residual.hpp"
@@ -12,6 +13,7 @@
 #include "engine/dense_payload.hpp"
 #include "engine/native.hpp"
 #include "format/layout.hpp"
+#include "plan/compose.hpp"
 #include "support/memory.hpp"
 #include "support/text.hpp"
 #include "tensor/order.hpp"
@@ -29,15 +31,13 @@ class DenseCall {
     check_counts();
     check_op();
     outcome.logical_bytes = std::max(input_.count, output_.count) * bytes_of(dtype_);
-    outcome.exact =
-        why_exact(context.team, {call.collective, dtype_, agreement.mine.op, call.options.format,
-                                 outcome.logical_bytes, agreement.mine.device});
-    lossy_ = call.options.format.encoding != Encoding::exact && outcome.exact == nullptr;
+    choose_formats(outcome);
     to_ = Buffer(output_.views);
     if (!one_list()) from_ = Buffer(input_.views);
-    // An exact call first folds the residual into the output, and goes on from there.
+    if (equalized_) return;
+    // An exact call first folds the residual into its input, and goes on from there.
     folds_ = call.options.feedback != nullptr && !lossy_;
-    native_ = !lossy_ && goes_native(context, dtype_, agreement.mine.op, received_);
+    native_ = !lossy_ && !widens() && goes_native(context, dtype_, agreement.mine.op, received_);
     // A send takes its staging memory now, in case it is captured later.
     if (!native_ || folds_ || call.point_to_point())
       workspace_ = &context.workspace(agreement.mine.device);
@@ -48,17 +48,20 @@ class DenseCall {
   Task run() {
     const Stream stream = call_.options.stream;
     if (agreement_.mine.order != 0 && same_order(agreement_.statements())) follow_memory();
-    float* residual = nullptr;
-    if (ErrorFeedback* feedback = call_.options.feedback) {
-      residual = Residual::bind(*feedback, workspace_->codec, input_.count, stream);
-      // The residual outlives the team's stream, and is read after the caller's.
-      if (call_.callers_stream)
-        Residual::bind(*feedback, workspace_->codec, input_.count, *call_.callers_stream);
+    const Buffer owed = bind_residual();
+    const Operand residual = owed;
+    if (equalized_) {
+      co_await equalized_->run(input(), to_, dtypes(), owed.size() > 0 ? &owed : nullptr);
+      co_return;
     }
+    std::shared_ptr<std::byte> room;
     if (folds_) {
-      DensePayload fold(*workspace_, stream,
-                        {.dtype = dtype_, .residual = std::exchange(residual, nullptr)}, input(),
-                        to_);
+      if (!folds_into_output()) {
+        room = workspace_->codec->borrow(input().size(), stream);
+        folded_ = Buffer(std::span(room.get(), input().size()));
+      }
+      DensePayload fold(*workspace_, stream, {.dtype = dtype_, .residual = &residual}, input(),
+                        source());
       const Plan local = plan::local(input_.count);
       co_await execute(context_, local, fold);
     }
@@ -75,7 +78,7 @@ class DenseCall {
       // Calls that share a window must have as many chunks on every rank.
       if (context_.overlap() != nullptr && is(Collective::all_to_all))
         plan_.longest = agreement_.longest();
-      DensePayload payload = make_payload(residual);
+      DensePayload payload = make_payload(lossy_ && owed.size() > 0 ? &residual : nullptr);
       co_await execute(context_, plan_, payload, carried_ ? &agreement_ : nullptr);
     }
   }
@@ -87,13 +90,52 @@ class DenseCall {
            input_.views.size() == output_.views.size();
   }
   const Buffer& input() const { return one_list() ? to_ : from_; }
-  const Buffer& source() const { return folds_ ? to_ : input(); }
+  const Buffer& source() const {
+    if (!folds_) return input();
+    return folds_into_output() ? to_ : folded_;
+  }
+  bool folds_into_output() const { return is(Collective::all_reduce) && !widens(); }
+
+  DTypes dtypes() const { return {dtype_, agreement_.mine.output_dtype}; }
+  bool widens() const { return dtypes().widen(); }
+
+  void choose_formats(Outcome& outcome) {
+    const Signature signature{call_.collective,      dtype_,
+                              agreement_.mine.op,    call_.options.format,
+                              outcome.logical_bytes, agreement_.mine.device};
+    outcome.exact = why_exact(context_.team, signature);
+    lossy_ = signature.format.encoding != Encoding::exact && outcome.exact == nullptr;
+    if (call_.options.equalizer == nullptr) return;
+
+    equalized_.emplace(context_, call_, signature,
+                       (is(Collective::all_gather) ? input_ : output_).views);
+    agreement_.mine.equalizer = equalized_->fingerprint();
+    if (equalized_->lossy()) {
+      outcome.exact = nullptr;
+      workspace_ = &context_.workspace(signature.device);
+      return;
+    }
+    equalized_.reset();
+    if (std::exchange(lossy_, false)) outcome.exact = &ExactCalls::size;
+  }
+
+  /// Empty if the call has no error feedback.
+  Buffer bind_residual() const {
+    ErrorFeedback* const feedback = call_.options.feedback;
+    if (feedback == nullptr) return {};
+    float* const values =
+        Residual::bind(*feedback, workspace_->codec, input_.count, call_.options.stream);
+    // The residual outlives the team's stream, and is read after the caller's.
+    if (call_.callers_stream)
+      Residual::bind(*feedback, workspace_->codec, input_.count, *call_.callers_stream);
+    return Buffer(std::as_writable_bytes(std::span(values, input_.count)));
+  }
 
   /// Whether each element's result is the same in whatever order the elements travel. NCCL's ranks
   /// do not wait to hear from each other, so they could not settle on one.
   bool any_order() const {
-    return !lossy_ && call_.options.feedback == nullptr && sent_.empty() && received_.empty() &&
-           context_.team.clique() == nullptr;
+    return !lossy_ && !widens() && call_.options.feedback == nullptr && sent_.empty() &&
+           received_.empty() && context_.team.clique() == nullptr;
   }
 
   std::uint64_t hash_orders() const {
@@ -113,13 +155,18 @@ class DenseCall {
     if (!one_list()) from_ = in_memory_order(input_);
   }
 
-  DensePayload make_payload(float* residual) const {
+  DensePayload make_payload(const Operand* residual) const {
     // A message costs NCCL more than the pass over memory that packs a bundle.
     const bool bundles = lossy_ && context_.team.clique() != nullptr && plan_.most.bundled > 1;
     return {*workspace_,
             call_.options.stream,
-            {dtype_, agreement_.mine.op, lossy_ ? call_.options.format : exact, ranks_.size,
-             residual, bundles},
+            {.dtype = dtypes(),
+             .op = agreement_.mine.op,
+             .format = lossy_ ? call_.options.format : exact,
+             .ranks = ranks_.size,
+             .residual = residual,
+             .bundles = bundles,
+             .clears = is(Collective::all_reduce)},
             source(),
             to_};
   }
@@ -127,6 +174,7 @@ class DenseCall {
   void plan(Outcome& outcome) {
     plan_ = make_plan(outcome.logical_bytes);
     agreement_.mine.longest = plan_.longest;
+    if (widens()) plan::widen_results(plan_);
     carried_ = workspace_->device == Device::cpu && call_.options.feedback == nullptr;
     if (carried_) make_payload(nullptr).enclose(context_.team, plan_, agreement_);
     if (is(Collective::all_to_all) && lossy_ && std::ranges::all_of(plan_.slots, &Slot::raw))
@@ -139,7 +187,10 @@ class DenseCall {
   void check_tensors() {
     if (!is(Collective::broadcast) || is_root()) input_ = Flat(context_.team, call_.inputs, false);
     if (!is(Collective::reduce) || is_root()) output_ = Flat(context_.team, call_.outputs, true);
-    if (input_.dtype && output_.dtype && input_.dtype != output_.dtype) {
+    const bool into_fp32 = (is(Collective::all_reduce) || is(Collective::reduce_scatter)) &&
+                           agreement_.mine.op <= Op::avg && output_.dtype == DType::float32 &&
+                           input_.dtype && is_compressible(*input_.dtype);
+    if (input_.dtype && output_.dtype && input_.dtype != output_.dtype && !into_fp32) {
       reject("the input has dtype ", to_string(*input_.dtype), ", but the output ",
              to_string(*output_.dtype));
     }
@@ -148,6 +199,7 @@ class DenseCall {
     }
     const Flat& larger = input_.count >= output_.count && input_.dtype ? input_ : output_;
     dtype_ = agreement_.mine.dtype = larger.dtype.value_or(DType::byte);
+    agreement_.mine.output_dtype = into_fp32 ? DType::float32 : dtype_;
     agreement_.mine.device = larger.device.value_or(Device::cpu);
   }
 
@@ -183,6 +235,7 @@ class DenseCall {
     if (!coincide) input_.add_to(aliasing, input_at * bytes_of(dtype_));
     output_.add_to(aliasing, output_at * bytes_of(dtype_));
     in_place_ = aliasing.check() || (coincide && count_ > 0);
+    if (in_place_ && widens()) reject("an fp32 output cannot overlap an input of another dtype");
 
     if (sent_.empty() && received_.empty()) return;
     for (int peer = 0; peer < ranks_.size; ++peer) {
@@ -246,6 +299,10 @@ class DenseCall {
   std::vector<Range> sent_, received_;
   bool in_place_ = false, lossy_ = false, folds_ = false, carried_ = false, native_ = false;
   Buffer from_, to_;
+  /// The input plus its residual, where the output cannot hold that.
+  Buffer folded_;
+  /// Set if the call has an Equalizer, and is lossy. It then has the plans.
+  std::optional<EqualizedCall> equalized_;
   Workspace* workspace_ = nullptr;
   /// A call that goes native has none.
   Plan plan_;

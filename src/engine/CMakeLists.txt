@@ -10,6 +10,7 @@ target_sources(qccl PRIVATE
   followers.cpp
   job.cpp
   native.cpp
+  operand.cpp
   overlap.cpp
   pipeline.cpp
   pipeline_shape.cpp

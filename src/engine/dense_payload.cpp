@@ -7,38 +7,66 @@
 #include "format/layout.hpp"
 
 namespace qccl::detail {
+namespace {
+
+bool touches(const Step& step, const Plan& plan, SlotKind kind) {
+  return (step.sources.count > 0 && plan.slots[step.sources.first].kind == kind) ||
+         (step.fills && plan.slots[*step.fills].kind == kind);
+}
+
+}  // namespace
 
 DensePayload::DensePayload(Workspace& workspace, Stream stream, const Settings& settings,
-                           const Buffer& input, const Buffer& output)
+                           const Operand& input, const Operand& output)
     : Payload(workspace, stream, settings.bundles),
-      dtype_(settings.dtype),
+      dtypes_(settings.dtype),
       op_(settings.op),
       format_(settings.format),
       ranks_(settings.ranks),
       residual_(settings.residual),
-      element_(bytes_of(dtype_)),
+      sections_(settings.sections),
+      clears_(settings.clears),
+      element_(bytes_of(dtypes_.input)),
+      output_element_(bytes_of(dtypes_.output)),
       input_(input),
       output_(output),
-      to_output_(output_launch(stream, output.size())) {}
+      to_output_(output_launch(stream, output.size())),
+      fused_format_(format_) {}
+
+Format DensePayload::format_of(const Slot& slot) const {
+  return sections_.empty() ? format_ : sections_[slot.section].format;
+}
 
 std::size_t DensePayload::bytes(const Slot& slot, std::size_t count) const {
   if (slot.raw()) return count * element_;
-  return slot.kind == SlotKind::wide ? count * sizeof(float) : encoded_bytes(format_, count);
+  if (slot.kind == SlotKind::wide) return count * sizeof(float);
+  return encoded_bytes(format_of(slot), count);
 }
 
 Payload::Footprint DensePayload::footprint(std::size_t count) const {
   // An exact call's slots may be wide, and it then keeps a host's sum in scratch memory.
   const bool lossy = format_.encoding != Encoding::exact;
-  const std::size_t host = lossy ? 0 : std::max(element_, sizeof(float));
-  return {count * element_, bytes({.kind = lossy ? SlotKind::encoded : SlotKind::wide}, count),
-          count * (2 * element_ + host)};
+  const bool copies_residual = residual_ != nullptr && residual_->arranged();
+  const std::size_t third = lossy && !copies_residual ? 0 : std::max(element_, sizeof(float));
+  const std::size_t scratch = count * (2 * output_element_ + third);
+  if (sections_.empty()) {
+    return {count * output_element_,
+            bytes({.kind = lossy ? SlotKind::encoded : SlotKind::wide}, count), scratch};
+  }
+  // A few vectors must not shrink the chunks of the matrices beside them.
+  Footprint most{0, 0, scratch};
+  for (const auto& [format, raw, encoded] : sections_) {
+    most.raw_slot = std::max(most.raw_slot, std::min(count, raw) * element_);
+    most.other_slot = std::max(most.other_slot, encoded_bytes(format, std::min(count, encoded)));
+  }
+  return most;
 }
 
 std::byte* DensePayload::home(const Slot& slot, Range part) const {
   if (!slot.raw() || slot.home == Home::none) return nullptr;
   if (slot.home == Home::input && residual_ != nullptr) return nullptr;  // It holds their sum.
-  const Buffer& buffer = slot.home == Home::input ? input_ : output_;
-  return buffer.find((slot.range.offset + part.offset) * element_, part.count * element_);
+  const Operand& tensor = slot.home == Home::input ? input_ : output_;
+  return tensor.find((slot.range.offset + part.offset) * element_, part.count * element_);
 }
 
 void DensePayload::enclose(const Team& team, const Plan& plan, Agreement& agreement) {
@@ -70,23 +98,29 @@ void DensePayload::encode(const Slot& slot, Chunk chunk, std::byte* to) {
 }
 
 void DensePayload::run(std::span<const Step> steps, const Chunk& chunk) {
+  offering_ = std::ranges::none_of(steps, [](const Step& s) { return s.reduces() || s.output; });
   for (const Step& step : steps) {
     const Range part = chunk.of(step.count);
     if (part.count == 0 || (step.fills && chunk.slots[*step.fills] == nullptr)) continue;
-    const auto& slots = chunk.plan.slots;
-    const auto touches = [&](SlotKind kind) {
-      return (step.sources.count > 0 && slots[step.sources.first].kind == kind) ||
-             (step.fills && slots[*step.fills].kind == kind);
-    };
-    if (touches(SlotKind::wide)) {
+    if (step.neighbours && touches(step, chunk.plan, SlotKind::wide) &&
+        !touches(step, chunk.plan, SlotKind::encoded)) {
       run_wide(step, chunk, part);
-    } else if (touches(SlotKind::encoded) || residual_ != nullptr || packs(step, chunk, part)) {
+    } else if (fuses(step, chunk, part)) {
       add_fused(step, chunk, part);
     } else {
       run_exact(step, chunk, part);
     }
   }
   flush_fused();
+}
+
+bool DensePayload::fuses(const Step& step, const Chunk& chunk, Range part) const {
+  if (touches(step, chunk.plan, SlotKind::encoded)) return true;
+  if (!step.input) return !touches(step, chunk.plan, SlotKind::wide) && packs(step, chunk, part);
+  if (dtypes_.widen() && (step.reduces() || step.output)) return true;
+  // The sums of an exact section share a launch with the lossy ones beside them.
+  if (!sections_.empty() && step.reduces()) return true;
+  return residual_ != nullptr || packs(step, chunk, part);
 }
 
 /// It would lose a NaN's payload, so only lossy calls bundle.
@@ -97,18 +131,19 @@ bool DensePayload::packs(const Step& step, const Chunk& chunk, Range part) const
 }
 
 DensePayload::Span DensePayload::span_of(const Step& step, Range part) const {
-  return {(step.input.value_or(0) + part.offset) * element_,
-          (step.output.value_or(0) + part.offset) * element_, part.count * element_};
+  return {(step.input.value_or(0) + part.offset) * element_, part.count * element_,
+          (step.output.value_or(0) + part.offset) * output_element_, part.count * output_element_};
 }
 
 std::byte* DensePayload::scratch(const Chunk& chunk, Scratch use) {
-  return workspace.scratch.reserve(footprint(chunk.size).scratch) + use * chunk.size * element_;
+  return workspace.scratch.reserve(footprint(chunk.size).scratch) +
+         use * chunk.size * output_element_;
 }
 
 const std::byte* DensePayload::read_input(Span span, const Chunk& chunk) {
-  if (const std::byte* direct = input_.find(span.input, span.bytes)) return direct;
+  if (const std::byte* direct = input_.find(span.input, span.input_bytes)) return direct;
   std::byte* copy = scratch(chunk, for_input);
-  input_.read(*workspace.codec, span.input, span.bytes, copy, {stream});
+  input_.read(*workspace.codec, span.input, span.input_bytes, copy, {stream});
   return copy;
 }
 
@@ -128,31 +163,31 @@ void DensePayload::run_exact(const Step& step, const Chunk& chunk, Range part) {
   std::byte* slot = step.fills ? chunk.slots[*step.fills] : nullptr;
   const std::byte* result = nullptr;
   if (step.reduces()) {
-    std::byte* direct = slot == nullptr ? output_.find(span.output, span.bytes) : nullptr;
+    std::byte* direct = slot == nullptr ? output_.find(span.output, span.output_bytes) : nullptr;
     std::byte* to = slot != nullptr     ? slot
                     : direct != nullptr ? direct
                                         : scratch(chunk, for_output);
     result = read_input(span, chunk);
     if (step.neighbours) {
       std::byte* host = step.sources.count > 0 ? scratch(chunk, for_host) : to;
-      codec.reduce(dtype_, op_, operands(chunk, *step.neighbours, result), host, part.count,
+      codec.reduce(dtypes_.input, op_, operands(chunk, *step.neighbours, result), host, part.count,
                    {stream});
       result = host;
     }
     if (step.sources.count > 0) {
-      codec.reduce(dtype_, op_, operands(chunk, step.sources, result), to, part.count,
+      codec.reduce(dtypes_.input, op_, operands(chunk, step.sources, result), to, part.count,
                    to == direct ? to_output_ : Launch{stream});
     }
     result = to;
   } else if (slot != nullptr) {
-    input_.read(codec, span.input, span.bytes, slot, {stream});
+    input_.read(codec, span.input, span.input_bytes, slot, {stream});
     // In place, writing from the input itself is no work at all.
-    const std::byte* direct = input_.find(span.input, span.bytes);
+    const std::byte* direct = input_.find(span.input, span.input_bytes);
     result = direct != nullptr ? direct : slot;
   } else {
     result = step.input ? read_input(span, chunk) : chunk.slots[step.sources.first];
   }
-  if (step.output) output_.write(codec, result, span.output, span.bytes, to_output_);
+  if (step.output) output_.write(codec, result, span.output, span.output_bytes, to_output_);
 }
 
 /// Hosts' sums travel times this, so that none is out of range unless the whole sum is.
@@ -163,7 +198,7 @@ void DensePayload::run_wide(const Step& step, const Chunk& chunk, Range part) {
   std::byte* const sum =
       step.sources.count == 0 ? chunk.slots[*step.fills] : scratch(chunk, for_host);
   const Operands host = operands(chunk, *step.neighbours, read_input(span_of(step, part), chunk));
-  workspace.codec->weigh(dtype_, host, weight(), sum, part.count, {stream});
+  workspace.codec->weigh(dtypes_.input, host, weight(), sum, part.count, {stream});
   if (step.sources.count == 0) return;
   workspace.codec->reduce(DType::float32, Op::sum, operands(chunk, step.sources, sum), sum,
                           part.count, {stream});
@@ -173,34 +208,68 @@ void DensePayload::run_wide(const Step& step, const Chunk& chunk, Range part) {
   flush_fused();
 }
 
+/// The terms of a step that are not encoded, other than its input.
+HostTerms DensePayload::raw_terms(const Step& step, const Chunk& chunk) {
+  neighbours_.reserve(chunk.slots.size());
+  const std::size_t first = neighbours_.size();
+  for (const Terms& slots : {step.neighbours.value_or(Terms{}), step.sources}) {
+    for (int term = 0; term < slots.count && chunk.plan.slots[slots.first].raw(); ++term)
+      neighbours_.push_back(chunk.slots[slots[term]]);
+  }
+  return {std::span(neighbours_).subspan(first),
+          static_cast<std::size_t>(step.neighbours.value_or(step.sources).own)};
+}
+
 void DensePayload::add_fused(const Step& step, const Chunk& chunk, Range part) {
   const Span span = span_of(step, part);
+  const std::vector<Slot>& slots = chunk.plan.slots;
+  if (!sections_.empty()) {
+    const Format format = format_of(slots[step.fills.value_or(step.sources.first)]);
+    if (format != fused_format_) flush_fused();
+    fused_format_ = format;
+  }
+
   // The steps point into these, so they must not move. A slot is a term once, and so is the input.
   terms_.reserve(2 * chunk.slots.size() + 1);
   const std::size_t first = terms_.size();
-  for (int term = 0; term < step.sources.count; ++term) {
-    const int slot = step.sources[term];
-    terms_.push_back({chunk.slots[slot], !chunk.plan.slots[slot].raw()});
+  const bool exact_sum = step.reduces() && !touches(step, chunk.plan, SlotKind::encoded);
+  const Terms sources = exact_sum ? Terms{} : step.sources;
+  for (int term = 0; term < sources.count; ++term) {
+    terms_.push_back({chunk.slots[sources[term]], !slots[sources[term]].raw()});
   }
   if (step.input) {
-    terms_.insert(terms_.end() - (step.sources.count - step.sources.own),
-                  {read_input(span, chunk)});
+    terms_.insert(terms_.end() - (sources.count - sources.own), {read_input(span, chunk)});
   }
 
   FusedStep fused{.count = part.count, .terms = std::span(terms_).subspan(first)};
-  if (const std::optional<Terms>& slots = step.neighbours) {
-    neighbours_.reserve(chunk.slots.size());
-    for (int term = 0; term < slots->count; ++term)
-      neighbours_.push_back(chunk.slots[(*slots)[term]]);
-    fused.weight = weight();
-    fused.host = {std::span(neighbours_).last(static_cast<std::size_t>(slots->count)),
-                  static_cast<std::size_t>(slots->own)};
+  if (step.neighbours || exact_sum) {
+    fused.host = raw_terms(step, chunk);
+    // An exact section's values were weighed as they were arranged.
+    fused.weight = exact_sum && !sections_.empty() ? 1 : weight();
   }
-  if (residual_ != nullptr)
-    fused.residual = residual_ + (step.input ? span.input : span.output) / element_;
-  store(fused, step, chunk, span);
+  if (residual_ == nullptr || !(step.input || clears_)) {
+    store(fused, step, chunk, span);
+  } else {
+    store_with_residual(fused, step, chunk, span);
+  }
   // The next step may want the scratch memory.
-  if (step.input && input_.find(span.input, span.bytes) == nullptr) flush_fused();
+  if (step.input && input_.find(span.input, span.input_bytes) == nullptr) flush_fused();
+}
+
+void DensePayload::store_with_residual(FusedStep fused, const Step& step, const Chunk& chunk,
+                                       Span span) {
+  const std::size_t index = step.input ? span.input / element_ : span.output / output_element_;
+  const std::size_t offset = index * sizeof(float), bytes = fused.count * sizeof(float);
+  if (std::byte* const direct = residual_->find(offset, bytes)) {
+    fused.residual = reinterpret_cast<float*>(direct);
+    return store(fused, step, chunk, span);
+  }
+  std::byte* const copy = scratch(chunk, for_residual);
+  residual_->read(*workspace.codec, offset, bytes, copy, {stream});
+  fused.residual = reinterpret_cast<float*>(copy);
+  store(fused, step, chunk, span);
+  flush_fused();
+  residual_->write(*workspace.codec, copy, offset, bytes, {stream});
 }
 
 /// Gives a step its divisor and its outputs. Steps gather in `fused_`, so that a GPU serves them
@@ -208,22 +277,22 @@ void DensePayload::add_fused(const Step& step, const Chunk& chunk, Range part) {
 void DensePayload::store(FusedStep fused, const Step& step, const Chunk& chunk, Span span) {
   if (step.totals()) fused.divisor = fused.weight * static_cast<float>(op_ == Op::avg ? ranks_ : 1);
   if (step.fills) {
-    (chunk.plan.slots[*step.fills].raw() ? fused.stored : fused.encoded) = chunk.slots[*step.fills];
+    const bool encodes = chunk.plan.slots[*step.fills].kind == SlotKind::encoded;
+    (encodes ? fused.encoded : fused.stored) = chunk.slots[*step.fills];
   }
-  if (step.output && fused.stored == nullptr) fused.stored = output_.find(span.output, span.bytes);
-  const bool done = !step.output || (fused.stored != nullptr &&
-                                     fused.stored == output_.find(span.output, span.bytes));
-  if (done) return fused_.push_back(fused);
+  std::byte* const direct = step.output ? output_.find(span.output, span.output_bytes) : nullptr;
+  if (fused.stored == nullptr) fused.stored = direct;
+  if (!step.output || (direct != nullptr && fused.stored == direct)) return fused_.push_back(fused);
 
   if (fused.stored == nullptr) fused.stored = scratch(chunk, for_output);
   fuse({&fused, 1}, {stream});
-  output_.write(*workspace.codec, fused.stored, span.output, span.bytes, to_output_);
+  output_.write(*workspace.codec, fused.stored, span.output, span.output_bytes, to_output_);
 }
 
 void DensePayload::fuse(std::span<const FusedStep> steps, Launch launch) const {
   // A step that neither encodes nor decodes still needs some format's block.
-  workspace.codec->fuse(format_.encoding == Encoding::exact ? int8 : format_, dtype_, steps,
-                        launch);
+  const Format format = fused_format_.encoding == Encoding::exact ? int8 : fused_format_;
+  workspace.codec->fuse(format, offering_ ? dtypes_.input : dtypes_, steps, launch);
 }
 
 void DensePayload::flush_fused() {

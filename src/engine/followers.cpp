@@ -1,6 +1,7 @@
 #include "engine/followers.hpp"
 
 #include <algorithm>
+#include <array>
 #include <map>
 
 #include "engine/agreement.hpp"
@@ -46,7 +47,8 @@ void each_extent(const Call& call, Visit visit) {
         dense(*part, writes);
     }
   }
-  for (const void* state : {static_cast<const void*>(call.options.feedback)}) {
+  for (const void* state :
+       std::array<const void*, 2>{call.options.feedback, call.options.equalizer}) {
     const auto address = reinterpret_cast<std::intptr_t>(state);
     if (state != nullptr) visit(Extent{address, address + 1}, true);
   }

@@ -72,6 +72,17 @@ QCCL_INLINE Float residual_of(Float x, Float decoded, Float divisor) {
   return saturate((x - decoded) * divisor, splat(largest_of(DType::float32)));
 }
 
+/// A value times its equalizing gain. The product is held to a size whose sums cannot overflow,
+/// unless the value is larger itself.
+QCCL_INLINE Float equalized(Float x, Float gain) {
+  return canonical(saturate(x * gain, from_bits(max(magnitude_bits(x), bits(splat(0x1p100F))))));
+}
+
+/// An equalized value in its own units again, and at most `limit` if it is finite.
+QCCL_INLINE Float restored(Float x, Float scale, Float limit) {
+  return canonical(saturate_finite(x * scale, limit));
+}
+
 /// Settles a result that was out of range, from the same sum with each term times `prescale`.
 /// `tolerance`, also prescaled, is how far past `limit` the terms' encoding may have pushed it.
 QCCL_INLINE Float rescue(Float scaled, Float tolerance, Float prescale, Float limit) {

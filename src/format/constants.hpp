@@ -30,6 +30,9 @@ inline constexpr std::int32_t nan_bits = 0x7FC00000;
 /// The least scale: the smallest normal float, whose reciprocal is finite.
 inline constexpr std::int32_t least_scale_bits = 0x00800000;
 
+/// The least scale of an equalized column or row, relative to its tensor's peak.
+inline constexpr float least_equalizing_scale = 0x1p-32F;
+
 /// The largest finite value of fp32, fp16 or bf16.
 constexpr float largest_of(DType dtype) {
   if (dtype == DType::float16) return 65504.0F;

@@ -1,3 +1,3 @@
 target_sources(qccl PRIVATE
-  plan.cpp
+  plan.cpp compose.cpp
   two_level.cpp)

@@ -52,6 +52,8 @@ struct Slot {
   int origin = 0;
   /// A slot of the same size whose memory this one may take, because this one is the answer to it.
   std::optional<int> follows;
+  /// In a concatenation of plans, the number of the one that it came from.
+  std::uint32_t section = 0;
 
   bool raw() const { return kind == SlotKind::raw; }
 };

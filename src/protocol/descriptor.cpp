@@ -67,7 +67,7 @@ std::string compare(const Statement& a, const Statement& b) {
 
 }  // namespace
 
-constexpr std::array<Field, 10> fields{{
+constexpr std::array<Field, 11> fields{{
     {"collective", [](auto& d) { return always(d.collective); }, describe_as<Collective>},
     {"root", [](auto& d) { return always(static_cast<std::uint32_t>(d.root)); },
      describe_as<std::int32_t>},
@@ -85,6 +85,9 @@ constexpr std::array<Field, 10> fields{{
      describe_as<std::uint64_t>},
     {"error feedback", [](auto& d) { return if_valid(d, d.feedback); }, describe_as<bool>},
     {"device", [](auto& d) { return if_valid(d, d.device); }, describe_as<Device>},
+    {"the equalizer's shapes, formats or earlier calls",
+     [](auto& d) { return if_valid(d, d.equalizer); },
+     [](std::uint64_t hash) { return hash == 0 ? "none" : concat("state ", hash); }},
 }};
 
 std::uint64_t hash_offer(int from, int to, std::uint64_t offer) {

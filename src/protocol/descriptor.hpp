@@ -33,7 +33,8 @@ enum class Form : std::uint8_t {
 struct Descriptor {
   /// How many of the rank's next calls are ready to overlap this one.
   std::uint8_t followers = 0;
-  std::array<std::uint8_t, 3> unused{};
+  /// A hash of the layout and the history of the call's Equalizer, or 0 if it has none.
+  std::uint32_t equalizer : 24 = 0;
   Collective collective{};
   Form form{};
   DType dtype{};
@@ -76,7 +77,7 @@ struct Field {
 };
 
 /// In the order in which errors prefer to name them.
-extern const std::array<Field, 10> fields;
+extern const std::array<Field, 11> fields;
 
 /// A term of Descriptor::balance.
 std::uint64_t hash_offer(int from, int to, std::uint64_t offer);

@@ -2,6 +2,7 @@ Python_add_library(qccl_python MODULE WITH_SOABI
   agreement.cpp
   arguments.cpp
   backend.cpp
+  bucket.cpp
   call.cpp
   channel.cpp
   communicators.cpp
@@ -23,6 +24,7 @@ Python_add_library(qccl_python MODULE WITH_SOABI
   scoped_timeout.cpp
   quantized.cpp
   reductions.cpp
+  residuals.cpp
   round_trip.cpp
   step_queue.cpp
   stock.cpp

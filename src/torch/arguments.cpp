@@ -238,7 +238,9 @@ Signature Arguments::signature(std::string_view carrier) const {
   signature.add("format", to_string(format_));
   signature.add("op", name_of(terms_.op));
   signature.add("device", task_.device().is_cuda() ? "cuda" : "cpu");
-  signature.add("layout", terms_.standard ? layout_ : "codes, or gradients with error feedback");
+  signature.add("layout", terms_.standard
+                              ? layout_
+                              : "codes, or with error feedback or formats of their own");
   const std::size_t tensors = is_coalesced(task_.type) ? task_.inputs.size() : 1;
   signature.add("the number of tensors", std::to_string(tensors));
 

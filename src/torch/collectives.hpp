@@ -36,6 +36,9 @@ bool in_place_or_apart(const at::Tensor& part, const TensorList& whole, std::siz
 /// Whether the op needs all_gather, the core having no reduction for it.
 bool is_bitwise(const c10d::ReduceOp& op);
 
+/// What the core is to reduce: the inputs themselves, or for PREMUL_SUM their multiples.
+TensorList operands(const Call& call, TensorList inputs);
+
 /// The factor of a PREMUL_SUM. Throws ArgumentError unless it has exactly one.
 const c10d::NCCLPreMulSumSupplement& premultiplier(const c10d::ReduceOp& op);
 

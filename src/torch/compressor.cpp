@@ -1,14 +1,20 @@
 #include "torch/compressor.hpp"
 
+#include <numeric>
+
 #include "torch/collectives.hpp"
 
 namespace qccl::pytorch {
 namespace {
 
-/// A sum is the quickest pass that notices, but one of halves could overflow by itself.
-at::Tensor is_finite(const at::Tensor& values) {
-  const bool half = values.scalar_type() == at::kHalf && values.numel() > 0;
-  return (half ? values.abs().max() : values.sum()).isfinite();
+/// A bucket holds a gradient in the order of its parameter's memory, channels_last or not.
+std::vector<std::int64_t> shape_in_memory(const at::Tensor& parameter) {
+  const at::Tensor real = as_real(parameter);
+  if (!real.is_non_overlapping_and_dense()) return real.sizes().vec();
+  std::vector<std::int64_t> axes(static_cast<std::size_t>(real.dim()));
+  std::iota(axes.begin(), axes.end(), 0);
+  std::ranges::stable_sort(axes, std::greater(), [&](auto axis) { return real.stride(axis); });
+  return real.permute(axes).sizes().vec();
 }
 
 class Hook final : public c10d::CppCommHookInterface<std::shared_ptr<Compressor>> {
@@ -25,60 +31,61 @@ class Hook final : public c10d::CppCommHookInterface<std::shared_ptr<Compressor>
 Compressor::Compressor(c10::intrusive_ptr<Backend> backend, std::function<Step()> begin_step)
     : backend_(std::move(backend)), begin_step_(std::move(begin_step)) {}
 
-void Compressor::configure(const std::string& format, bool feedback) {
+void Compressor::configure(const std::string& format, bool feedback,
+                           const std::vector<std::pair<at::Tensor, std::string>>& own_formats) {
   format_ = to_string(parse_format(format));
   feedback_ = feedback;
-  if (!feedback) load({}, {}, step_.loss_scale);
+  const auto before = std::exchange(own_formats_, {});
+  for (const auto& [parameter, own] : own_formats) {
+    own_formats_[parameter.unsafeGetTensorImpl()] = own;
+  }
+  if (own_formats_ != before) buckets_.clear();
 }
 
 void Compressor::move_to(c10::intrusive_ptr<Backend> backend) {
   if (backend == backend_) return;
   backend_ = std::move(backend);
-  load({}, {}, step_.loss_scale);
+  residuals_ = {};
 }
 
-/// A step that overflowed is skipped, so what was dropped from its gradients is not owed.
-void Compressor::rescale(double factor) {
-  at::Tensor finite;
-  for (auto& [index, bucket] : buckets_) {
-    const at::Tensor own = std::exchange(bucket.finite, {});
-    if (own.defined()) finite = finite.defined() ? finite & own.to(finite.device()) : own;
-  }
-  if (finite.defined() && finite.is_cpu() && std::exchange(finite, {}).item<bool>() == false)
-    factor = 0;
-  if (residuals_.empty() || (factor == 1 && !finite.defined())) return;
-
-  TensorList residuals;
-  for (const auto& [parameter, residual] : residuals_) residuals.push_back(residual);
-  finite.defined() ? at::_foreach_mul_(residuals, finite.to(at::kFloat) * factor)
-                   : at::_foreach_mul_(residuals, factor);
+void Compressor::settle_residuals(double factor) {
+  if (std::exchange(spent_, false)) residuals_ = {};
+  residuals_.rescale(factor);
 }
 
 void Compressor::begin_step() {
   const double old_scale = step_.loss_scale;
   step_ = begin_step_();
-  rescale(old_scale > 0 ? step_.loss_scale / old_scale : 0);
+  settle_residuals(old_scale > 0 ? step_.loss_scale / old_scale : 0);
+  spent_ = !feedback_;
 }
 
-Compressor::Bucket& Compressor::bucket_for(const c10d::GradBucket& gradients) {
-  const TensorList parameters = gradients.getParameters();
-  std::vector<const c10::TensorImpl*> keys;
-  for (const at::Tensor& parameter : parameters) keys.push_back(parameter.unsafeGetTensorImpl());
-  Bucket& bucket = buckets_[gradients.getIndex()];
-  if (bucket.parameters == keys && residuals_.at(keys[0]).is_alias_of(bucket.residual))
-    return bucket;
-
-  const at::Tensor& buffer = gradients.getBuffer();
-  bucket = {keys, at::zeros(view_of(buffer).count(), buffer.options().dtype(at::kFloat))};
-  std::int64_t offset = 0;
+std::shared_ptr<Bucket> Compressor::bucket_for(std::size_t index, const TensorList& parameters) {
+  auto& [known, bucket] = buckets_[{&backend_->group(), index}];
+  if (same_tensors(known, parameters)) return bucket;
+  std::vector<Bucket::Member> members;
   for (const at::Tensor& parameter : parameters) {
-    const std::int64_t count = parameter.numel() * (parameter.is_complex() ? 2 : 1);
-    const at::Tensor part = bucket.residual.narrow(0, offset, count);
-    const at::Tensor old = std::exchange(residuals_[parameter.unsafeGetTensorImpl()], part);
-    if (old.defined()) part.copy_(old);
-    offset += count;
+    const auto own = own_formats_.find(parameter.unsafeGetTensorImpl());
+    members.push_back({shape_in_memory(parameter),
+                       own != own_formats_.end() ? std::optional(own->second) : std::nullopt});
   }
-  return bucket;
+  known = parameters;
+  return bucket = std::make_shared<Bucket>(std::move(members));
+}
+
+/// Starts the exact average of a bucket, and returns a tensor for the compressed one.
+at::Tensor Compressor::sample(const at::Tensor& gradients, const TensorList& parameters) {
+  const at::Tensor truth = gradients.clone();
+  const ExtendedCall exactly{Collective::all_reduce, truth, {truth}, c10d::ReduceOp::AVG};
+  sampling_.push_back(
+      backend_->group().submit(exactly.task(true), exactly.terms(), {},
+                               [=](Call& call, const Task&) { exactly.run(call); }));
+  return std::get<2>(samples_.emplace_back(parameters, truth, at::empty_like(truth)));
+}
+
+std::vector<Compressor::Sample> Compressor::take_samples() {
+  for (const WorkPtr& work : std::exchange(sampling_, {})) work->wait();
+  return std::exchange(samples_, {});
 }
 
 c10::intrusive_ptr<c10::ivalue::Future> Compressor::reduce(const c10d::GradBucket& gradients) {
@@ -87,46 +94,47 @@ c10::intrusive_ptr<c10::ivalue::Future> Compressor::reduce(const c10d::GradBucke
   if (index <= std::exchange(last_index_, index).value_or(index)) begin_step();
 
   const at::Tensor& buffer = gradients.getBuffer();
-  Task task{"qccl:all_reduce", c10d::OpType::ALLREDUCE, {buffer}, {buffer}};
-  at::Tensor residual, finite;
-  if (feedback_ && !buffer.is_sparse() && is_compressible(view_of(buffer).dtype())) {
-    Bucket& bucket = bucket_for(gradients);
-    residual = bucket.residual;
-    finite = bucket.finite = at::ones({}, buffer.options().dtype(at::kBool));
-    task.inputs.insert(task.inputs.end(), {residual, finite});
-  }
-  const auto body = [=, gain = step_.gain](Call& call, const Task& task) {
-    ErrorFeedback feedback;
-    if (residual.defined()) {
-      feedback = ErrorFeedback({residual.data_ptr<float>(), std::size_t(residual.numel())});
-      call.options.feedback = &feedback;
+  ExtendedCall average{Collective::all_reduce, buffer, {buffer}, c10d::ReduceOp::AVG};
+  std::shared_ptr<BucketResidual> residual;
+  at::Tensor sampled;
+  if (!buffer.is_sparse() && is_compressible(view_of(buffer).dtype())) {
+    const TensorList parameters = gradients.getParameters();
+    average.bucket = bucket_for(index, parameters);
+    if (step_.measured) sampled = sample(buffer, parameters);
+    if (feedback_ || !residuals_.empty()) {
+      residual = std::make_shared<BucketResidual>(residuals_.gather(index, parameters));
+      if (feedback_) average.residual = residual->values;
     }
+  }
+  const auto body = [=, step = step_](Call& call, const Task&) {
+    if (residual) residual->before(buffer, step.may_skip_parameters);
+    if (residual && !average.residual) as_real(buffer).flatten().add_(residual->values);
     try {
-      all_reduce(call, task.outputs);
+      average.run(call);
     } catch (const ArgumentError& error) {
       detail::reject(error.what(), "; does every rank call qccl.compress, with the same settings?");
     }
-    if (residual.defined()) finite.copy_(is_finite(buffer));
-    if (gain != 1) buffer.mul_(gain);
+    call.then([=] {
+      if (residual) residual->after(buffer);
+      if (sampled.defined()) sampled.copy_(buffer);
+      if (step.gain != 1) buffer.mul_(step.gain);
+    });
   };
-  const Terms terms{Collective::all_reduce, 0, c10d::ReduceOp::AVG,
-                    /*standard=*/!residual.defined()};
-  return backend_->group().submit(std::move(task), terms, format_, body)->getFuture();
+  return backend_->group().submit(average.task(true), average.terms(), format_, body)->getFuture();
 }
 
-std::optional<at::Tensor> Compressor::residual(const at::Tensor& parameter) {
-  rescale(1);
-  const auto found = residuals_.find(parameter.unsafeGetTensorImpl());
-  return found != residuals_.end() ? std::optional(found->second) : std::nullopt;
+std::optional<std::pair<at::Tensor, at::Tensor>> Compressor::residual(const at::Tensor& parameter) {
+  settle_residuals(1);
+  const std::optional<Residual> found = residuals_.find(parameter);
+  return found ? std::optional(std::pair(found->values, found->level)) : std::nullopt;
 }
 
-void Compressor::load(const TensorList& parameters, const TensorList& residuals,
+void Compressor::load(const std::vector<std::tuple<at::Tensor, at::Tensor, at::Tensor>>& residuals,
                       double loss_scale) {
-  buckets_.clear();
-  residuals_.clear();
-  for (std::size_t i = 0; i < parameters.size(); ++i) {
-    residuals_[parameters[i].unsafeGetTensorImpl()] = residuals.at(i);
-  }
+  residuals_ = {};
+  spent_ = false;
+  for (const auto& [parameter, values, level] : residuals)
+    residuals_.set(parameter, {values, level});
   step_.loss_scale = loss_scale;
 }
 

@@ -30,10 +30,10 @@ std::string format_name(py::handle format) {
 Format format_of(py::handle format) { return parse_format(format_name(format)); }
 
 std::optional<std::string> why_average_is_exact(const at::Tensor& tensor, py::handle format,
-                                                int ranks) {
+                                                int ranks, std::size_t exact_below) {
   const TensorView view = view_of(tensor);
   const ExactReason why = why_exact(Collective::all_reduce, view.dtype(), Op::avg,
-                                    format_of(format), view.bytes(), ranks);
+                                    format_of(format), view.bytes(), ranks, exact_below);
   if (why == nullptr) return std::nullopt;
   return why == &ExactCalls::dtype ? "dtype" : "size";
 }
@@ -119,7 +119,7 @@ void add_backend(py::module_& module) {
 }
 
 void add_compressor(py::module_& module) {
-  py::class_<Compressor::Step>(module, "Step").def(py::init<double, double>());
+  py::class_<Compressor::Step>(module, "Step").def(py::init<double, double, bool, bool>());
   py::class_<Compressor, std::shared_ptr<Compressor>>(module, "Compressor")
       .def(py::init([](c10d::Reducer& reducer, c10::intrusive_ptr<Backend> backend,
                        std::function<Compressor::Step()> begin_step) {
@@ -131,7 +131,28 @@ void add_compressor(py::module_& module) {
       .def("move_to", &Compressor::move_to)
       .def("residual", &Compressor::residual)
       .def("load", &Compressor::load)
+      .def("take_samples", &Compressor::take_samples, Unlocked())
+      .def_property_readonly("has_residuals", &Compressor::has_residuals)
       .def_property_readonly("loss_scale", &Compressor::loss_scale);
+
+  py::class_<Bucket::Member>(module, "Member")
+      .def(py::init<std::vector<std::int64_t>, std::optional<std::string>, int>());
+  py::class_<Bucket, std::shared_ptr<Bucket>>(module, "Bucket")
+      .def(py::init<std::vector<Bucket::Member>>());
+  for (const Collective collective :
+       {Collective::all_reduce, Collective::reduce_scatter, Collective::all_gather}) {
+    const auto submit = [=](Backend& backend, at::Tensor output, TensorList inputs,
+                            c10d::ReduceOp op, std::string format, bool async,
+                            std::shared_ptr<Bucket> bucket, std::optional<at::Tensor> residual) {
+      const ExtendedCall call{collective, output, inputs, op, bucket, residual};
+      return WorkPtr(backend.group().submit(call.task(async), call.terms(), std::move(format),
+                                            [=](Call& turn, const Task&) { call.run(turn); }));
+    };
+    module.def(std::string(to_string(collective)).c_str(), submit, Unlocked());
+  }
+  module.def("is_matrix",
+             [](const std::vector<std::int64_t>& shape) { return Equalizer::is_matrix(shape); });
+  module.def("round_trip_gradients", round_trip_gradients, Unlocked());
 }
 
 }  // namespace

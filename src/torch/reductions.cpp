@@ -40,20 +40,6 @@ void distribute(const at::Tensor& flat, std::int64_t offset, const TensorList& o
   }
 }
 
-/// What the core is to reduce: the inputs themselves, or for PREMUL_SUM their multiples.
-TensorList operands(const Call& call, TensorList inputs) {
-  if (call.terms.op.op_ != ReduceOp::PREMUL_SUM) return inputs;
-  const auto& factor = premultiplier(call.terms.op);
-  for (at::Tensor& input : inputs) {
-    input = call.attempt([&] {
-      const at::Tensor& tensor = factor.tensor_factor;
-      return tensor.defined() ? (input * tensor.squeeze()).to(input.scalar_type())
-                              : input * factor.double_factor;
-    });
-  }
-  return inputs;
-}
-
 /// Every rank gathers all the entries, and adds them in the same order.
 void all_reduce_sparse(const Call& call, const at::Tensor& tensor) {
   const ReduceOp::RedOpType op = call.terms.op;
@@ -99,6 +85,19 @@ const c10d::NCCLPreMulSumSupplement& premultiplier(const ReduceOp& op) {
     detail::reject("PREMUL_SUM needs one factor");
   }
   return *factor;
+}
+
+TensorList operands(const Call& call, TensorList inputs) {
+  if (call.terms.op.op_ != ReduceOp::PREMUL_SUM) return inputs;
+  const auto& factor = premultiplier(call.terms.op);
+  for (at::Tensor& input : inputs) {
+    input = call.attempt([&] {
+      const at::Tensor& tensor = factor.tensor_factor;
+      return tensor.defined() ? (input * tensor.squeeze()).to(input.scalar_type())
+                              : input * factor.double_factor;
+    });
+  }
+  return inputs;
 }
 
 void all_reduce(const Call& call, const TensorList& tensors) {

@@ -3,7 +3,7 @@ add_library(qccl_conformance OBJECT
   harness/context.cpp harness/numbers.cpp harness/oracle.cpp harness/probe.cpp
   harness/sample.cpp harness/tensor.cpp harness/trial.cpp harness/world.cpp
   cases/accounting.cpp cases/agreement.cpp cases/arithmetic.cpp cases/clocks.cpp
-  cases/determinism.cpp
+  cases/determinism.cpp cases/gradients.cpp
   cases/failure.cpp cases/feedback.cpp cases/groups.cpp cases/hosts.cpp cases/property.cpp
   cases/quantized.cpp cases/requests.cpp cases/shapes.cpp)
 target_include_directories(qccl_conformance PUBLIC . ${PROJECT_SOURCE_DIR}/src

@@ -7,7 +7,8 @@ target_include_directories(qccl_emulated_cuda_codec PUBLIC
 target_link_libraries(qccl_emulated_cuda_codec PUBLIC qccl::qccl)
 
 # Compares any codec with the CPU's. It needs no test framework.
-add_library(qccl_codec_twins STATIC compare_plain.cpp compare_quantized.cpp functions.cpp twins.cpp)
+add_library(qccl_codec_twins STATIC
+  compare_equalizer.cpp compare_plain.cpp compare_quantized.cpp functions.cpp twins.cpp)
 target_include_directories(qccl_codec_twins PUBLIC .. ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(qccl_codec_twins PUBLIC qccl::qccl)
 

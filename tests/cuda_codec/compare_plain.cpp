@@ -43,8 +43,9 @@ Recipe any_recipe(Dice& dice, std::size_t terms) {
 /// The buffers of one step.
 class Operands {
  public:
-  Operands(Twins& twins, Dice& dice, Format format, DType dtype, Recipe recipe, std::size_t count)
+  Operands(Twins& twins, Dice& dice, Format format, DTypes dtypes, Recipe recipe, std::size_t count)
       : recipe_(std::move(recipe)), count_(count) {
+    const DType dtype = dtypes.input;
     const bool wild = dice.one_in(2);
     for (const char kind : recipe_.terms) {
       // A term may come from a wider dtype, and then must saturate.
@@ -56,13 +57,14 @@ class Operands {
       const FusedStep step{.count = count, .terms = {&term, 1}, .encoded = encoded.data()};
       cpu_codec()->fuse(format, source, {&step, 1}, {});
       terms_.push_back(twins.add(kind == 'e' ? encoded : values));
-      if (kind == 'i' && !wide && recipe_.stores && dice.one_in(2)) stored_ = terms_.back();
+      if (kind == 'i' && !wide && !dtypes.widen() && recipe_.stores && dice.one_in(2))
+        stored_ = terms_.back();
     }
     while (neighbours_.size() < recipe_.neighbours)
       neighbours_.push_back(twins.add(dice.values(dtype, count, wild)));
     own_ = dice.below(neighbours_.size() + 1);
     if (recipe_.encodes) encoded_ = twins.add(encoded_bytes(format, count));
-    if (recipe_.stores && !stored_) stored_ = twins.add(bytes_of(dtype, count));
+    if (recipe_.stores && !stored_) stored_ = twins.add(bytes_of(dtypes.output, count));
     if (recipe_.has_residual) residual_ = twins.add(dice.values(DType::float32, count, wild), 4);
   }
 
@@ -103,10 +105,12 @@ void compare_steps(const Subject& subject, Dice& dice, Format format, DType dtyp
                    const std::vector<Recipe>& recipes, std::size_t max_count = SIZE_MAX) {
   Twins twins(subject, dice);
   std::vector<Operands> operands;
-  std::string what = concat("fuse of ", to_string(dtype), " in ", to_string(format));
+  const DTypes dtypes(dtype, dice.one_in(4) ? DType::float32 : dtype);
+  std::string what = concat("fuse of ", to_string(dtype), " to ", to_string(dtypes.output), " in ",
+                            to_string(format));
   for (const Recipe& recipe : recipes) {
     const std::size_t count = std::min(dice.count(), max_count);
-    operands.emplace_back(twins, dice, format, dtype, recipe, count);
+    operands.emplace_back(twins, dice, format, dtypes, recipe, count);
     what += concat(", ", count, " x ", recipe.terms, " / ", recipe.divisor,
                    recipe.encodes ? " encoded" : "", recipe.stores ? " stored" : "",
                    recipe.has_residual ? " with a residual" : "");
@@ -114,7 +118,7 @@ void compare_steps(const Subject& subject, Dice& dice, Format format, DType dtyp
   twins.compare(what, [&](const Twins::Side& side) {
     std::vector<FusedStep> steps;
     for (Operands& step : operands) steps.push_back(step.on(side));
-    side.codec.fuse(format, dtype, steps, side.launch);
+    side.codec.fuse(format, dtypes, steps, side.launch);
   });
 }
 

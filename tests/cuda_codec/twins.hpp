@@ -90,15 +90,17 @@ struct Comparison {
 
 void compare_fuse(const Subject&, Dice&);
 void compare_long_lists(const Subject&, Dice&);
+void compare_equalizer(const Subject&, Dice&);
 void compare_reduce(const Subject&, Dice&);
 void compare_strided(const Subject&, Dice&);
 void compare_dequantize(const Subject&, Dice&);
 void compare_quantize(const Subject&, Dice&);
 void compare_parameters(const Subject&, Dice&);
 
-inline constexpr std::array<Comparison, 7> comparisons{{
+inline constexpr std::array<Comparison, 8> comparisons{{
     {"fuse", compare_fuse},
     {"long lists of steps and terms", compare_long_lists},
+    {"equalize, restore and rescale", compare_equalizer},
     {"reduce", compare_reduce},
     {"gather and scatter", compare_strided},
     {"dequantize", compare_dequantize},

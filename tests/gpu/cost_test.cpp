@@ -95,6 +95,28 @@ TEST_CASE("a compressed call takes a few large operations for each 25 MiB") {
   });
 }
 
+TEST_CASE("an equalizer adds two kernels to a typical call, and no exchange or wait") {
+  each_rank([](const Layout& layout, CountedRank& rank) {
+    for (const Collective collective : {all_reduce, reduce_scatter, all_gather}) {
+      // Each rank's shard of a layer must be large enough to count as a matrix.
+      const std::size_t layers = collective == all_reduce      ? 100
+                                 : layout.hosts().size() > 128 ? 2
+                                                               : 12;
+      Job job{.collective = collective, .bytes = 24 * mebibyte, .format = int8};
+      const Counts plain = rank.count(job);
+      job.layers = layers, job.warm_up = 3;
+      const Counts typical = rank.count(job);
+      CAPTURE(to_string(collective));
+      REQUIRE(rank.compressed());
+      CHECK(typical.kernels <= plain.kernels + 2);
+      CHECK(typical.copies <= plain.copies + 2);
+      CHECK(std::tuple(typical.groups, typical.peers) == std::tuple(plain.groups, plain.peers));
+      job.warm_up = 4;
+      CHECK(typical.waits + rank.count(job).waits == 0);
+    }
+  });
+}
+
 TEST_CASE("a lone GPU among many full hosts leaves one rail, whose ranks need two chunks") {
   const Layout layout = damaged(128, 5, 1);
   for (const int number : layout.ranks()) {

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from ranks import on_ranks, relative_error, sample
+from test_gradients import Replay, averaged, parallel
 
 import qccl
 from qccl import analyze
@@ -26,7 +27,7 @@ def table(capsys, *arguments):
 
 def test_figures_match_the_formats(tmp_path, capsys):
     np.save(tmp_path / "x.npy", VALUES.numpy())
-    rows, _ = table(capsys, tmp_path / "x.npy")
+    rows, _ = table(capsys, tmp_path / "x.npy", "--plain")
     assert list(rows) == qccl.formats()
     scale = VALUES.abs().amax(1, keepdim=True) / 127
     int8 = (VALUES / scale).round() * scale
@@ -34,7 +35,9 @@ def test_figures_match_the_formats(tmp_path, capsys):
     assert rows["bf16"][:2] == pytest.approx(
         [16, relative_error(VALUES.bfloat16(), VALUES)], rel=0.01
     )
-    assert table(capsys, tmp_path / "x.npy", "--format", "INT4:32")[0]["int4:32"][0] == 5
+    assert table(capsys, tmp_path / "x.npy", "--format", "INT4:32")[0]["int4:32"][
+        0
+    ] == pytest.approx(5, abs=0.1)
 
 
 def save_safetensors(file):
@@ -82,7 +85,45 @@ def test_however_it_was_saved(tmp_path, capsys, monkeypatch, kind):
     np.save(tmp_path / "clean.npy", VALUES.numpy())
     with open(tmp_path / "file", "wb") as file:
         SAVERS[kind](file)
-    assert table(capsys, tmp_path / "file")[0] == table(capsys, tmp_path / "clean.npy")[0]
+    saved, clean = (table(capsys, tmp_path / name, "--plain")[0] for name in ("file", "clean.npy"))
+    assert saved == clean
+    assert 0.003 < table(capsys, tmp_path / "file", "--format", "int8")[0]["int8"][1] < 0.01
+
+
+def with_an_unscaled_column():
+    weight = VALUES * torch.tensor([3000.0] + [1.0] * 127)
+    return {"even": sample(1, (64, 128)), "weight": weight, "bias": sample(2, (64,)) / 1000}
+
+
+def test_it_names_the_tensors_whose_values_are_lost():
+    def row(plain):
+        return (
+            analyze.report(with_an_unscaled_column(), ["int8"], [], plain).splitlines()[-1].split()
+        )
+
+    _, _, error, _, zeroed, worst, *_ = row(plain=True)
+    assert float(error) < 0.01 and float(zeroed[:-1]) > 45 and worst == "weight"
+    assert float(row(plain=False)[4][:-1]) < 2 and "bias" not in row(plain=False)
+
+
+@on_ranks(2)
+def test_it_measures_what_compress_does(rank, size):
+    gradients = with_an_unscaled_column()
+    model = parallel(Replay(**gradients), "ddp")
+    qccl.compress(model, "int4")
+    for _ in range(5):
+        qccl.reset_stats()
+        # With zeros from the other rank, a value is in effect quantized once.
+        results = averaged(
+            model, {name: x * (size if rank == 0 else 0) for name, x in gradients.items()}
+        )
+    outcome = analyze.measure([list(gradients.items())], "int4", as_gradients=True)
+    for name, tally in outcome.tallies.items():
+        assert tally.relative_error == pytest.approx(
+            relative_error(results[name], gradients[name]), rel=0.01
+        )
+        assert tally.zeroed == pytest.approx((results[name] == 0).float().mean().item(), rel=0.01)
+    assert outcome.wire_bytes == pytest.approx(qccl.stats()["int4"]["wire_bytes"], rel=0.03)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.complex64], ids=str)

@@ -21,13 +21,13 @@ def test_gradients_follow_the_model_to_another_group(rank, size, format):
     """With no format it is plain DDP on stock Gloo."""
     backend = "qccl" if format else "gloo"
     four, two = dist.new_group(backend=backend), dist.new_group([0, 1], backend=backend)
-    model = DistributedDataParallel(nn.Linear(1 << 14, 1, bias=False), process_group=four)
+    model = DistributedDataParallel(nn.Linear(128, 128, bias=False), process_group=four)
     if format:
         qccl.compress(model, format)
 
     def check_mean(mean):
         model.zero_grad()
-        model(torch.full((1, 1 << 14), 10.0 * rank)).sum().backward()
+        model(torch.full((1, 128), 10.0 * rank)).sum().backward()
         gradient = model.module.weight.grad
         assert_close(gradient, torch.full_like(gradient, mean), rtol=0.01, atol=0)
 
@@ -43,7 +43,7 @@ def test_gradients_follow_the_model_to_another_group(rank, size, format):
 @on_ranks(2)
 def test_residuals_belong_to_their_group(rank, size):
     model = DistributedDataParallel(perceptron())
-    compression = qccl.compress(model, "int4")
+    compression = qccl.compress(model, "int4", error_feedback=True)
     backward(model, sample(rank, (8, 64)))
     state = compression.state_dict()
     model._update_process_group(dist.new_group())
@@ -55,7 +55,7 @@ def test_residuals_belong_to_their_group(rank, size):
 @on_ranks(2)
 def test_the_state_outlives_its_model(rank, size):
     model = DistributedDataParallel(perceptron())
-    compression = qccl.compress(model, "int4")
+    compression = qccl.compress(model, "int4", error_feedback=True)
     backward(model, sample(rank, (8, 64)))
     state, wrapper = compression.state_dict(), weakref.ref(model)
     del model

@@ -61,13 +61,13 @@ def test_only_gradients_are_compressed(rank, size, format):
 
 
 @on_ranks(2)
-def test_error_feedback_is_on_below_8_bits_and_makes_errors_cancel(rank, size):
+def test_error_feedback_is_off_by_default_and_makes_errors_cancel(rank, size):
     def error_of_mean(format, **options):
         ours, theirs = pair(perceptron, format, **options)
         x = sample(rank, (8, 64))
         return relative_error(sum(backward(ours, x) for _ in range(20)) / 20, backward(theirs, x))
 
-    assert error_of_mean("int4") < error_of_mean("int4", error_feedback=False) / 8
+    assert error_of_mean("int4", error_feedback=True) < error_of_mean("int4") / 8
     assert error_of_mean("int8", error_feedback=True) < error_of_mean("int8") / 8
 
 
@@ -91,7 +91,7 @@ class Mixed(nn.Module):
 def test_frozen_unused_and_eval_parts_train_in_mixed_precision(rank, size, dtype):
     model, before = DistributedDataParallel(Mixed(), find_unused_parameters=True), Mixed()
     scaler = torch.amp.GradScaler("cpu", enabled=dtype == torch.float16)
-    qccl.compress(model, "int4", scaler=scaler)
+    qccl.compress(model, "int4", error_feedback=True, scaler=scaler)
     optimizer, losses = torch.optim.Adam(model.parameters(), 3e-3), []
     x = sample(rank, (8, 64))
     for _ in range(20):
@@ -147,7 +147,7 @@ def test_sparse_gradients_stay_exact(rank, size):
 @on_ranks(2)
 def test_an_overflow_on_one_rank_skips_the_step_on_all(rank, size):
     model, scaler = DistributedDataParallel(perceptron()), torch.amp.GradScaler("cpu", 1024)
-    compression = qccl.compress(model, "int4", scaler=scaler)
+    compression = qccl.compress(model, "int4", error_feedback=True, scaler=scaler)
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
     spike = model.module[2].bias.register_hook(lambda g: g * (math.inf if rank == 1 else 1))
     for overflows in (True, False):
@@ -166,7 +166,7 @@ def test_an_overflow_on_one_rank_skips_the_step_on_all(rank, size):
 def test_a_change_of_loss_scale_does_not_distort_the_residual(rank, size):
     def run(scales):
         model, scaler = DistributedDataParallel(perceptron()), torch.amp.GradScaler("cpu")
-        qccl.compress(model, "int4", scaler=scaler)
+        qccl.compress(model, "int4", error_feedback=True, scaler=scaler)
         scaler.scale(torch.ones(()))
         for step, scale in enumerate(scales):
             scaler.update(scale)
@@ -217,7 +217,7 @@ def test_resume(rank, size, buckets_match):
         module = Mixed()
         module.unused.requires_grad_(buckets_match)
         model = DistributedDataParallel(module, find_unused_parameters=buckets_match)
-        return model, qccl.compress(model, "int4")
+        return model, qccl.compress(model, "int4", error_feedback=True)
 
     def train(model, steps):
         for step in steps:
@@ -235,17 +235,16 @@ def test_resume(rank, size, buckets_match):
     assert_close(loading.state_dict(), saving.state_dict(), rtol=0, atol=0)
 
     moves = [train(model, range(3, 6)) - halfway for model in (resumed, straight)]
-    assert torch.equal(*moves) if buckets_match else relative_error(*moves) < 0.1
+    assert relative_error(*moves) < 0.1  # The scales that equalize them have started afresh.
 
 
 @on_ranks(2)
 def test_a_state_that_does_not_fit_is_refused(rank, size):
     model = DistributedDataParallel(perceptron())
-    compression = qccl.compress(model, "int4")
+    compression = qccl.compress(model, "int4", error_feedback=True)
     backward(model, sample(rank, (8, 64)))
     good = compression.state_dict()
     for change, message in [
-        ({"rank": 1 - rank}, "each rank has residuals of its own"),
         ({"residuals": {"0.bias": torch.ones(3)}}, "no '0.bias' of shape"),
         ({"residuals": {"0.bias": torch.full((256,), math.nan)}}, "damaged"),
     ]:

@@ -20,12 +20,22 @@ def python(directory, *arguments):
     return result.stdout
 
 
-@pytest.mark.parametrize("example", ["ddp.py", "fsdp.py"])
-def test_example(tmp_path, monkeypatch, example):
+def run_example(directory, monkeypatch, example):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", *rendezvous]
-    output = python(tmp_path, *torchrun, EXAMPLES / example)
+    return python(directory, *torchrun, EXAMPLES / example)
+
+
+def test_diloco_in_int2_ends_within_a_percent_of_exact(tmp_path, monkeypatch):
+    output = run_example(tmp_path, monkeypatch, "diloco.py").replace(",", "")
+    exact, int2 = ([float(x) for x in run] for run in re.findall(r"loss (\S+) (\d+) bytes", output))
+    assert int2[0] < 1.01 * exact[0] < 2 and int2[1] < exact[1] / 10
+
+
+@pytest.mark.parametrize("example", ["ddp.py", "fsdp.py"])
+def test_example(tmp_path, monkeypatch, example):
+    output = run_example(tmp_path, monkeypatch, example)
     first, *_, last = map(float, re.findall(r"loss (\S+)", output))
     assert last < first / 10
     counts = re.search(r"int8: (\S+) bytes of tensors, (\S+) sent", output).groups()

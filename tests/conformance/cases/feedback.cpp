@@ -186,6 +186,7 @@ CASE("feedback: a refused call leaves it unchanged") {
     refuse({.count = count, .format = ctx.rank == 0 ? exact : int4}, *state, "format");
   }
   for (const Collective collective : std::span(collectives).subspan(1)) {
+    if (collective == reduce_scatter) continue;
     refuse({.collective = collective, .count = 8, .format = int4}, unused, "feedback");
   }
 }

@@ -81,6 +81,28 @@ CASE("GPU: quantized calls, sends and error feedback replay on fresh values", .m
   }
 }
 
+CASE("GPU: an equalizer's scales follow the values of each replay", .min_ranks = 2,
+     .only_on_nccl = needs_capture) {
+  constexpr std::size_t side = 128;
+  const Stream stream = ctx.memory().stream();
+  const Tensor data(ctx, DType::float32, Values(side * side + 5, 1));
+  const std::array list{data.alias(0, {side, side}).view(), data.alias(side * side, {5}).view()};
+  Equalizer equalizer;
+  const Options options = ctx.with({.op = Op::avg, .format = int8, .equalizer = &equalizer});
+  for (int call = 0; call < 3; ++call) ctx.comm().all_reduce(list, options);
+  const Graph graph(stream, [&] { ctx.comm().all_reduce(list, options); });
+  Values values(data.count(), 1);
+  for (std::size_t i = 0; i < values.size(); i += side) values[i] = 1e4;
+  for (int replay = 0; replay < 3; ++replay) {
+    data.write(values);
+    graph.launch(stream);
+  }
+  Expected expected;
+  for (const double value : values) expected.push_back({value, value * 0.01});
+  expect_values(data.values(), expected);
+  ctx.comm().synchronize();
+}
+
 CASE("GPU: error feedback in the caller's memory can be captured", .only_on_nccl = needs_capture) {
   const Stream stream = ctx.memory().stream();
   const Tensor data(ctx, DType::float32, Values(100, 1));

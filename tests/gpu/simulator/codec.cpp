@@ -48,6 +48,27 @@ class Kernel {
     return view;
   }
 
+  Arrangement use(Arrangement all, bool observes, bool updates) {
+    all.tensors = use(all.tensors, all.tensor_count * sizeof(ArrangedTensor), false);
+    const std::size_t bytes = all.scales.count * sizeof(float);
+    all.scales.peaks = use(all.scales.peaks, bytes, observes);
+    all.scales.latest = use(all.scales.latest, bytes, false);
+    all.scales.reported = use(all.scales.reported, bytes / 2, updates);
+    for (float** array : {&all.scales.previous, &all.scales.scales, &all.scales.gains})
+      *array = use(*array, bytes, updates);
+    return all;
+  }
+
+  /// A job covers either a whole list, or one shard's worth of it, whose padding is not known here.
+  Rearrangement use(Rearrangement job, bool restores) {
+    const std::size_t whole = job.arrangement.part_count * job.parts;
+    const std::size_t values = job.origin == 0 && job.count >= whole ? whole : 1;
+    job.list = use(job.list, bytes_of(job.dtype, values), restores);
+    job.arranged = use(job.arranged, job.count * sizeof(float), !restores);
+    job.arrangement = use(job.arrangement, job.observes, false);
+    return job;
+  }
+
   void launch(const char* name, Launch how, const std::function<void(Codec&)>& run) {
     const std::lock_guard lock(machine().mutex);
     enqueue(static_cast<cudaStream_t>(how.stream),
@@ -104,24 +125,45 @@ class SimulatedCodec final : public Codec {
     });
   }
 
-  void fuse(Format format, DType dtype, std::span<const FusedStep> steps, Launch how) override {
+  void fuse(Format format, DTypes dtypes, std::span<const FusedStep> steps, Launch how) override {
     for (FusedStep step : steps) {
       Kernel k;
-      const std::size_t raw = bytes_of(dtype, step.count);
+      const std::size_t raw = bytes_of(dtypes.input, step.count);
       const std::size_t encoded = encoded_bytes(format, step.count);
       const std::size_t own = step.weight == 1 || step.host ? raw : step.count * sizeof(float);
       std::vector<Term> terms(step.terms.begin(), step.terms.end());
       for (Term& term : terms) term.data = k.use(term.data, term.encoded ? encoded : own, false);
       const auto others = k.read(step.host.value_or(HostTerms{}).others, raw);
       step.encoded = k.use(step.encoded, encoded, true);
-      step.stored = k.use(step.stored, raw, true);
+      step.stored = k.use(step.stored, bytes_of(dtypes.output, step.count), true);
       step.residual = k.use(step.residual, step.count * sizeof(float), true);
       k.launch("fuse", how, [=](Codec& c) mutable {
         step.terms = terms;
         if (step.host) step.host->others = others;
-        c.fuse(format, dtype, {&step, 1}, {});
+        c.fuse(format, dtypes, {&step, 1}, {});
       });
     }
+  }
+
+  void equalize(const Rearrangement& job, Launch how) override {
+    Kernel k;
+    k.launch("equalize", how, [job = k.use(job, false)](Codec& c) { c.equalize(job, {}); });
+  }
+
+  void restore(const Rearrangement& job, Launch how) override {
+    Kernel k;
+    k.launch("restore", how, [job = k.use(job, true)](Codec& c) { c.restore(job, {}); });
+  }
+
+  void report_peaks(const Arrangement& all, Launch how) override {
+    Kernel k;
+    k.launch("report_peaks", how,
+             [all = k.use(all, false, true)](Codec& c) { c.report_peaks(all, {}); });
+  }
+
+  void rescale(const Arrangement& all, Launch how) override {
+    Kernel k;
+    k.launch("rescale", how, [all = k.use(all, false, true)](Codec& c) { c.rescale(all, {}); });
   }
 
   void reduce(DType dtype, Op op, std::span<const std::byte* const> given, std::byte* to,
