@@ -96,4 +96,6 @@ std::vector<QuantizedView> unpack(std::span<const std::byte> buffer, Stream stre
   });
 }
 
+OnGpu on(Stream stream) { return {detail::cuda_codec(detail::current_device()), stream}; }
+
 }  // namespace qccl::cuda

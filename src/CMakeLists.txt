@@ -7,6 +7,6 @@ target_link_libraries(qccl PUBLIC Threads::Threads PRIVATE hwy::hwy)
 qccl_install(qccl qccl)
 qccl_precompile(qccl)
 
-foreach(part format tensor codec quantized pack plan protocol transport engine communicator)
+foreach(part format tensor codec lossless delta quantized pack plan protocol transport engine communicator)
   add_subdirectory(${part})
 endforeach()

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "qccl/delta.hpp"
 #include "qccl/device.hpp"
 #include "qccl/quantized.hpp"
 
@@ -30,5 +31,8 @@ std::span<std::byte> pack(const QuantizedViews& tensors, std::span<std::byte> bu
 
 /// The tensors of a packed buffer, as read-only CUDA views into it.
 std::vector<QuantizedView> unpack(std::span<const std::byte> buffer, Stream stream);
+
+/// For the functions of delta.hpp, which then take tensors on the host and on this GPU alike.
+OnGpu on(Stream stream);
 
 }  // namespace qccl::cuda

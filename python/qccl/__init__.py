@@ -27,6 +27,7 @@ from ._options import Options
 from ._parts import Quantized
 from ._stats import reset_stats, stats
 from ._tally import Tally
+from ._weights import WeightSync, apply_delta, encode_delta
 
 __all__ = [
     "ArgumentError",
@@ -37,13 +38,16 @@ __all__ = [
     "Tally",
     "TimeoutError",
     "TransportError",
+    "WeightSync",
     "all_gather",
     "all_gather_into_tensor",
     "all_reduce",
     "all_to_all",
     "all_to_all_single",
+    "apply_delta",
     "broadcast",
     "compress",
+    "encode_delta",
     "error_bound",
     "formats",
     "reduce",

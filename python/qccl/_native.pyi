@@ -158,3 +158,12 @@ def why_exact(tensor: torch.Tensor, format: str, ranks: int, exact_below: int, /
 
 def round_trip(values: torch.Tensor, format: str, /) -> tuple[torch.Tensor, int]:
     """What a receiver would get of `values`, and the bytes that would travel."""
+
+def encode_delta(old: dict[str, list[Codes]], new: dict[str, list[Codes]]) -> Tensor: ...
+def apply_delta(old: dict[str, list[Codes]], delta: Tensor) -> None: ...
+
+class WeightSync:
+    def update(
+        self, backend: Backend, state: dict[str, list[Codes]], source: int, fault: str
+    ) -> tuple[int, int]:
+        """The bytes sent and mended. Every rank refuses it unless each one's `fault` is empty."""

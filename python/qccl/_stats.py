@@ -23,6 +23,7 @@ def stats(
     - `calls`;
     - `logical_bytes`, the size of each call's largest buffer;
     - `wire_bytes`, what this rank sent, headers included;
+    - `saved_bytes`, how much more it would have sent without lossless compression;
     - `exact_calls`, those that named a lossy format and travelled exact all the same, and why:
       `exact_for_dtype`, `exact_for_op`, `exact_for_size` and, for "auto", `exact_for_link`.
     """

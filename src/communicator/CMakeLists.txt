@@ -13,5 +13,7 @@ target_sources(qccl PRIVATE
   quantized_arguments.cpp
   quantized_move.cpp
   quantized_reduce.cpp
+  record_stream.cpp
   request.cpp
-  routes.cpp)
+  routes.cpp
+  weight_sync.cpp)

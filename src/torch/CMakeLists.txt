@@ -28,6 +28,7 @@ Python_add_library(qccl_python MODULE WITH_SOABI
   round_trip.cpp
   step_queue.cpp
   stock.cpp
+  weights.cpp
   work.cpp
   worker.cpp)
 

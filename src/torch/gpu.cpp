@@ -4,6 +4,7 @@
 #include <cuda_runtime_api.h>
 
 #include "qccl/cuda.hpp"
+#include "qccl/cuda_functions.hpp"
 #include "qccl/nccl.hpp"
 #include "torch/scoped_timeout.hpp"
 
@@ -15,6 +16,11 @@ std::unique_ptr<Transport> gpu_transport(std::unique_ptr<Transport> host, bool o
   config.shared_memory = false;
   Communicator bootstrap(std::move(host), config);
   return nccl_transport(bootstrap, {.sends = false});
+}
+
+OnGpu on_gpu(c10::Stream stream) {
+  const c10::DeviceGuard guard(stream.device());
+  return cuda::on(static_cast<cudaStream_t>(stream.native_handle()));
 }
 
 bool is_capturing(c10::Stream stream) {

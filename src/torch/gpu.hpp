@@ -4,6 +4,7 @@
 
 #include <memory>
 
+#include "qccl/delta.hpp"
 #include "qccl/transport.hpp"
 
 // All that the backend needs from CUDA and NCCL themselves. In a build without them, no_gpu.cpp
@@ -12,6 +13,9 @@ namespace qccl::pytorch {
 
 /// A transport for collectives on the current GPU, among the ranks of `host`.
 std::unique_ptr<Transport> gpu_transport(std::unique_ptr<Transport> host, bool over_nccl);
+
+/// The way to the tensors of the stream's GPU, for weight deltas.
+OnGpu on_gpu(c10::Stream stream);
 
 /// Whether a CUDA graph is being captured on the stream.
 bool is_capturing(c10::Stream stream);

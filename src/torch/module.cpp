@@ -11,6 +11,7 @@
 #include "torch/compressor.hpp"
 #include "torch/interpreter.hpp"
 #include "torch/round_trip.hpp"
+#include "torch/weights.hpp"
 
 namespace qccl::pytorch {
 namespace {
@@ -55,7 +56,7 @@ py::list stats_of(Backend& backend) {
     counters.append(py::make_tuple(
         to_string(counter.format), to_string(counter.collective),
         py::dict("calls"_a = counter.calls, "logical_bytes"_a = counter.logical_bytes,
-                 "wire_bytes"_a = counter.wire_bytes, "exact_calls"_a = why.total(),
+                 "wire_bytes"_a = counter.wire_bytes, "saved_bytes"_a = counter.saved_bytes, "exact_calls"_a = why.total(),
                  "exact_for_dtype"_a = why.dtype, "exact_for_op"_a = why.op,
                  "exact_for_size"_a = why.size, "exact_for_link"_a = why.link)));
   }
@@ -155,6 +156,14 @@ void add_compressor(py::module_& module) {
   module.def("round_trip_gradients", round_trip_gradients, Unlocked());
 }
 
+void add_weights(py::module_& module) {
+  module.def("encode_delta", delta_between, Unlocked());
+  module.def("apply_delta", apply_delta_to, Unlocked());
+  py::class_<WeightSync>(module, "WeightSync")
+      .def(py::init<>())
+      .def("update", update_weights, Unlocked());
+}
+
 }  // namespace
 
 bool on_main_thread() { return PyThread_get_thread_ident() == main_thread; }
@@ -184,6 +193,7 @@ PYBIND11_MODULE(_native, module) {
   add_settings(module);
   add_backend(module);
   add_compressor(module);
+  add_weights(module);
 
   module.attr("exact_below_bytes") = exact_below_bytes;
   module.def("canonical_format", [](py::handle format) { return to_string(format_of(format)); });

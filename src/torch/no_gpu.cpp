@@ -16,6 +16,8 @@ std::unique_ptr<Transport> gpu_transport(std::unique_ptr<Transport> /*host*/, bo
   reject_gpu();
 }
 
+OnGpu on_gpu(c10::Stream /*stream*/) { reject_gpu(); }
+
 bool is_capturing(c10::Stream /*stream*/) { reject_gpu(); }
 
 void ignore_captures(c10::Device /*device*/) { reject_gpu(); }

@@ -23,8 +23,10 @@ function(qccl_fuzzer name)
   add_dependencies(sanitized_tests fuzz_${name})
 endfunction()
 
+qccl_fuzzer(delta)
 qccl_fuzzer(feedback)
 qccl_fuzzer(format)
+qccl_fuzzer(frame ../support/lossless_oracle.cpp)
 qccl_fuzzer(peer script.cpp)
 qccl_fuzzer(unpack)
 
