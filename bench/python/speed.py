@@ -2,6 +2,7 @@
 
 tools/shaped-link 1gbit python bench/python/speed.py all_reduce
 tools/shaped-link 1gbit python bench/python/speed.py ddp
+tools/shaped-link 1gbit python bench/python/speed.py ddp --autocast --format none int8
 tools/shaped-link none python bench/python/speed.py exact
 tools/shaped-link none python bench/python/speed.py pending
 """
@@ -89,7 +90,9 @@ def ddp(options: argparse.Namespace) -> None:
 
         def step() -> None:
             optimizer.zero_grad()
-            model(x).sum().backward()
+            with torch.autocast("cpu", torch.bfloat16, enabled=options.autocast):
+                loss = model(x).sum()
+            loss.backward()
             optimizer.step()
 
         step()  # DDP has one bucket in its first step.
@@ -102,7 +105,9 @@ def ddp(options: argparse.Namespace) -> None:
             gloo, lambda model: model.register_comm_hook(gloo, fp16_compress_hook)
         ),
     }
-    calls |= {name: step_of(None, partial(qccl.compress, format=name)) for name in options.format}
+    for name in options.format:
+        attach = partial(qccl.compress, format=name) if name != "none" else lambda model: None
+        calls[name] = step_of(None, attach)
     compare(calls, options.format, options.rounds)
 
 
@@ -165,7 +170,8 @@ def main() -> None:
     parser.add_argument("benchmark", choices=benchmarks)
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--format", nargs="+", default=["int8"], help="for all_reduce and ddp")
+    parser.add_argument("--format", nargs="+", default=["int8"], help="for all_reduce, and for ddp, where `none` leaves out qccl.compress")
+    parser.add_argument("--autocast", action="store_true", help="for ddp")
     parser.add_argument(
         "--collective", nargs="+", choices=EXACT, default=["all_reduce"], help="for exact"
     )

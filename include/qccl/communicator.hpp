@@ -50,6 +50,9 @@ class Communicator {
   std::chrono::microseconds round_trip() const;
   /// Whether this rank and another talk through shared memory. Both get the same answer.
   bool shares_memory(int rank) const;
+  /// Whether this rank would put a send of `bytes` to another through the lossless stage, with no
+  /// need to time it first. Any thread may ask.
+  bool compresses(int rank, std::size_t bytes) const;
   /// What the communicator runs on, shared memory included. Communicators take its channels from
   /// the lowest up, so messages of your own should use the highest.
   Transport& transport() const;

@@ -36,7 +36,7 @@ class Options:
         round_trip: Between the farthest ranks. Measured.
         host_id: Ranks with the same one share a host. QCCL_HOST_ID, or else the host's name.
         shared_memory: Whether ranks of one host use it. They do, unless QCCL_SHM is 0.
-        lossless: Whether this rank packs what it sends without loss. Where that saves time.
+        lossless: Whether this rank compresses what it sends without loss. Where that saves time.
     """
 
     format: str = "exact"

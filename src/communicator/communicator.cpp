@@ -88,8 +88,13 @@ ExactReason Communicator::why_exact(Collective collective, DType dtype, Op op, F
 
 bool Communicator::shares_memory(int rank) const {
   if (rank < 0 || rank >= size()) detail::reject("there is no rank ", rank, " among ", size());
-  const detail::Hosts& hosts = engine().collectives().hosts();
-  return engine().shared()->traits().lends && hosts.of(rank) == hosts.of(this->rank());
+  return engine().collectives().shares_memory(rank);
+}
+
+bool Communicator::compresses(int rank, std::size_t bytes) const {
+  const detail::Link link = shares_memory(rank) ? detail::Link{} : engine().link();
+  const detail::Team& team = engine().collectives();
+  return team.framing().compresses(link, bytes, bytes <= team.limits().inline_bytes);
 }
 
 Transport& Communicator::transport() const { return engine().shared()->transport(); }

@@ -145,6 +145,7 @@ Task meet(CallContext& context, const Call& call, Meeting& meeting) {
     collective_limits(context.team.shared(), config, size);
     shm_switch.check();
     log_switch.check();
+    lossless_switch.check();
     if (meeting.insists || wants_shared_memory(context.team.shared(), config)) {
       obstacle_to(rank, [&] { rendezvous.emplace(); });
     }

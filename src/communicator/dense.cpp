@@ -75,6 +75,10 @@ class DenseCall {
                               .stream = stream};
       co_await run_native(context_, agreement_, native, source(), to_);
     } else {
+      if (is(Collective::all_reduce) && !lossy_ && !widens() && frames_go_direct(context_, bytes_of(dtype_, count_))) {
+        plan_ = plan::all_reduce(ranks_, count_, Route::direct, {});
+        carried_ = false;
+      }
       // Calls that share a window must have as many chunks on every rank.
       if (context_.overlap() != nullptr && is(Collective::all_to_all))
         plan_.longest = agreement_.longest();

@@ -148,6 +148,7 @@ bool pays_on_nccl(const Team& team, const Signature& call) {
 }  // namespace
 
 Task measure_link(CallContext& context, Agreement& agreement, Device device, Stream stream) {
+  context.lossless = {};  // The probe's zeros would shrink to nothing.
   if (context.team.clique() != nullptr) return measure_nccl(context, agreement, stream);
   return measure_transport(context, agreement, context.workspace(device), stream);
 }

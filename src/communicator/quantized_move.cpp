@@ -31,6 +31,13 @@ void append_packed(Buffer& buffer, std::span<const QuantizedView> views, const T
   buffer.pad_to(start + table.total_bytes());
 }
 
+/// The dtype of the largest tensor, if there is one.
+std::optional<DType> bulk_of(const Table& table) {
+  if (table.entries().empty()) return std::nullopt;
+  const auto bytes = [](const Entry& entry) { return entry.layout.data_bytes(); };
+  return std::ranges::max_element(table.entries(), {}, bytes)->layout.dtype;
+}
+
 /// A call that moves quantized tensors from their origins: every rank, or the root.
 ///
 /// If the caller's arguments imply every origin's table, the agreement only checks hashes of them.
@@ -235,8 +242,8 @@ class Move {
       return;
     }
     plan_ = make_plan(parts, SlotKind::raw);
-    payload_.emplace(*workspace_, call_.options.stream, DensePayload::Settings{DType::byte}, from_,
-                     to_);
+    const DensePayload::Settings settings{.dtype = DType::byte, .holds = bulk_of(tables_[own_index()])};
+    payload_.emplace(*workspace_, call_.options.stream, settings, from_, to_);
   }
 
   void allocate(const Table& table) {

@@ -73,6 +73,14 @@ bool goes_native(const CallContext& context, DType dtype, Op op, std::span<const
   return collective != Collective::all_to_all && std::ranges::all_of(gathered, as_first);
 }
 
+bool frames_go_direct(const CallContext& context, std::size_t bytes) {
+  const Team& team = context.team;
+  // Smaller shards may have left already, in the envelopes.
+  return team.ranks().size == 2 && context.lossless.framing >= Framing::advised &&
+         bytes > 3 * team.limits().inline_bytes &&
+         may_pay(team.link(), bytes, 2 * bytes, team.limits().host_budget / 2);
+}
+
 Plan gather_plan(const Team& team, std::span<const Range> parts, std::size_t bytes, SlotKind kind) {
   return spans_hosts(team, bytes) ? two_level::all_gather(team.ranks(), team.hosts(), parts, kind)
                                   : plan::all_gather(team.ranks(), parts, kind);

@@ -8,6 +8,8 @@ target_sources(qccl PRIVATE
   engine.cpp
   executor.cpp
   followers.cpp
+  framer.cpp
+  framing.cpp
   job.cpp
   native.cpp
   operand.cpp

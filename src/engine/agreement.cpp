@@ -90,6 +90,8 @@ void Agreement::conclude() {
     fewest = std::min(fewest, statement.descriptor.followers);
   context_.agreed_followers = fewest;
   refuse(judge(statements_, ranks_.rank));
+  context_.lossless.framing = conclude_framing(statements_);
+  context_.lossless.longest = longest();
 }
 
 bool Agreement::uses_bruck(const Team& team) {
@@ -107,13 +109,14 @@ void Agreement::pair(int peer, std::uint64_t offer, std::uint64_t expectation) {
   mine.balance += hash_offer(ranks_.rank, peer, offer) - hash_offer(peer, ranks_.rank, expectation);
 }
 
-std::byte* Agreement::enclose(int peer, std::size_t bytes) {
+std::byte* Agreement::enclose(int peer, std::size_t bytes, lossless::Content content) {
   mine.order = 0;  // The payload is in row-major order.
   if (uses_bruck(context_.team)) {
     peers_[ranks_.rank].enclosed = bytes;
     return envelopes_ + sizeof(Descriptor);
   }
   peers_[peer].enclosed = bytes;
+  peers_[peer].content = content;
   return outbox(peer) + sizeof(Descriptor);
 }
 
@@ -122,9 +125,45 @@ std::size_t Agreement::seal(int peer, std::size_t page, std::byte* envelope) {
   const Range text = chunk_of(note_.size(), stride_ - sizeof mine, page);
   mine.note_bytes = static_cast<std::uint32_t>(note_.size());
   mine.offer = peers_[peer].offer;
-  std::memcpy(envelope, &mine, sizeof mine);
+  const std::size_t enclosed = std::exchange(peers_[peer].enclosed, 0);
+  const std::size_t payload = enclosed > 0 && note_.empty() ? frame_payload(peer, enclosed) : 0;
+  Descriptor sealed = mine;
+  sealed.framed = payload > 0 && payload < enclosed ? 1 : 0;
+  std::memcpy(envelope, &sealed, sizeof sealed);
   std::memcpy(envelope + sizeof mine, note_.data() + text.offset, text.count);
-  return sizeof mine + std::max(text.count, std::exchange(peers_[peer].enclosed, 0));
+  return sizeof mine + std::max(text.count, payload);
+}
+
+/// Puts a frame in the place of the `bytes` that are enclosed for `peer`, if that is shorter.
+/// Returns the payload's length.
+std::size_t Agreement::frame_payload(int peer, std::size_t bytes) {
+  Team& team = context_.team;
+  const Link link = team.shares_memory(peer) ? Link{} : team.link();
+  Arena& scratch = team.workspace(Device::cpu).scratch;
+  const std::size_t bound = lossless::frame_bound(bytes);
+  if (!team.framing().compresses(link, bytes, true) || bound > scratch.limit()) return bytes;
+  std::byte* const payload = outbox(peer) + sizeof(Descriptor);
+  std::byte* const frame = scratch.reserve(bound);
+  const std::size_t size = lossless::compress({payload, bytes}, peers_[peer].content, frame);
+  const auto prefix = static_cast<std::uint32_t>(bytes);
+  if (sizeof prefix + size >= bytes) return bytes;
+  std::memcpy(payload, &prefix, sizeof prefix);
+  std::memcpy(payload + sizeof prefix, frame, size);
+  context_.count_sent(bytes - sizeof prefix - size);
+  context_.count_saved(static_cast<std::ptrdiff_t>(bytes - sizeof prefix - size));
+  return sizeof prefix + size;
+}
+
+void Agreement::unframe_payload(int peer) {
+  std::uint32_t bytes = 0;
+  std::memcpy(&bytes, enclosed(peer), sizeof bytes);
+  const int name = context_.team.name(peer);
+  if (bytes < sizeof bytes || bytes > stride_ - sizeof(Descriptor)) {
+    fail_transport("rank ", name, " sent a malformed envelope");
+  }
+  const std::span frame(context_.team.workspace(Device::cpu).scratch.reserve(bytes), bytes - sizeof bytes);
+  std::copy_n(enclosed(peer) + sizeof bytes, frame.size(), frame.begin());
+  lossless::decompress_from(name, frame, {enclosed(peer), bytes});
 }
 
 /// Starts to fill each peer's inbox with its envelope.
@@ -163,6 +202,7 @@ Task Agreement::exchange(bool first) {
         statement.descriptor.offer = peers_[rank].offer;
       } else {
         statement = open(context_.team.name(rank), inbox(rank), room, page);
+        if (statement.descriptor.framed != 0) unframe_payload(rank);
         if (page == 0) peers_[rank].note.clear();
         statement.note = peers_[rank].note += statement.note;
       }
@@ -246,6 +286,8 @@ void Agreement::listen() {
 
 Task Agreement::reach() {
   if (context_.team.clique() != nullptr) return vote();
+  context_.lossless.kind = FramingPolicy::kind_of(mine);
+  mine.lossless = context_.team.framing().stance(context_.lossless.kind) & 3U;
   return uses_bruck(context_.team) ? spread() : exchange(true);
 }
 

@@ -78,7 +78,7 @@ class Agreement {
   /// Whether a message of `bytes` in the plan's first round goes in an envelope.
   bool carries(const Plan& plan, std::size_t bytes) const;
   /// Where to put `bytes` of payload for `peer`, instead of a note.
-  std::byte* enclose(int peer, std::size_t bytes);
+  std::byte* enclose(int peer, std::size_t bytes, lossless::Content content);
 
   /// Whether `reach` will only enqueue the vote, as it does on a stream-ordered transport unless
   /// the host has to wait anyway. The transport then reports a verdict against the call later.
@@ -122,6 +122,7 @@ class Agreement {
   struct Peer {
     std::uint64_t offer = 0;
     std::size_t enclosed = 0;
+    lossless::Content content;
     std::string note;
   };
 
@@ -129,6 +130,8 @@ class Agreement {
   static bool uses_bruck(const Team& team);
   void conclude();
   std::size_t seal(int peer, std::size_t page, std::byte* envelope);
+  std::size_t frame_payload(int peer, std::size_t bytes);
+  void unframe_payload(int peer);
   Task exchange(bool first);
   Task spread();
   Task vote();

@@ -36,13 +36,13 @@ Workspace& CallContext::workspace(Device device) const {
   return team.workspace(device);
 }
 
-void CallContext::send(int peer, std::byte* data, std::size_t bytes) {
-  if (bytes > 0) team.send(peer, data, bytes);
+void CallContext::send(int peer, std::byte* data, std::size_t bytes, Frame* frame) {
+  if (bytes > 0) team.send(peer, data, bytes, frame);
   count_sent(bytes);
 }
 
-void CallContext::receive(int peer, std::byte* data, std::size_t bytes, bool borrow) {
-  if (bytes > 0) team.receive(peer, data, bytes, borrow);
+void CallContext::receive(int peer, std::byte* data, std::size_t bytes, bool borrow, Frame* frame) {
+  if (bytes > 0) team.receive(peer, data, bytes, borrow, frame);
 }
 
 std::unique_ptr<Flight> CallContext::post(Batch how) {

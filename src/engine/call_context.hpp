@@ -58,6 +58,14 @@ class CallContext {
     std::size_t capacity;
   } envelopes{nullptr, team.limits().inline_bytes};
 
+  /// What the agreement has shown about the lossless stage: the ranks' conclusion, this rank's kind
+  /// for the call, and the elements of the longest range of any rank.
+  struct Lossless {
+    Framing framing = Framing::never;
+    std::uint64_t kind = 0;
+    std::size_t longest = 0;
+  } lossless;
+
   Overlap* overlap() const { return runner_.overlap; }
 
   /// Bracket a call that uses the GPU. The end makes the stream follow all of its work.
@@ -69,8 +77,8 @@ class CallContext {
   Workspace& workspace(Device device) const;
 
   /// Add a message to the next batch, unless it is empty.
-  void send(int peer, std::byte* data, std::size_t bytes);
-  void receive(int peer, std::byte* data, std::size_t bytes, bool borrow = false);
+  void send(int peer, std::byte* data, std::size_t bytes, Frame* frame = nullptr);
+  void receive(int peer, std::byte* data, std::size_t bytes, bool borrow = false, Frame* frame = nullptr);
   /// Starts the batch, whose other members are as in `how`. Null if it is empty.
   std::unique_ptr<Flight> post(Batch how);
   /// Finishes when a wait for the batch does. Throws TimeoutError and TransportError.
@@ -84,8 +92,14 @@ class CallContext {
 
   /// Counts bytes that do not go through `send`.
   void count_sent(std::size_t bytes) { bytes_sent_ += bytes; }
-  /// Returns what has been sent, and counts afresh.
+  /// Takes off what the lossless stage has saved.
+  void count_saved(std::ptrdiff_t bytes) {
+    bytes_sent_ -= static_cast<std::size_t>(bytes);
+    bytes_saved_ += bytes;
+  }
+  /// Return what has been sent or saved, and count afresh.
   std::size_t take_bytes_sent() { return std::exchange(bytes_sent_, 0); }
+  std::ptrdiff_t take_bytes_saved() { return std::exchange(bytes_saved_, 0); }
 
   /// Closes the transport because of this call, and returns the message that names it.
   std::string close(std::string_view why) const;
@@ -100,6 +114,7 @@ class CallContext {
   Runner runner_;
   bool capturing_ = false;
   std::size_t bytes_sent_ = 0;
+  std::ptrdiff_t bytes_saved_ = 0;
   std::vector<std::unique_ptr<Flight>> beside_;
 };
 

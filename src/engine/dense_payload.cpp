@@ -20,6 +20,7 @@ DensePayload::DensePayload(Workspace& workspace, Stream stream, const Settings& 
                            const Operand& input, const Operand& output)
     : Payload(workspace, stream, settings.bundles),
       dtypes_(settings.dtype),
+      holds_(settings.holds),
       op_(settings.op),
       format_(settings.format),
       ranks_(settings.ranks),
@@ -41,6 +42,13 @@ std::size_t DensePayload::bytes(const Slot& slot, std::size_t count) const {
   if (slot.raw()) return count * element_;
   if (slot.kind == SlotKind::wide) return count * sizeof(float);
   return encoded_bytes(format_of(slot), count);
+}
+
+lossless::Content DensePayload::content(const Slot& slot) const {
+  using lossless::Content;
+  if (slot.kind == SlotKind::encoded) return Content::of(format_of(slot));
+  if (slot.kind == SlotKind::wide) return Content::of(DType::float32);
+  return Content::of(holds_.value_or(dtypes_.input), op_ == Op::avg ? static_cast<std::size_t>(ranks_) : 1);
 }
 
 Payload::Footprint DensePayload::footprint(std::size_t count) const {
@@ -75,7 +83,7 @@ void DensePayload::enclose(const Team& team, const Plan& plan, Agreement& agreem
     const Slot& slot = plan.slots[index];
     const std::size_t size = bytes(slot, slot.range.count);
     if (!agreement.carries(plan, size)) continue;
-    std::byte* const envelope = agreement.enclose(peer, size);
+    std::byte* const envelope = agreement.enclose(peer, size, content(slot));
     if (previous != nullptr && plan.carry == Carry::alike) {
       if (envelope != previous) std::copy_n(previous, size, envelope);
     } else if (slot.kind == SlotKind::encoded) {

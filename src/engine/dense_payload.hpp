@@ -33,12 +33,15 @@ class DensePayload final : public Payload {
     std::span<const Section> sections;
     /// Whether the residual is cleared where a block that this rank only decodes is not finite.
     bool clears = false;
+    /// What the values really are, if `dtype` is only that of their bytes.
+    std::optional<DType> holds;
   };
 
   DensePayload(Workspace& workspace, Stream stream, const Settings& settings, const Operand& input,
                const Operand& output);
 
   std::size_t bytes(const Slot& slot, std::size_t count) const override;
+  lossless::Content content(const Slot& slot) const override;
   Footprint footprint(std::size_t count) const override;
   std::byte* home(const Slot& slot, Range part) const override;
   void run(std::span<const Step> steps, const Chunk& chunk) override;
@@ -78,6 +81,7 @@ class DensePayload final : public Payload {
   std::byte* scratch(const Chunk& chunk, Scratch use);
 
   DTypes dtypes_;
+  std::optional<DType> holds_;
   Op op_;
   Format format_;
   int ranks_;

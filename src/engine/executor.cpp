@@ -10,11 +10,12 @@ Task execute(CallContext& context, const Plan& plan, Payload& payload, const Agr
   Pipeline pipeline(context, plan, payload, carrier);
   if (Overlap* overlap = context.overlap()) {
     co_await overlap->run(context, pipeline);
-    co_return;
+  } else {
+    Pipeline* const alone = &pipeline;
+    Window window({&alone, 1});
+    co_await window.advance(context);
   }
-  Pipeline* const alone = &pipeline;
-  Window window({&alone, 1});
-  co_await window.advance(context);
+  pipeline.finish();
 }
 
 }  // namespace qccl::detail

@@ -23,6 +23,9 @@ struct Link {
   /// Whether the delay matters more than whether data stays in cache.
   bool is_long() const { return networked && hop >= 400e-6; }
 
+  /// Whether it is so much slower than the lossless codec that only bytes matter.
+  bool is_slow() const { return networked && speed > 0 && speed <= 3e9; }
+
   /// The time of `hops` exchanges in a row, in which a rank sends `bytes`.
   double seconds(int hops, std::size_t bytes) const {
     return hops * hop + (speed > 0 ? 8 * static_cast<double>(bytes) / speed : 0);

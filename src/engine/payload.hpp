@@ -4,6 +4,7 @@
 #include <span>
 
 #include "engine/workspace.hpp"
+#include "lossless/frame.hpp"
 #include "plan/plan.hpp"
 
 namespace qccl::detail {
@@ -29,6 +30,9 @@ class Payload {
 
   /// The size of `count` elements in `slot`.
   virtual std::size_t bytes(const Slot& slot, std::size_t count) const = 0;
+
+  /// What the lossless stage should take the slot's bytes for.
+  virtual lossless::Content content(const Slot& slot) const = 0;
 
   /// Bounds for a chunk of `count` elements that are the same on all ranks.
   struct Footprint {

@@ -7,6 +7,37 @@ namespace qccl::detail {
 void Pipeline::begin(Row& row, std::size_t index, std::byte* room) {
   row.index = index;
   slots_.place(index, room, row.addresses);
+  if (index == 0 && shape.timed_bytes > 0) start_ = Clock::now();
+  if (shape.framed) place_frames(row, room);
+}
+
+void Pipeline::place_frames(Row& row, std::byte* room) {
+  if (Workspace& workspace = payload.workspace; workspace.device == Device::cpu) {
+    room += shape.chunk_bytes / 2;
+  } else {
+    // A GPU's slots are copied to the host to travel, and their frames make a ring there too.
+    Arena& host = context.team.workspace(Device::cpu).staging;
+    room = host.reserve(workspace.staging.limit() / 2) + (room - workspace.staging.reserve(0)) / 2;
+  }
+  const bool compresses = context.team.framing().compresses();
+  row.frames.clear();
+  for (const Slot& slot : plan_.slots) {
+    const std::size_t bytes = payload.bytes(slot, chunk_of(slot.range.count, shape.chunk, row.index).count);
+    std::byte* const place = slot.follows ? row.frames[*slot.follows].room : std::exchange(room, room + frame_room(bytes));
+    row.frames.push_back({compresses ? payload.content(slot) : lossless::Content{}, place, &work_});
+  }
+}
+
+Frame* Pipeline::frame_for(Row& row, int peer, int slot) const {
+  if (!shape.framed) return nullptr;
+  const bool spared = context.lossless.framing != Framing::always && context.team.shares_memory(peer);
+  return spared ? nullptr : &row.frames[slot];
+}
+
+void Pipeline::finish() {
+  context.count_saved(work_.saved_bytes);
+  if (shape.timed_bytes == 0) return;
+  context.team.framing().record(context.lossless.kind, shape.timed_bytes, Clock::now() - start_, shape.framed ? &work_ : nullptr);
 }
 
 void Pipeline::expect(Row& row, std::size_t stage) {
@@ -45,13 +76,13 @@ void Pipeline::post(Row& row, std::size_t round, Share share, Row::Pending& batc
     slots_.each_message(plan_.rounds[round].receives, [&](int peer, Slots::Run message) {
       const int slot = message.first;
       const std::size_t size = bytes(message, peer, ranks.rank);
-      context.receive(peer, row.addresses[slot], size, shape.lends && !slots_.forwarded(slot));
+      context.receive(peer, row.addresses[slot], size, shape.lends && !slots_.forwarded(slot), frame_for(row, peer, slot));
       if (shape.lends && size > 0) batch.receives.push_back(slot);
     });
   }
   if (share.sends) {
     slots_.each_message(plan_.rounds[round].sends, [&](int peer, Slots::Run message) {
-      context.send(peer, row.addresses[message.first], bytes(message, ranks.rank, peer));
+      context.send(peer, row.addresses[message.first], bytes(message, ranks.rank, peer), frame_for(row, peer, message.first));
     });
   }
   batch.flight = row.flights.add(context.post(

@@ -15,9 +15,9 @@ class Pipeline {
   Pipeline(CallContext& context, const Plan& plan, Payload& payload, const Agreement* carrier)
       : context(context),
         payload(payload),
-        shape(context.team, plan, payload),
+        shape(context, plan, payload),
         plan_(plan),
-        slots_(context, plan, payload, carrier, shape.chunk) {}
+        slots_(context, plan, payload, carrier, shape) {}
 
   /// A chunk under way. It can serve another once it has been through its last stage.
   struct Row {
@@ -34,10 +34,12 @@ class Pipeline {
     /// Those that the next stage waits for, and the receives that are posted ahead of it.
     Pending sent, expected, early;
     std::vector<std::byte*> addresses;
+    /// One for each slot, if the pipeline has frames.
+    std::vector<Frame> frames;
     Flights flights;
   };
 
-  bool stages() const { return slots_.stages(); }
+  bool stages() const { return shape.framed || slots_.stages(); }
 
   /// Gives `row` to chunk `index`, with `shape.chunk_bytes` of staging memory at `room`.
   void begin(Row& row, std::size_t index, std::byte* room);
@@ -47,6 +49,9 @@ class Pipeline {
   /// of round `stage` and posts its transfers, but for the receives if those were `expected`.
   /// Stages go from 0 to `shape.waits`.
   Task run(Row& row, std::size_t stage, bool expected, CallContext& waiter);
+
+  /// Reports what the lossless stage has done, once every chunk has been through.
+  void finish();
 
   CallContext& context;
   Payload& payload;
@@ -58,11 +63,15 @@ class Pipeline {
     bool receives, sends;
     std::size_t wave = 0;
   };
+  void place_frames(Row& row, std::byte* room);
+  Frame* frame_for(Row& row, int peer, int slot) const;
   void post(Row& row, std::size_t round, Share share, Row::Pending& batch);
   void landed(Row& row, Row::Pending& batch) const;
 
   const Plan& plan_;
   Slots slots_;
+  FrameWork work_;
+  Clock::time_point start_;
 };
 
 }  // namespace qccl::detail

@@ -90,6 +90,11 @@ std::size_t QuantizedPayload::bytes(const Slot& slot, std::size_t count) const {
   return !slot.raw() ? Window(source_of(slot.origin), count).end : bytes_of(settings_.dtype, count);
 }
 
+lossless::Content QuantizedPayload::content(const Slot& slot) const {
+  if (slot.kind == SlotKind::codes) return lossless::Content::of(source_of(slot.origin).layout.dtype);
+  return lossless::Content::of(settings_.dtype);
+}
+
 Payload::Footprint QuantizedPayload::footprint(std::size_t count) const {
   std::size_t slot = 0;
   for (const Source& source : sources_) slot = std::max(slot, Window(source, count).end);

@@ -44,6 +44,7 @@ class QuantizedPayload final : public Payload {
                    const Buffer& output);
 
   std::size_t bytes(const Slot& slot, std::size_t count) const override;
+  lossless::Content content(const Slot& slot) const override;
   Footprint footprint(std::size_t count) const override;
   std::byte* home(const Slot& slot, Range part) const override;
   void run(std::span<const Step> steps, const Chunk& chunk) override;

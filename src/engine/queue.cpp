@@ -75,7 +75,7 @@ Task Queue::perform(CallContext& context, const Call& call, Job* job) {
     co_await task;
     if (call.options.counted) {
       counters_.record(call.collective, call.options.format, outcome.logical_bytes,
-                       context.take_bytes_sent(), outcome.exact);
+                       context.take_bytes_sent(), outcome.exact, context.take_bytes_saved());
     }
   } catch (const Refusal& refusal) {
     const std::string message = concat(to_string(call.collective), ": ", refusal.what());

@@ -7,13 +7,14 @@
 namespace qccl::detail {
 
 Slots::Slots(const CallContext& context, const Plan& plan, const Payload& payload,
-             const Agreement* carrier, std::size_t chunk)
+             const Agreement* carrier, const PipelineShape& shape)
     : plan_(plan),
       payload_(payload),
-      chunk_(chunk),
+      chunk_(shape.chunk),
+      // A transport sees only the frames of messages that have them.
       // In a graph NCCL registers some kinds of memory, and both ends must then have that kind.
       use_homes_(payload.workspace.device == Device::cpu
-                     ? context.team.shared().traits().cancellable
+                     ? context.team.shared().traits().cancellable || (shape.framed && !shape.lends)
                      : !context.capturing()),
       places_(plan.slots.size()) {
   for (const Round& round : plan.rounds) {

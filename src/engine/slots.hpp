@@ -7,15 +7,15 @@
 
 #include "engine/agreement.hpp"
 #include "engine/payload.hpp"
+#include "engine/pipeline_shape.hpp"
 
 namespace qccl::detail {
 
 /// Finds each slot of a plan a place, chunk by chunk: its envelope, its home, or staging memory.
 class Slots {
  public:
-  /// A chunk has `chunk` elements.
   Slots(const CallContext& context, const Plan& plan, const Payload& payload,
-        const Agreement* carrier, std::size_t chunk);
+        const Agreement* carrier, const PipelineShape& shape);
 
   /// Whether the agreement has done the slot's transfers of the first round.
   bool carried(int slot) const { return places_[slot].carried; }

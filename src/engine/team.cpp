@@ -81,15 +81,17 @@ Workspace& Team::workspace(Device device) {
 
 GpuEndpoint& Team::gpu() {
   if (!gpu_)
-    gpu_ = shared_.gpu()->open_endpoint(shared_.transport(), budget_of(limits_.gpu_budget).staging);
+    gpu_ = shared_.gpu()->open_endpoint(framer_, budget_of(limits_.gpu_budget).staging);
   return *gpu_;
 }
 
-void Team::send(int peer, std::byte* data, std::size_t bytes) {
+void Team::send(int peer, std::byte* data, std::size_t bytes, Frame* frame) {
+  framer_.sends.push_back(frame);
   sends_.push_back({members_[peer].address, members_[peer].channel, data, bytes});
 }
 
-void Team::receive(int peer, std::byte* data, std::size_t bytes, bool borrow) {
+void Team::receive(int peer, std::byte* data, std::size_t bytes, bool borrow, Frame* frame) {
+  framer_.receives.push_back(frame);
   receives_.push_back({members_[peer].address, members_[rank_].channel, data, bytes, borrow});
 }
 
@@ -97,9 +99,11 @@ std::unique_ptr<Flight> Team::post(Batch how) {
   if (sends_.empty() && receives_.empty()) return nullptr;
   how.sends = sends_;
   how.receives = receives_;
-  auto flight = how.device == Device::cpu ? shared_.transport().post(how) : gpu().post(how);
+  auto flight = how.device == Device::cpu ? framer_.post(how) : gpu().post(how);
   sends_.clear();
   receives_.clear();
+  framer_.sends.clear();
+  framer_.receives.clear();
   return flight;
 }
 

@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "engine/framing.hpp"
 #include "engine/link.hpp"
 #include "engine/shared_transport.hpp"
 #include "engine/workspace.hpp"
@@ -93,9 +94,16 @@ class Team {
 
   const std::shared_ptr<Waiters>& waiters() const { return waiters_; }
 
-  /// Add a message to the next batch.
-  void send(int peer, std::byte* data, std::size_t bytes);
-  void receive(int peer, std::byte* data, std::size_t bytes, bool borrow);
+  FramingPolicy& framing() { return framing_; }
+  const FramingPolicy& framing() const { return framing_; }
+  /// Whether messages to a member stay in this host's memory.
+  bool shares_memory(int rank) const {
+    return shared_.traits().lends && hosts_.of(rank) == hosts_.of(rank_);
+  }
+
+  /// Add a message to the next batch. With a `frame`, it goes through the lossless stage.
+  void send(int peer, std::byte* data, std::size_t bytes, Frame* frame);
+  void receive(int peer, std::byte* data, std::size_t bytes, bool borrow, Frame* frame);
   /// Starts the batch, whose other members are as in `how`. Null if it is empty.
   std::unique_ptr<Flight> post(Batch how);
   /// The addresses in a batch that `post` has failed to start.
@@ -110,6 +118,8 @@ class Team {
   Hosts hosts_;
   Limits limits_;
   Link link_;
+  FramingPolicy framing_{limits_.config.lossless};
+  Framer framer_{shared_.transport()};
   Arena followers_envelopes_;
   Clique* clique_ = nullptr;
   std::uint64_t identity_ = 0;

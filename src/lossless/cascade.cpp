@@ -20,12 +20,28 @@ constexpr std::size_t least_sampled = 128, most_sampled = 512;
 constexpr std::size_t most_ranked = 24;
 constexpr std::size_t most_low_bits = 6;
 
-/// Calls `visit` with the indices of at most `size` of `count` bytes. They are an odd distance
-/// apart, so that they do not keep to a few columns of a matrix.
+/// Calls `visit` with the indices of at most `size` of `count` bytes. They come in short runs, to
+/// touch few cache lines, an odd distance apart, so as not to keep to a few columns of a matrix.
 template <class Visit>
 void each_sampled(std::size_t count, std::size_t size, Visit visit) {
-  const std::size_t step = count <= size ? 1 : ceil_div(count, size) | 1;
-  for (std::size_t i = 0; i < count; i += step) visit(i);
+  constexpr std::size_t run = 4;
+  const std::size_t step = count <= size ? run : ceil_div(count * run, size) | 1;
+  for (std::size_t first = 0; first + run <= count; first += step) {
+    for (std::size_t i = 0; i < run; ++i) visit(first + i, i);
+  }
+}
+
+/// What a first, small sample shows.
+enum class Look { constant, random, skewed };
+
+Look look_at(const Byte* bytes, std::size_t count, std::size_t stride) {
+  std::array<Byte, 256> seen{};
+  unsigned sampled = 0;
+  each_sampled(count, 128, [&](std::size_t i, std::size_t) { seen[bytes[i * stride]] = 1, ++sampled; });
+  const auto distinct = std::accumulate(seen.begin(), seen.end(), Byte{0});
+  if (distinct == 1) return Look::constant;
+  // 128 random bytes have 101 values, give or take 4. With 7 bits of entropy they have 81.
+  return 640 * distinct >= (640 - 3 * sampled / 2) * sampled ? Look::random : Look::skewed;
 }
 
 /// The symbols of a sample, each as its count times 256 plus itself, in no order.
@@ -35,7 +51,7 @@ class Tally {
     // Two tables halve the waits for a common symbol's counter.
     std::array<std::array<std::uint16_t, 256>, 2> counts{};
     each_sampled(count, std::clamp(count / 8, least_sampled, most_sampled),
-                 [&](std::size_t i) { ++counts[total_++ % 2][plane[i]]; });
+                 [&](std::size_t i, std::size_t turn) { ++counts[turn % 2][plane[i]], ++total_; });
     for (std::size_t symbol = 0; symbol < 256; ++symbol) counts[0][symbol] += counts[1][symbol];
     std::size_t size = 0;
     for (std::uint32_t first = 0; first < 256; first += 8) {
@@ -134,16 +150,14 @@ Choice choose_levels(const Tally& tally, std::size_t count) {
 }  // namespace
 
 bool looks_random(const Byte* bytes, std::size_t count, std::size_t stride) {
-  // 128 random bytes have 101 values, give or take 4. With 7 bits of entropy they have 81.
-  std::array<Byte, 256> seen{};
-  unsigned sampled = 0;
-  each_sampled(count, 128, [&](std::size_t i) { seen[bytes[i * stride]] = 1, ++sampled; });
-  const unsigned distinct = std::accumulate(seen.begin(), seen.end(), 0U);
-  return 640 * distinct >= (640 - 3 * sampled / 2) * sampled;
+  return look_at(bytes, count, stride) == Look::random;
 }
 
 Cascade choose_cascade(const Byte* plane, std::size_t count) {
-  if (count < group / 4 || looks_random(plane, count)) return {};
+  if (count < group / 4) return {};
+  const Look look = look_at(plane, count, 1);
+  if (look == Look::random) return {};
+  if (look == Look::constant) return {.depth = 1, .room = {Level{1, {plane[0]}}}};
   Tally tally(plane, count);
   // A sample flatters the code that was fitted to it, so a small gain is no gain.
   Choice best{.cost = tally.total() * (8 * bit - bit / 4)};

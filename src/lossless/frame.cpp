@@ -8,6 +8,7 @@
 
 #include "format/layout.hpp"
 #include "lossless/sections.hpp"
+#include "support/text.hpp"
 
 namespace qccl::detail::lossless {
 namespace {
@@ -169,6 +170,16 @@ void decompress(Reader& from, std::span<std::byte> to) {
   expect(describes(content, to.size()), "its header does not fit its size");
   Decompressor decompressor{from, scratch(), reinterpret_cast<Byte*>(to.data())};
   walk(content, to.size(), decompressor);
+}
+
+std::size_t decompress_from(int rank, std::span<const std::byte> message, std::span<std::byte> to) {
+  Reader in(message);
+  try {
+    decompress(in, to);
+  } catch (const Malformed& fault) {
+    fail_transport("rank ", rank, " sent a malformed frame: ", fault.what());
+  }
+  return in.used();
 }
 
 }  // namespace qccl::detail::lossless

@@ -41,4 +41,8 @@ std::size_t compress(std::span<const std::byte> from, Content content, std::byte
 /// Reads the frame that fills `to`. Throws Malformed, and then leaves `to` undefined.
 void decompress(Reader& from, std::span<std::byte> to);
 
+/// The same for a frame at the start of a message from `rank`. Returns the frame's length, and
+/// throws TransportError.
+std::size_t decompress_from(int rank, std::span<const std::byte> message, std::span<std::byte> to);
+
 }  // namespace qccl::detail::lossless

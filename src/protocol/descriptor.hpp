@@ -48,7 +48,11 @@ struct Descriptor {
   std::uint8_t uneven = 0;
   /// 1 if the rank rejects its own arguments. Its note says why.
   std::uint8_t rejected = 0;
-  std::uint8_t adaptive = 0;
+  std::uint8_t adaptive : 2 = 0;
+  /// The rank's Stance on the lossless stage.
+  std::uint8_t lossless : 2 = 0;
+  /// 1 if the envelope's payload is its size, in 4 bytes, and then a frame.
+  std::uint8_t framed : 4 = 0;
   /// In units of the smallest block.
   std::uint8_t block = 0;
   std::int32_t root = 0;

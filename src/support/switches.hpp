@@ -21,12 +21,24 @@ class Switch {
   /// Throws ArgumentError for any other value. This is apart from `on`, so that it can be called
   /// where one rank's error reaches all.
   void check() const {
-    if (!setting()) {
+    if (!chosen() && !text().empty()) {
       reject(name_, " is '", text(), "': expected 1, true, on or yes, or 0, false, off or no");
     }
   }
 
-  bool on() const { return setting().value_or(by_default_); }
+  bool on() const { return chosen().value_or(by_default_); }
+
+  /// Nothing unless it says on or off.
+  std::optional<bool> chosen() const {
+    std::string word = text();
+    for (char& letter : word) letter = std::tolower(letter, std::locale::classic());
+    const auto among = [&](std::array<std::string_view, 4> words) {
+      return std::ranges::find(words, word) != words.end();
+    };
+    if (among({"1", "true", "on", "yes"})) return true;
+    if (among({"0", "false", "off", "no"})) return false;
+    return std::nullopt;
+  }
 
  private:
   std::string text() const {
@@ -34,23 +46,13 @@ class Switch {
     return value != nullptr ? value : "";
   }
 
-  std::optional<bool> setting() const {
-    std::string word = text();
-    for (char& letter : word) letter = std::tolower(letter, std::locale::classic());
-    const auto among = [&](std::array<std::string_view, 4> words) {
-      return std::ranges::find(words, word) != words.end();
-    };
-    if (word.empty()) return by_default_;
-    if (among({"1", "true", "on", "yes"})) return true;
-    if (among({"0", "false", "off", "no"})) return false;
-    return std::nullopt;
-  }
-
   const char* name_;
   bool by_default_;
 };
 
 inline constexpr Switch log_switch{"QCCL_LOG", false};
+/// It has no default: unset, qccl decides call by call.
+inline constexpr Switch lossless_switch{"QCCL_LOSSLESS", false};
 inline constexpr Switch shm_switch{"QCCL_SHM", true};
 
 }  // namespace qccl::detail

@@ -17,7 +17,7 @@ struct Notice {
     /// In the same message. For small, contiguous tensors.
     enclosed = 1,
     /// Straight from one tensor to the other over Gloo. For other contiguous tensors, unless
-    /// the ranks share memory.
+    /// the ranks share memory or the link is slow enough for the lossless stage.
     mesh,
     /// By the communicator's send and recv, which take anything.
     communicator,
@@ -30,7 +30,8 @@ struct Notice {
   at::ScalarType dtype;
   /// As Task::announces.
   bool announces;
-  std::uint8_t unused = 0;
+  /// 1 if an enclosed tensor is in a frame of the lossless stage.
+  std::uint8_t framed = 0;
   std::int32_t tag;
   std::int64_t count;
 };
@@ -42,13 +43,15 @@ std::span<std::byte> bytes_in(const at::Tensor& tensor);
 /// The message that holds the notice of a tensor.
 class Envelope {
  public:
-  Envelope(const at::Tensor& tensor, int tag, Notice::Route route, bool announces);
+  /// If it `compresses`, an enclosed tensor goes in a frame where that is shorter.
+  Envelope(const at::Tensor& tensor, int tag, Notice::Route route, bool announces, bool compresses);
 
   std::span<std::byte> bytes() const { return {memory_.get(), size_}; }
   const std::shared_ptr<std::byte[]>& memory() const { return memory_; }
+  std::size_t saved_bytes() const { return saved_; }
 
  private:
-  std::size_t size_;
+  std::size_t size_ = sizeof(Notice), saved_ = 0;
   std::shared_ptr<std::byte[]> memory_;
 };
 

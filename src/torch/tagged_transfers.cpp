@@ -101,7 +101,8 @@ Route TaggedTransfers::route_for(const at::Tensor& tensor, int rank, bool announ
       (peer_at(rank).unreceived += bytes_a_letter + tensor.nbytes()) <= most_unreceived) {
     return Route::enclosed;
   }
-  return host_.shares_memory(rank) || tensor.nbytes() == 0 ? Route::communicator : Route::mesh;
+  const bool compresses = host_.compresses(rank, tensor.nbytes());
+  return compresses || host_.shares_memory(rank) || tensor.nbytes() == 0 ? Route::communicator : Route::mesh;
 }
 
 void TaggedTransfers::send(const c10::intrusive_ptr<Work>& work, int rank, int tag) {
@@ -117,13 +118,14 @@ void TaggedTransfers::send(const c10::intrusive_ptr<Work>& work, int rank, int t
   const Lock lock(mutex_);
   check_open("send");
   const Route route = route_for(tensor, rank, announces);
-  const Envelope envelope(tensor, tag, route, announces);
+  const Envelope envelope(tensor, tag, route, announces, host_.compresses(rank, tensor.nbytes()));
   Peer& peer = peer_at(rank);
   admit(send);
   send->queue = &peer.notices_out;
 
   const std::size_t wire_bytes =
       envelope.bytes().size() + (route == Route::mesh ? tensor.nbytes() : 0);
+  const auto saved_bytes = static_cast<std::int64_t>(envelope.saved_bytes());
   const auto conclude = [=, this, &peer](bool succeeded) {
     settle(send, succeeded, [&] {
       if (route == Route::communicator) {
@@ -131,7 +133,7 @@ void TaggedTransfers::send(const c10::intrusive_ptr<Work>& work, int rank, int t
         send->tensor.is_quantized() ? send_quantized(host_, send->tensor, rank, {})
                                     : host_.send(Tensors(view_of(send->tensor)), rank);
       } else if (!announces) {
-        communicators_.count(Collective::send, send->tensor.nbytes(), wire_bytes);
+        communicators_.count(Collective::send, send->tensor.nbytes(), wire_bytes, exact, nullptr, saved_bytes);
       }
       if (route == Route::enclosed) return;
       const Lock held(mutex_);

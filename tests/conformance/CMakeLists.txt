@@ -6,7 +6,7 @@ add_library(qccl_conformance OBJECT
   cases/determinism.cpp cases/gradients.cpp
   cases/failure.cpp cases/feedback.cpp cases/groups.cpp cases/hosts.cpp cases/property.cpp
   cases/quantized.cpp cases/requests.cpp cases/shapes.cpp
-  cases/weights.cpp)
+  cases/lossless.cpp cases/weights.cpp)
 target_include_directories(qccl_conformance PUBLIC . ${PROJECT_SOURCE_DIR}/src
                                             PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(qccl_conformance PUBLIC qccl::qccl)
@@ -67,6 +67,15 @@ qccl_conformance_test(local conformance.local.many 11 "many ranks:" hosts: split
 qccl_conformance_test(local conformance.local.many 37 "many ranks:")
 qccl_conformance_test(shm conformance.shm.many 37 "many ranks:")
 qccl_conformance_test(local conformance.local.property 1 "worlds of any size")
+
+# Every case again, with each message in a frame of the lossless stage.
+foreach(transport local shm mpi gloo)
+  if(TARGET qccl_conformance_${transport})
+    qccl_conformance_test(${transport} conformance.${transport}.lossless 3)
+    set_property(TEST conformance.${transport}.lossless.3 APPEND PROPERTY ENVIRONMENT QCCL_LOSSLESS=1)
+  endif()
+endforeach()
+set_property(TEST conformance.local.lossless.3 APPEND PROPERTY LABELS sanitize)
 
 # `tools/dev test` runs these under ASan and UBSan, and under TSan.
 add_dependencies(sanitized_tests qccl_conformance_local qccl_conformance_shm)

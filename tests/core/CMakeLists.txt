@@ -1,5 +1,5 @@
 qccl_test(core_tests
-  feedback_test.cpp
+  feedback_test.cpp framing_test.cpp
   long_link_test.cpp
   overlap_test.cpp
   permuted_test.cpp

@@ -14,6 +14,7 @@
 
 #include "qccl/qccl.hpp"
 #include "support/catch.hpp"
+#include "support/hash.hpp"
 
 namespace qccl {
 namespace {
@@ -135,12 +136,12 @@ struct Cost {
 
 /// What `calls` take on the slowest rank, when all start together.
 Cost cost_of(Network& network, const std::function<void(Communicator&)>& calls,
-             Config config = {}) {
+             Config config = {}, std::optional<bool> lossless = false) {
   const double hop = network.delay * (network.rendezvous ? 2 : 1);
   config.link_speed = 8 * bytes_a_second;
   config.round_trip = std::chrono::microseconds(std::lround(2e6 * hop));
   config.shared_memory = false;
-  config.lossless = false;
+  config.lossless = lossless;
   constexpr double start = 100;  // Long after the ranks have connected.
 
   std::vector<Cost> costs(static_cast<std::size_t>(network.ranks));
@@ -198,6 +199,23 @@ TEST_CASE("a large call takes little more than its bytes and two round trips") {
     CHECK(cost.seconds >= cost.wire_seconds + round_trip / 2);
     CHECK(cost.seconds <= (ranks == 2 ? 1.05 : 1.15) * (cost.wire_seconds + 2 * round_trip));
   }
+}
+
+TEST_CASE("by default the lossless stage gains where the window has room, and never loses") {
+  const double round_trip = GENERATE(0.02, 0.1);
+  const bool rendezvous = GENERATE(false, true);
+  const std::uint32_t kept_bits = GENERATE(0xFFFFFFFF, 0x3F7F0000);
+  CAPTURE(round_trip, rendezvous, kept_bits);
+  std::vector<std::uint32_t> values(std::size_t{16} << 20);
+  for (std::size_t i = 0; i < values.size(); ++i) values[i] = detail::mix(i) & kept_bits;
+  Network network(2, round_trip, rendezvous);
+  const auto all_reduce = [&](Communicator& comm) {
+ std::vector mine = values;
+ comm.all_reduce(mine); };
+  const double seconds = cost_of(network, all_reduce, {}, std::nullopt).seconds;
+  const double plain = 4 * static_cast<double>(values.size()) / bytes_a_second;
+  const bool gains = kept_bits != 0xFFFFFFFF && round_trip == 0.02;
+  CHECK(seconds <= 1.1 * ((gains ? 0.45 : 1) * plain + 2 * round_trip));
 }
 
 /// Starts an all_reduce of each tensor, and then waits.

@@ -16,7 +16,7 @@ expect 125 "'fast' is not a rate" "$tools/shaped-link" fast true
 expect 125 "'1gbps' is not a rate" "$tools/shaped-link" 1gbps true
 expect 125 "'20' is not a time" "$tools/shaped-link" --rtt 20 1gbit true
 expect 125 usage "$tools/shaped-link" 1gbit
-expect 0 'int8 +[0-9.]+ +[0-9.]+x +4[0-9]{6} +0\.00[0-9]+' "$tools/demo" "$perf"
+expect 0 'int8 +[0-9.]+ +[0-9.]+x +[34][0-9]{6} +0\.00[0-9]+' "$tools/demo" "$perf"
 
 if ! "$tools/shaped-link" 1gbit true; then
   [[ $output == *"not shaped"* ]]

@@ -123,7 +123,8 @@ def test_it_measures_what_compress_does(rank, size):
             relative_error(results[name], gradients[name]), rel=0.01
         )
         assert tally.zeroed == pytest.approx((results[name] == 0).float().mean().item(), rel=0.01)
-    assert outcome.wire_bytes == pytest.approx(qccl.stats()["int4"]["wire_bytes"], rel=0.03)
+    sent = qccl.stats()["int4"]
+    assert outcome.wire_bytes == pytest.approx(sent["wire_bytes"] + sent["saved_bytes"], rel=0.03)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.complex64], ids=str)

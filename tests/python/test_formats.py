@@ -27,7 +27,7 @@ def test_all_reduce(rank, size, format):
     counters = qccl.stats()[format]
     assert (counters["calls"], counters["logical_bytes"]) == (1, x.nbytes)
     two_shots = 2 * (size - 1) / size * _native.round_trip(inputs[0], format)[1]
-    assert counters["wire_bytes"] == pytest.approx(two_shots, rel=0.02)
+    assert counters["wire_bytes"] + counters["saved_bytes"] == pytest.approx(two_shots, rel=0.02)
     assert_lossy_but_within(
         x, inputs.sum(0), 2.1 * qccl.error_bound(format) * size * inputs.abs().max()
     )
