@@ -76,7 +76,7 @@ def report(steps: list[list[Tensor]], formats: list[str]) -> None:
         )
         if dist.get_rank() == 0:
             print(
-                f"{format:<6} plain {plain:.4f}, compress {equalized:.4f}: {equalized / plain:.2f} of it"
+                f"{format:<6} plain {plain:.4f}, compress {equalized:.4f}: {equalized / plain:.2f}x"
             )
 
 

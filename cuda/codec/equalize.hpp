@@ -54,7 +54,7 @@ struct Equalize {
     auto x = load_values(job.dtype, quad.in_shard, quad.shard, tensor.count);
     Int largest = 0;
     quad.for_each_value([&](int k, std::size_t column, std::size_t row) {
-      const Int peak = scalar::magnitude_bits(x[k]);
+      const Int peak = scalar::min(scalar::magnitude_bits(x[k]), Int{infinity_bits});
       largest = scalar::max(largest, peak);
       if (job.observes && column != 0) raise(scales.peaks + column, peak);
       if (job.observes && row != 0) raise(scales.peaks + row, peak);

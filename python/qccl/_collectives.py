@@ -89,7 +89,7 @@ def _extended(
     if not is_member(group):
         return None
     output, *inputs = _each(_ready, [output, *inputs], group)
-    residual = feedback and feedback._residual_for(inputs, output.device)
+    residual = feedback._residual_for(inputs, output.device) if feedback else None
     work = call(backend_of(group), output, inputs, op, format, async_op, None, residual)
     return work if async_op else None
 
@@ -105,7 +105,7 @@ def all_reduce(
     feedback: ErrorFeedback | None = None,
     out: Tensor | None = None,
 ) -> Work | None:
-    """`out`, if given, takes the result in place of `tensor`. It may be float32 where `tensor` is
+    """`out`, if given, takes a SUM or AVG in place of `tensor`. It may be float32 where `tensor` is
     float16 or bfloat16."""
     if feedback is not None or out is not None:
         output = tensor if out is None else out

@@ -104,14 +104,11 @@ class DdpCompression:
         samples = self._compressor.take_samples()
         if self.tallies is None:
             return
-        for parameters, truth, result in samples:
-            counts = [parameter.numel() for parameter in parameters]
-            for parameter, *pair in zip(
-                parameters, truth.split(counts), result.split(counts), strict=True
-            ):
-                self.tallies[id(parameter)] = self.tallies.get(id(parameter), Tally()) + Tally.of(
-                    *pair
-                )
+        for parameters, *buckets in samples:
+            counts = [real(parameter).numel() for parameter in parameters]
+            truths, results = (real(bucket).flatten().split(counts) for bucket in buckets)
+            for key, truth, result in zip(map(id, parameters), truths, results, strict=True):
+                self.tallies[key] = self.tallies.get(key, Tally()) + Tally.of(truth, result)
 
     def _parameters(self) -> dict[str, Tensor]:
         module = getattr(self._module, "_orig_mod", self._module)

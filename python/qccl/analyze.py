@@ -209,8 +209,8 @@ def _worst(tallies: Mapping[str, Tally]) -> str:
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(
         prog="python -m qccl.analyze",
-        description="The error and the bits a value of each format, as qccl.compress would apply it "
-        "to your own gradients.",
+        description="The error and the bits a value of each format, as qccl.compress would apply "
+        "it to your own gradients.",
     )
     parser.add_argument("file", type=Path, help="a .npy, .npz, .pt or .safetensors file")
     parser.add_argument(

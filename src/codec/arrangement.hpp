@@ -53,7 +53,7 @@ struct Scales {
 
   std::size_t count;
   /// The magnitude_bits of the largest value: in the calls since the last update, and in the call
-  /// that makes the next one.
+  /// that makes the next one. A NaN counts as infinity.
   std::uint32_t *peaks, *latest;
   /// The peaks that ranks exchange and merge, as bfloat16.
   std::uint16_t* reported;

@@ -68,75 +68,141 @@ QCCL_INLINE void each_row(const Rearrangement& job, Visit visit, Pad pad) {
   });
 }
 
-template <DType dtype>
-void equalize_row(const Rearrangement& job, const ArrangedTensor& tensor, const Row& row) {
-  const auto [list, arranged, count, column, entry] = row;
-  const Scales& scales = job.arrangement.scales;
-  const float gain = entry != 0 ? scales.gains[entry] : tensor.weight;
-  const float* const gains = column != 0 ? scales.gains + column : nullptr;
-  std::uint32_t* const peaks = column != 0 && job.observes ? scales.peaks + column : nullptr;
-
-  std::size_t i = 0;
-  Int largest = splat(0);
-  for (; i + lanes <= count; i += lanes) {
-    const Float x = load<dtype>(list + bytes_of(dtype, i));
-    largest = max(largest, magnitude_bits(x));
-    if (peaks != nullptr) {
-      store_vector(max(load_vector(IntTag{}, peaks + i), magnitude_bits(x)), peaks + i);
-    }
-    if (arranged == nullptr) continue;
-    const Float factor = gains != nullptr ? load<fp32>(gains + i) * splat(gain) : splat(gain);
-    store<fp32>(equalized(x, factor), arranged + i * sizeof(float));
-  }
-  std::int32_t peak = max_of_lanes(largest);
-  for (; i < count; ++i) {
-    const float x = load_one<dtype>(list + bytes_of(dtype, i));
-    peak = std::max(peak, scalar::magnitude_bits(x));
-    if (peaks != nullptr) raise(peaks[i], scalar::magnitude_bits(x));
-    if (arranged == nullptr) continue;
-    store_one<fp32>(scalar::equalized(x, gains != nullptr ? gains[i] * gain : gain),
-                    arranged + i * sizeof(float));
-  }
-  if (!job.observes) return;
-  for (const std::size_t at : {std::size_t{0}, tensor.top, entry}) raise(scales.peaks[at], peak);
+/// Asks for memory that will be wanted soon. A prefetch never faults, so it may pass the list's
+/// end.
+QCCL_INLINE void prefetch_after(const std::byte* list) {
+  constexpr std::uintptr_t distance = 2048;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(
+      reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(list) + distance));
 }
 
-template <DType dtype>
-void restore_row(const Rearrangement& job, const ArrangedTensor& tensor, const Row& row) {
-  const auto [list, arranged, count, column, entry] = row;
-  const float* const all = job.arrangement.scales.scales;
-  const float scale = entry != 0 ? all[entry] : 1 / tensor.weight, limit = job.limit;
-  const float* const scales = column != 0 ? all + column : nullptr;
-
+/// Calls `vector(i)` for the start of each whole vector of a row, and `single(i)` for what is left.
+template <DType dtype, class Vector, class Single>
+QCCL_INLINE void walk(const std::byte* list, std::size_t count, Vector vector, Single single) {
+  constexpr std::size_t stretch = std::max(lanes, cache_line / sizeof(float));
   std::size_t i = 0;
-  for (; i + lanes <= count; i += lanes) {
-    const Float factor = scales != nullptr ? load<fp32>(scales + i) * splat(scale) : splat(scale);
-    store<dtype>(restored(load<fp32>(arranged + i * sizeof(float)), factor, splat(limit)),
-                 list + bytes_of(dtype, i));
+  for (; i + stretch <= count; i += stretch) {
+    prefetch_after(list + bytes_of(dtype, i));
+    for (std::size_t k = 0; k < stretch; k += lanes) vector(i + k);
   }
-  for (; i < count; ++i) {
-    const float factor = scales != nullptr ? scales[i] * scale : scale;
-    store_one<dtype>(scalar::restored(read<float>(arranged, i), factor, limit),
-                     list + bytes_of(dtype, i));
+  for (; i + lanes <= count; i += lanes) vector(i);
+  for (; i < count; ++i) single(i);
+}
+
+/// What multiplies a row's values: its own factor, and its columns' if `by_column`.
+template <bool by_column>
+struct Factors {
+  QCCL_INLINE float one(std::size_t i) const { return by_column ? columns[i] * row : row; }
+  QCCL_INLINE Float vector(std::size_t i) const {
+    return by_column ? load<fp32>(columns + i) * splat(row) : splat(row);
   }
+
+  const float* columns;
+  float row;
+};
+
+// Values that are out of range are rare. So the loops below only multiply and take a maximum, and a
+// row that has such a value is done again, with the whole arithmetic.
+
+template <DType dtype, bool by_column, bool observes, bool writes>
+void equalize_row(const Scales& scales, const ArrangedTensor& tensor, const Row row) {
+  const Factors<by_column> gains{scales.gains + row.column,
+                                 row.row != 0 ? scales.gains[row.row] : tensor.weight};
+  std::uint32_t* const peaks = scales.peaks + row.column;
+  const auto one = [&](std::size_t i) {
+    const float x = load_one<dtype>(row.list + bytes_of(dtype, i));
+    if (writes) store_one<fp32>(scalar::equalized(x, gains.one(i)), row.arranged + i * sizeof x);
+    return scalar::magnitude_bits(x);
+  };
+
+  Int largest = splat(0);
+  std::int32_t peak = 0;
+  walk<dtype>(
+      row.list, row.count,
+      [&](std::size_t i) {
+        const Float x = load<dtype>(row.list + bytes_of(dtype, i));
+        largest = max(largest, magnitude_bits(x));
+        if (observes && by_column) {
+          store_vector(max(load_vector(IntTag{}, peaks + i), magnitude_bits(x)), peaks + i);
+        }
+        if (writes) store<fp32>(x * gains.vector(i), row.arranged + i * sizeof(float));
+      },
+      [&](std::size_t i) {
+        const std::int32_t magnitude = one(i);
+        peak = std::max(peak, magnitude);
+        if (observes && by_column) raise(peaks[i], magnitude);
+      });
+  peak = std::max(peak, max_of_lanes(largest));
+
+  constexpr float never_saturates =
+      largest_equalized * least_equalizing_scale * least_equalizing_scale;
+  if (peak > scalar::bits(never_saturates)) [[unlikely]] {
+    peak = std::min(peak, infinity_bits);
+    for (std::size_t i = 0; i < row.count; ++i) {
+      one(i);
+      if (observes && by_column) peaks[i] = std::min<std::uint32_t>(peaks[i], infinity_bits);
+    }
+  }
+  if (!observes) return;
+  for (const std::size_t at : {std::size_t{0}, tensor.top, row.row}) raise(scales.peaks[at], peak);
+}
+
+template <DType dtype, bool by_column>
+void restore_row(const Rearrangement& job, const ArrangedTensor& tensor, const Row row) {
+  const float* const all = job.arrangement.scales.scales;
+  const Factors<by_column> scales{all + row.column,
+                                  row.row != 0 ? all[row.row] : 1 / tensor.weight};
+  const auto one = [&](std::size_t i) {
+    store_one<dtype>(scalar::restored(read<float>(row.arranged, i), scales.one(i), job.limit),
+                     row.list + bytes_of(dtype, i));
+  };
+
+  Int largest = splat(0);
+  walk<dtype>(
+      row.list, row.count,
+      [&](std::size_t i) {
+        const Float x = load<fp32>(row.arranged + i * sizeof(float)) * scales.vector(i);
+        largest = max(largest, magnitude_bits(x));
+        store<dtype>(x, row.list + bytes_of(dtype, i));
+      },
+      one);
+  if (max_of_lanes(largest) > scalar::bits(job.limit)) [[unlikely]] {
+    for (std::size_t i = 0; i < row.count; ++i) one(i);
+  }
+}
+
+template <DType dtype, bool observes, bool writes>
+void equalize_as(const Rearrangement& job) {
+  const Scales scales = job.arrangement.scales;
+  each_row(
+      job,
+      [&](const ArrangedTensor& tensor, const Row& row) {
+        row.column != 0 ? equalize_row<dtype, true, observes, writes>(scales, tensor, row)
+                        : equalize_row<dtype, false, observes, writes>(scales, tensor, row);
+      },
+      [](std::byte* to, std::size_t count) {
+        if (writes) std::fill_n(to, count * sizeof(float), std::byte{0});
+      });
 }
 
 }  // namespace
 
 void equalize_rows(const Rearrangement& job) {
   visit_compressible(job.dtype, [&]<class D>(D) {
-    each_row(
-        job, [&](auto& tensor, const Row& row) { equalize_row<D::value>(job, tensor, row); },
-        [](std::byte* to, std::size_t count) {
-          if (to != nullptr) std::fill_n(to, count * sizeof(float), std::byte{0});
-        });
+    if (job.arranged == nullptr) return equalize_as<D::value, true, false>(job);
+    job.observes ? equalize_as<D::value, true, true>(job) : equalize_as<D::value, false, true>(job);
   });
 }
 
 void restore_rows(const Rearrangement& job) {
   visit_compressible(job.dtype, [&]<class D>(D) {
     each_row(
-        job, [&](auto& tensor, const Row& row) { restore_row<D::value>(job, tensor, row); },
+        job,
+        [&](const ArrangedTensor& tensor, const Row& row) {
+          row.column != 0 ? restore_row<D::value, true>(job, tensor, row)
+                          : restore_row<D::value, false>(job, tensor, row);
+        },
         [](std::byte* /*from*/, std::size_t /*count*/) {});
   });
 }

@@ -5,6 +5,7 @@
 #include "communicator/bodies.hpp"
 #include "communicator/connect.hpp"
 #include "communicator/exactness.hpp"
+#include "communicator/residual.hpp"
 #include "engine/engine.hpp"
 #include "support/text.hpp"
 
@@ -16,7 +17,10 @@ using detail::Form;
 
 Call dense(Collective collective, const Tensors& input, const Tensors& output, int root,
            const Options& options) {
-  return {detail::run_dense, collective, Form::dense, options, root, input.views(), output.views()};
+  Call call{detail::run_dense, collective,    Form::dense, options, root,
+            input.views(),     output.views()};
+  call.borrowed_residual = detail::Residual::borrowed(options.feedback);
+  return call;
 }
 
 Call::Body quantized_body(Collective collective) {

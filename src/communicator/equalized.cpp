@@ -165,8 +165,7 @@ Task EqualizedCall::exchange(const Operand& input, const Operand& output, const 
     const Plan& plan = plans.back().plan;
     // With the next section's format, the exact one's sums share that one's launch.
     const Format format = section.format == exact ? layout_.sections[1].format : section.format;
-    sections.push_back({format, plan.most.raw_slots > 0 ? plan.longest : 0,
-                        plan.most.other_slots > 0 ? plan.longest : 0});
+    sections.push_back({format, plan.most, plan.longest});
   }
   const Ranks ranks = context_.team.ranks();
   const Plan plan = plan::concatenate(ranks, plans);
@@ -177,7 +176,8 @@ Task EqualizedCall::exchange(const Operand& input, const Operand& output, const 
                         .ranks = ranks.size,
                         .residual = residual,
                         .bundles = context_.team.clique() != nullptr && plan.most.bundled > 1,
-                        .sections = sections},
+                        .sections = sections,
+                        .most = plan.most},
                        input, output);
   co_await execute(context_, plan, payload);
 }

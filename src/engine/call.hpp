@@ -33,6 +33,8 @@ struct Call {
   const char* obstacle = nullptr;
   /// Set by the queue if `options.stream` has become a stream of the team's.
   std::optional<Stream> callers_stream;
+  /// The residual of its error feedback, if that is in the caller's memory.
+  std::span<const float> borrowed_residual;
 
   bool on_gpu() const {
     const auto dense = [](const TensorView& view) { return view.device() != Device::cpu; };

@@ -5,6 +5,7 @@
 #include "engine/pipeline_shape.hpp"
 #include "format/constants.hpp"
 #include "format/layout.hpp"
+#include "support/memory.hpp"
 
 namespace qccl::detail {
 namespace {
@@ -26,6 +27,7 @@ DensePayload::DensePayload(Workspace& workspace, Stream stream, const Settings& 
       ranks_(settings.ranks),
       residual_(settings.residual),
       sections_(settings.sections),
+      most_(settings.most),
       clears_(settings.clears),
       element_(bytes_of(dtypes_.input)),
       output_element_(bytes_of(dtypes_.output)),
@@ -61,13 +63,20 @@ Payload::Footprint DensePayload::footprint(std::size_t count) const {
     return {count * output_element_,
             bytes({.kind = lossy ? SlotKind::encoded : SlotKind::wide}, count), scratch};
   }
-  // A few vectors must not shrink the chunks of the matrices beside them.
-  Footprint most{0, 0, scratch};
-  for (const auto& [format, raw, encoded] : sections_) {
-    most.raw_slot = std::max(most.raw_slot, std::min(count, raw) * element_);
-    most.other_slot = std::max(most.other_slot, encoded_bytes(format, std::min(count, encoded)));
-  }
-  return most;
+  // Each slot that the bounds count has room for any section's, and for its share of them all.
+  const auto slot = [&](std::size_t Bounds::* kind) {
+    std::size_t largest = 0, total = 0;
+    for (const auto& [format, most, longest] : sections_) {
+      if (most.*kind == 0) continue;
+      const std::size_t values = std::min(count, longest);
+      const std::size_t size =
+          kind == &Bounds::raw_slots ? values * element_ : encoded_bytes(format, values);
+      largest = std::max(largest, size);
+      total += most.*kind * round_up(size, cache_line);
+    }
+    return total == 0 ? 0 : std::max(largest, ceil_div(total, most_.*kind));
+  };
+  return {slot(&Bounds::raw_slots), slot(&Bounds::other_slots), scratch};
 }
 
 std::byte* DensePayload::home(const Slot& slot, Range part) const {

@@ -15,8 +15,9 @@ class DensePayload final : public Payload {
   /// What one of a concatenation's plans holds.
   struct Section {
     Format format;
-    /// No rank has a longer raw slot, or a longer encoded one.
-    std::size_t longest_raw, longest_encoded;
+    /// Those of its own plan.
+    Bounds most;
+    std::size_t longest;
   };
 
   struct Settings {
@@ -31,6 +32,8 @@ class DensePayload final : public Payload {
     bool bundles = false;
     /// Empty unless the plan is a concatenation. They then replace `format`.
     std::span<const Section> sections;
+    /// The concatenation's.
+    Bounds most;
     /// Whether the residual is cleared where a block that this rank only decodes is not finite.
     bool clears = false;
     /// What the values really are, if `dtype` is only that of their bytes.
@@ -87,6 +90,7 @@ class DensePayload final : public Payload {
   int ranks_;
   const Operand* residual_;
   std::span<const Section> sections_;
+  Bounds most_;
   bool clears_;
   /// The bytes of a value of the input, and of the output, which is never narrower.
   std::size_t element_, output_element_;

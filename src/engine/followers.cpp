@@ -47,6 +47,7 @@ void each_extent(const Call& call, Visit visit) {
         dense(*part, writes);
     }
   }
+  dense(call.borrowed_residual, true);
   for (const void* state :
        std::array<const void*, 2>{call.options.feedback, call.options.equalizer}) {
     const auto address = reinterpret_cast<std::intptr_t>(state);

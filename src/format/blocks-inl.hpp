@@ -72,10 +72,10 @@ QCCL_INLINE Float residual_of(Float x, Float decoded, Float divisor) {
   return saturate((x - decoded) * divisor, splat(largest_of(DType::float32)));
 }
 
-/// A value times its equalizing gain. The product is held to a size whose sums cannot overflow,
-/// unless the value is larger itself.
+/// A value times its equalizing gain. It is at most largest_equalized, unless the value is larger.
 QCCL_INLINE Float equalized(Float x, Float gain) {
-  return canonical(saturate(x * gain, from_bits(max(magnitude_bits(x), bits(splat(0x1p100F))))));
+  return canonical(
+      saturate(x * gain, from_bits(max(magnitude_bits(x), bits(splat(largest_equalized))))));
 }
 
 /// An equalized value in its own units again, and at most `limit` if it is finite.

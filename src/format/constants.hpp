@@ -32,6 +32,8 @@ inline constexpr std::int32_t least_scale_bits = 0x00800000;
 
 /// The least scale of an equalized column or row, relative to its tensor's peak.
 inline constexpr float least_equalizing_scale = 0x1p-32F;
+/// Equalizing raises no value above this, so that their sums cannot overflow.
+inline constexpr float largest_equalized = 0x1p100F;
 
 /// The largest finite value of fp32, fp16 or bf16.
 constexpr float largest_of(DType dtype) {

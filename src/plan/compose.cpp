@@ -19,6 +19,14 @@ void append(std::vector<Transfer>& to, std::span<const Transfer> transfers, int 
   for (const auto& [peer, slot] : transfers) to.push_back({peer, slot + slots});
 }
 
+/// How many slots of a kind there are in the longest plan that has any.
+std::size_t slots_of_longest(std::span<const SectionPlan> sections, std::size_t Bounds::* kind) {
+  const auto length = [&](const SectionPlan& each) {
+    return each.plan.most.*kind > 0 ? each.plan.longest : 0;
+  };
+  return std::ranges::max_element(sections, {}, length)->plan.most.*kind;
+}
+
 }  // namespace
 
 Plan plan::concatenate(Ranks ranks, std::span<const SectionPlan> sections) {
@@ -43,14 +51,14 @@ Plan plan::concatenate(Ranks ranks, std::span<const SectionPlan> sections) {
       append(to.receives, round.receives, slots, gap);
     }
     const Bounds& most = section.plan.most;
-    all.most.raw_slots += most.raw_slots;
-    all.most.other_slots += most.other_slots;
     all.most.raw_below = std::max(all.most.raw_below, most.raw_below);
     all.most.raw_stays = most.raw_stays && (number == 0 || all.most.raw_stays);
     all.longest = std::max(all.longest, section.plan.longest);
     all.most.peers = std::max(all.most.peers, most.peers);
     all.most.bundled = std::max(all.most.bundled, most.bundled);
   }
+  all.most.raw_slots = slots_of_longest(sections, &Bounds::raw_slots);
+  all.most.other_slots = slots_of_longest(sections, &Bounds::other_slots);
   return all;
 }
 

@@ -17,6 +17,9 @@ namespace plan {
 
 /// Runs plans of one shape side by side, so that they share their round trips. A slot's `section`
 /// is the number of the plan that it came from.
+///
+/// The bounds count only the slots of the longest plan, since short ones must not shrink its
+/// chunks. The payload's footprint has to make up for the others.
 Plan concatenate(Ranks ranks, std::span<const SectionPlan> sections);
 
 /// For a reduction whose output is fp32 and whose input is not: only the input still travels raw.

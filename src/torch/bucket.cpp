@@ -49,9 +49,7 @@ Task ExtendedCall::task(bool async) const {
 
 Terms ExtendedCall::terms() const {
   Terms terms{collective, 0, op, standard()};
-  // Calls may overlap unless they share a residual, which the core would not see. A bucket's is its
-  // own.
-  terms.one_call = bucket || !residual;
+  terms.one_call = true;
   if (inputs.empty()) {
     terms.refusal = "the list of inputs is empty";
   } else if (!terms.standard && (is_bitwise(op) || op_of(op) > Op::avg)) {

@@ -109,18 +109,16 @@ c10::intrusive_ptr<c10::ivalue::Future> Compressor::reduce(const c10d::GradBucke
   const auto body = [=, step = step_](Call& call, const Task&) {
     if (residual) residual->before(buffer, step.may_skip_parameters);
     if (residual && !average.residual) as_real(buffer).flatten().add_(residual->values);
-    try {
-      average.run(call);
-    } catch (const ArgumentError& error) {
-      detail::reject(error.what(), "; does every rank call qccl.compress, with the same settings?");
-    }
+    average.run(call);
     call.then([=] {
       if (residual) residual->after(buffer);
       if (sampled.defined()) sampled.copy_(buffer);
       if (step.gain != 1) buffer.mul_(step.gain);
     });
   };
-  return backend_->group().submit(average.task(true), average.terms(), format_, body)->getFuture();
+  Terms terms = average.terms();
+  terms.hint = "does every rank call qccl.compress, with the same settings?";
+  return backend_->group().submit(average.task(true), terms, format_, body)->getFuture();
 }
 
 std::optional<std::pair<at::Tensor, at::Tensor>> Compressor::residual(const at::Tensor& parameter) {

@@ -112,8 +112,9 @@ void Group::run_to_the_end(Pending& pending, const Arguments& arguments, Stream 
       Call call(comm, arguments.terms(), arguments.format(), stream);
       pending.body(call, work.task());
     }
-  } catch (const ArgumentError&) {
+  } catch (const ArgumentError& error) {
     compare(comm, arguments.signature("the host"), Timing::after_a_refusal);
+    if (pending.terms.hint != nullptr) detail::reject(error.what(), "; ", pending.terms.hint);
     throw;
   }
 }

@@ -51,6 +51,8 @@ struct Terms {
   std::string refusal;
   /// For a task that is not standard: its body communicates only by Call::conclude, once.
   bool one_call = false;
+  /// What to add to the core's message if it refuses the call.
+  const char* hint = nullptr;
 };
 
 }  // namespace qccl::pytorch

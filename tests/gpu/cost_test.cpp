@@ -108,7 +108,11 @@ TEST_CASE("an equalizer adds two kernels to a typical call, and no exchange or w
       const Counts typical = rank.count(job);
       CAPTURE(to_string(collective));
       REQUIRE(rank.compressed());
-      CHECK(typical.kernels <= plain.kernels + 2);
+      // Some ranks of these have more terms or runs in a round than one launch's argument holds.
+      const bool crowded =
+          layout.gpus.size() > 120 ||
+          layout.most_gpus() != static_cast<std::size_t>(std::ranges::min(layout.gpus));
+      CHECK(typical.kernels <= plain.kernels + (crowded ? 3 : 2));
       CHECK(typical.copies <= plain.copies + 2);
       CHECK(std::tuple(typical.groups, typical.peers) == std::tuple(plain.groups, plain.peers));
       job.warm_up = 4;

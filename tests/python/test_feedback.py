@@ -21,6 +21,7 @@ from test_gradients import (
     three_matrices,
     whole,
 )
+from test_long_links import far
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
@@ -223,6 +224,22 @@ def test_a_residual_waits_while_its_parameter_is_unused(rank, size, feedback, fo
     alternating = error_of_sum(lambda step: ["a", f"b{1 + step % 2}"])
     assert alternating < 1.1 * error_of_sum(lambda step: ["a", "b1", "b2"])
     assert not feedback or alternating < USUAL_ERROR[format]
+
+
+@with_and_without
+@on_ranks(2)
+def test_buckets_that_overlap_on_a_long_link_have_the_same_bits(rank, size, feedback):
+    def run(group):
+        model = DistributedDataParallel(
+            Replay(**three_matrices(0)), process_group=group, bucket_cap_mb=0.05
+        )
+        qccl.compress(model, "int4", error_feedback=feedback)
+        with model.join(divide_by_initial_world_size=False):
+            return [
+                averaged(model, three_matrices(10 * step + rank)) for step in range(4 + 3 * rank)
+            ]
+
+    assert_close(run(far()), run(None), rtol=0, atol=0)
 
 
 def reduce_with(call, x, dtype=torch.float32, **options):

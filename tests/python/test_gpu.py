@@ -77,8 +77,8 @@ def ddp_steps_match(rank, size, route):
             )
             for g in (rig.group, oracle(rig.device))
         )
-        qccl.compress(ours, format)
-        for step in range(3):
+        qccl.compress(ours, format, error_feedback=format == "int4")
+        for step in range(5):
             delay(rig.device)
             x = sample(10 * step + rank, (8, 64)).to(rig.device)
             gradients = backward(ours, x).cpu()

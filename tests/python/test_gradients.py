@@ -282,6 +282,15 @@ def test_formats_names_modules_and_refuses_what_matches_nothing(rank, size):
         qccl.compress(DistributedDataParallel(nn.Linear(1 << 14, 1)))
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.complex64], ids=str)
+@on_ranks(2)
+def test_gradients_of_other_dtypes(rank, size, dtype):
+    model = DistributedDataParallel(nn.Linear(128, 130, dtype=dtype))
+    with qccl.compress(model, "int8", error_feedback=True).measure() as measured:
+        model(sample(rank, (8, 128), dtype)).abs().sum().backward()
+    assert measured["bias"].relative_error == 0 and 0.002 < measured["weight"].relative_error < 0.02
+
+
 def normalized_perceptron():
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(128, 128), nn.LayerNorm(128), nn.Linear(128, 128))

@@ -13,7 +13,7 @@ using enum Collective;
 
 /// Rows of whole blocks, of less than one and of several and a bit, vectors, and nothing at all.
 const std::vector<Shape> shapes{{33, 256}, {5},          {70, 37}, {},
-                                {0, 3},    {9, 6, 5, 5}, {1, 300}, {17, 333}};
+                                {0, 3},    {9, 6, 5, 5}, {300},    {17, 333}};
 
 std::size_t count_of(const Shape& shape) {
   return static_cast<std::size_t>(std::reduce(shape.begin(), shape.end(), 1L, std::multiplies()));
@@ -312,6 +312,7 @@ CASE("equalizer: ranks must agree on it", .min_ranks = 2) {
   ctx.expect_refusal([&] { call(&bad_axis); }, {"axis 2"});
   ctx.expect_refusal([&] { ctx.comm().broadcast(data, 0, ctx.with({.equalizer = &used})); },
                      {"equalizer"});
+  data.write(Values(data.count(), 1));
   call(&used);
   expect_values(data.values(), Expected(data.count(), {1, 1e-5}));
 }

@@ -113,6 +113,16 @@ CASE("requests: calls that share memory or error feedback do not overlap") {
     return second.bytes();
   };
   EXPECT(with_feedback(comm) == with_feedback(ctx.comm()));
+
+  // The second call reads the residual that the first writes.
+  const Tensor residual(ctx, DType::float32, Values(count, 0)), sum = ones();
+  a.write(noise(DType::float32, count, ctx.rank));
+  ErrorFeedback borrowing({static_cast<float*>(residual.view().data()), count});
+  requests.push_back(comm.all_reduce_async(a, ctx.with({.format = int4, .feedback = &borrowing})));
+  requests.push_back(comm.all_reduce_async(residual, sum, ctx.with({.op = Op::max})));
+  requests.clear();
+  comm.all_reduce(residual, ctx.with({.op = Op::max}));
+  EXPECT(sum.bytes() == residual.bytes());
 }
 
 CASE("requests: sends that overlap arrive in order, each with its own verdict", .min_ranks = 2,
