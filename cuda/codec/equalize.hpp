@@ -57,7 +57,8 @@ struct Equalize {
       const Int peak = scalar::min(scalar::magnitude_bits(x[k]), Int{infinity_bits});
       largest = scalar::max(largest, peak);
       if (job.observes && column != 0) raise(scales.peaks + column, peak);
-      if (job.observes && row != 0) raise(scales.peaks + row, peak);
+      if (job.observes && row != 0)
+        raise(scales.peaks + row, row_peak_of(x[k], scales.previous[column]));
       const float gain = row != 0 ? scales.gains[row] : tensor.weight;
       x[k] = scalar::equalized(x[k], column != 0 ? scales.gains[column] * gain : gain);
     });

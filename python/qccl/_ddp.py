@@ -66,10 +66,25 @@ class DdpCompression:
         own = [(p, formats[id(p)]) for p in trained.values() if id(p) in formats]
         if feedback and not self._compressor.has_residuals:
             # Some checkpointers load only what the state has a place for.
-            zeros = {name: torch.zeros(()).expand(real(p).shape) for name, p in trained.items()}
+            zeros = {
+                name: torch.zeros(()).expand(real(p).shape)
+                for name, p in self._compressible(trained).items()
+            }
             self._restore({"residuals": zeros, "loss_scale": 1.0})
         self._compressor.configure(format, feedback, own)
         self._scaler = scaler
+
+    def _compressible(self, parameters: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Those whose gradients DDP averages as dense floats of 32 bits or fewer."""
+        sparse = {
+            id(m.weight) for m in self._module.modules() if getattr(m, "sparse", None) is True
+        }
+        ignored = getattr(self._ddp(), "parameters_to_ignore", ())
+        return {
+            name: p
+            for name, p in parameters.items()
+            if p.dtype.to_real() != torch.float64 and id(p) not in sparse and name not in ignored
+        }
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         warnings.warn(
@@ -125,7 +140,11 @@ class DdpCompression:
                 residuals[name] = _shaped_like(parameter, found[0]).clone()
                 levels[name] = float(found[1])
         state = {**self._place(), "loss_scale": self._compressor.loss_scale, "residuals": residuals}
-        return state | {"levels": levels, "checksum": _checksum(state)} if residuals else state
+        # A distributed checkpoint must have every key of the state that it is loaded into, and
+        # takes a tuple whole. So what the first release did not save rides with the rank.
+        if residuals:
+            state["rank"] = (state["rank"], _checksum(state), levels)
+        return state
 
     def check(self, state: Mapping[str, Any]) -> None:
         if not _LOSS_SCALES[0] <= state["loss_scale"] <= _LOSS_SCALES[1]:
@@ -139,6 +158,11 @@ class DdpCompression:
 
     def load(self, state: Mapping[str, Any]) -> None:
         self._follow_group()
+        if isinstance(state["rank"], tuple):
+            state = {
+                **state,
+                **dict(zip(("rank", "checksum", "levels"), state["rank"], strict=True)),
+            }
         if (saved := {key: state[key] for key in self._place()}) != self._place():
             obstacle = f"they were saved with {saved}, but here it is {self._place()}"
         elif "checksum" in state and state["checksum"] != _checksum(state):

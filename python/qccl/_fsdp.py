@@ -217,7 +217,8 @@ class _AllGather(DefaultAllocMixin, AllGather):
         async_op: bool = False,
     ) -> Work | None:
         # On any other group, backward gathers what forward has used, which is quantized already.
-        if self.format == "exact" or group is not self.shards:
+        # Parameters of several dtypes come as bytes.
+        if self.format == "exact" or group is not self.shards or input_tensor.dtype == torch.uint8:
             return all_gather_into_tensor(output_tensor, input_tensor, group, async_op)
         work = _native.all_gather(
             backend_of(group),

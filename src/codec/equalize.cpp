@@ -102,6 +102,25 @@ struct Factors {
   float row;
 };
 
+/// The largest row_peak_of among a row's values.
+template <DType dtype>
+std::int32_t row_peak(const Row& row, const float* previous) {
+  Int largest = splat(0);
+  std::int32_t peak = 0;
+  walk<dtype>(
+      row.list, row.count,
+      [&](std::size_t i) {
+        const Int scale = max(bits(load<fp32>(previous + i)), bits(splat(least_equalizing_scale)));
+        largest = max(
+            largest, magnitude_bits(load<dtype>(row.list + bytes_of(dtype, i)) / from_bits(scale)));
+      },
+      [&](std::size_t i) {
+        peak = std::max(peak,
+                        row_peak_of(load_one<dtype>(row.list + bytes_of(dtype, i)), previous[i]));
+      });
+  return std::min(std::max(peak, max_of_lanes(largest)), infinity_bits);
+}
+
 // Values that are out of range are rare. So the loops below only multiply and take a maximum, and a
 // row that has such a value is done again, with the whole arithmetic.
 
@@ -145,7 +164,10 @@ void equalize_row(const Scales& scales, const ArrangedTensor& tensor, const Row 
     }
   }
   if (!observes) return;
-  for (const std::size_t at : {std::size_t{0}, tensor.top, row.row}) raise(scales.peaks[at], peak);
+  raise(scales.peaks[0], peak);
+  raise(scales.peaks[tensor.top], peak);
+  if (row.row != 0)
+    raise(scales.peaks[row.row], row_peak<dtype>(row, scales.previous + row.column));
 }
 
 template <DType dtype, bool by_column>

@@ -62,6 +62,14 @@ void each_shard(const Rearrangement& job, Visit visit) {
   }
 }
 
+/// What a value adds to its row's peak. Rows are measured after their columns are divided out, or
+/// else a few large values would count twice, and be lost among the others. `previous` is the
+/// column's, which its next scale cannot be below.
+QCCL_INLINE std::int32_t row_peak_of(float x, float previous) {
+  const float scale = previous == 0 ? least_equalizing_scale : previous;
+  return scalar::min(scalar::magnitude_bits(x / scale), std::int32_t{infinity_bits});
+}
+
 QCCL_INLINE const ArrangedTensor& owner_of(const Arrangement& of, std::size_t entry) {
   return last_tensor(of, entry, [](const ArrangedTensor& each) { return each.top; });
 }
@@ -96,8 +104,10 @@ QCCL_INLINE void rescale_entry(const Arrangement& of, std::size_t entry) {
   const float previous = all.previous[entry];
   float scale = 1;
   if (scalar::is_finite(peak(0)) && peak(entry) != 0 && entry > tensor.top) {
-    all.previous[entry] = larger(peak(entry) / peak(tensor.top), least_equalizing_scale);
-    scale = larger(all.previous[entry], previous);
+    const float peak_share = larger(peak(entry) / peak(tensor.top), least_equalizing_scale);
+    scale = peak_share < 1 ? larger(peak_share, previous) : 1;
+    // A row far above the top was measured through columns that had no scale yet.
+    if (peak_share < 0x1p16F) all.previous[entry] = peak_share < 1 ? peak_share : 1;
   } else if (previous != 0) {
     return;
   }

@@ -1,5 +1,6 @@
 #include "communicator/equalized.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <limits>
 
@@ -90,9 +91,14 @@ Task EqualizedCall::run(const Buffer& input, const Buffer& output, DTypes dtypes
   Rearrangement from{.dtype = dtypes.input, .parts = input_parts(), .observes = layout_.scaled};
 
   // The host never sees the replays of a graph, so each of them updates the scales.
-  const bool updates = layout_.scaled && (updates_at(state.calls) || context_.capturing());
+  int updates = layout_.scaled && (updates_at(state.calls) || context_.capturing()) ? 1 : 0;
+  // Rows are measured through their columns' scales, so call 0 makes call 2's update too.
+  if ((state.calls == 0 || state.calls == 2) && !context_.capturing() &&
+      std::ranges::any_of(state.tensors, &ArrangedTensor::first_row)) {
+    updates = state.calls == 0 ? 2 : 0;
+  }
   ++state.calls;
-  if (updates) {
+  for (; updates > 0; --updates) {
     const Operand observed = arranged(input, from, /*latest=*/true);
     co_await update_scales(state.arrangement, observed);
     from.observes = false;

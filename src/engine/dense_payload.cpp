@@ -50,7 +50,8 @@ lossless::Content DensePayload::content(const Slot& slot) const {
   using lossless::Content;
   if (slot.kind == SlotKind::encoded) return Content::of(format_of(slot));
   if (slot.kind == SlotKind::wide) return Content::of(DType::float32);
-  return Content::of(holds_.value_or(dtypes_.input), op_ == Op::avg ? static_cast<std::size_t>(ranks_) : 1);
+  return Content::of(holds_.value_or(dtypes_.input),
+                     op_ == Op::avg ? static_cast<std::size_t>(ranks_) : 1);
 }
 
 Payload::Footprint DensePayload::footprint(std::size_t count) const {

@@ -277,6 +277,28 @@ def test_single_calls_make_up_for_what_they_drop(rank, size, call):
     assert relative_error(sum(results), 9 * truth) < 1e-6 and not resumed.residual.any()
 
 
+@on_ranks(2)
+def test_the_feedback_of_single_calls_goes_in_a_distributed_checkpoint(rank, size, tmp_path):
+    saved, resumed = qccl.ErrorFeedback(), qccl.ErrorFeedback()
+    qccl.all_reduce(sample(rank, (20_000,)), format="int4", feedback=saved)
+    dcp.save({f"rank {rank}": saved}, checkpoint_id=tmp_path)
+    dcp.load({f"rank {rank}": resumed}, checkpoint_id=tmp_path)
+    assert saved.residual.any() and torch.equal(resumed.residual, saved.residual)
+    with pytest.warns(UserWarning, match="without the residual"):
+        dcp.load({f"rank {1 - rank}": resumed}, checkpoint_id=tmp_path)
+    assert not resumed.residual.any()
+
+
+@on_ranks(2)
+def test_a_distributed_checkpoint_of_the_first_release_loads(rank, size, tmp_path):
+    residuals = three_matrices(10 * rank)
+    replica = {"rank": rank, "world_size": size, "loss_scale": 1.0, "residuals": residuals}
+    dcp.save({f"rank {rank}": {"version": 1, "replicas": {"": replica}}}, checkpoint_id=tmp_path)
+    _, compression = compressed("int4", True, lambda: Replay(**residuals))
+    dcp.load({f"rank {rank}": compression}, checkpoint_id=tmp_path)
+    assert_close(residuals_in(compression.state_dict()), residuals, rtol=0, atol=0)
+
+
 @every_call
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 @on_ranks(3)
@@ -303,7 +325,10 @@ def test_feedback_that_does_not_fit_is_refused_and_kept(rank, size):
             qccl.all_reduce(tensor, **{"format": "int4", "feedback": feedback} | options)
     with pytest.raises(TypeError, match="qccl.ErrorFeedback, not bool"):
         qccl.all_reduce(x, feedback=True)
-    for damage, message in [({"version": 2}, "version 2"), ({"residual": owed / 0}, "damaged")]:
+    for damage, message in [
+        ({"version": 2}, "version 2"),
+        ({"residual": ("", owed / 0)}, "damaged"),
+    ]:
         with pytest.raises(ValueError, match=message):
             feedback.load_state_dict(feedback.state_dict() | damage)
     assert owed.any() and torch.equal(feedback.residual, owed)

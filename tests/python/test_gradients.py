@@ -212,6 +212,35 @@ def test_rows_and_columns_keep_their_precision_as_their_sizes_shift(rank, size, 
             assert_same_everywhere(result.contiguous())
 
 
+@both_formats
+@pytest.mark.parametrize("large", [(5, 3), (slice(None, None, 4), slice(8))], ids=["one", "a grid"])
+@on_ranks(2)
+def test_large_values_that_fill_no_row_or_column_arrive(rank, size, large, format):
+    def gradients_of(rank, step):
+        weight = sample(10 * step + rank, (256, 48))
+        weight[large] = 3000 * (2 + rank) if step == 0 or step > 9 else weight[large]
+        return {"weight": weight}
+
+    model = parallel(Replay(**gradients_of(0, 0)), "ddp")
+    qccl.compress(model, format)
+    for step in range(44):
+        result = averaged(model, gradients_of(rank, step))["weight"]
+        truth = mean_over_ranks(functools.partial(gradients_of, step=step), size)["weight"]
+        if step == 0 or step > 9:
+            assert relative_error(result[large], truth[large]) < USUAL_ERROR[format], step
+    assert relative_error(result[:, 8:], truth[:, 8:]) < USUAL_ERROR[format]
+
+
+@on_ranks(2)
+def test_a_gather_of_mixed_dtypes_travels_exact(rank, size):
+    model = normalized_perceptron()
+    model[0].bfloat16().requires_grad_(False)
+    weight = model[2].weight.detach().clone()
+    qccl.compress(parallel(model, "fsdp"), "int8", parameter_format="int8")
+    model.unshard()
+    assert torch.equal(model[2].weight, weight)
+
+
 @on_ranks(2)
 def test_shards_of_other_axes_and_parameters_with_no_gradient(rank, size):
     like = {name: x.contiguous() for name, x in uneven_gradients(0)[1].items()}
