@@ -59,8 +59,9 @@ def compare(options: argparse.Namespace, start: Barrier) -> None:
 
     def cases(api: ModuleType) -> dict[str, Callable]:
         many = {"32 of 4 KiB": small, "144 parameters": parameters, "those as one": whole}
-        calls = collectives(api, x, y) | {"send": partial(transfer, x)}
-        return calls | {name: partial(all_reduces, api, each) for name, each in many.items()}
+        if options.many:
+            return {name: partial(all_reduces, api, each) for name, each in many.items()}
+        return collectives(api, x, y) | {"send": partial(transfer, x)}
 
     for (name, stock), ours in zip(cases(dist).items(), cases(qccl).values(), strict=True):
         baseline, _ = timed(partial(stock, group=gloo))
@@ -79,6 +80,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--bytes", type=int, default=64 << 20)
+    parser.add_argument("--many", action="store_true", help="time many small calls instead")
     parser.add_argument("-n", dest="rounds", type=int, default=3)
     parser.add_argument("-J", dest="report", type=Path, required=True)
     options = parser.parse_args()

@@ -16,9 +16,10 @@ COLLECTIVES = "all_reduce,all_gather,broadcast,reduce_scatter,all_to_all,reduce,
 
 def command_for(interface: str, options: argparse.Namespace) -> list[str]:
     ranks, size = options.ranks, options.bytes
-    if interface == "pytorch":
+    if interface in ("pytorch", "many"):
         script = str(ROOT / "bench/python/long_link_ranks.py")
-        return [sys.executable, script, *f"--ranks {ranks} --bytes {size}".split()]
+        flags = f"--ranks {ranks} " + ("--many" if interface == "many" else f"--bytes {size}")
+        return [sys.executable, script, *flags.split()]
     launcher = f"mpirun -n {ranks} --oversubscribe --bind-to none --mca mpi_yield_when_idle 1"
     flags = (
         f"--transport {interface} --in-place 0 -w 0 -c 0 -b {size} -e {size} --format exact,int8"
@@ -30,7 +31,13 @@ def main() -> None:
     interfaces = ["mpi", "gloo", "pytorch"]
     parser = argparse.ArgumentParser(description=__doc__.split("\n\n")[0])
     parser.add_argument("--perf", default=str(ROOT / "build/release/bin/qccl-perf"))
-    parser.add_argument("--interfaces", nargs="+", choices=interfaces, default=interfaces)
+    parser.add_argument(
+        "--interfaces",
+        nargs="+",
+        choices=[*interfaces, "many"],
+        default=interfaces,
+        help="'many' is many small calls from PyTorch",
+    )
     parser.add_argument("--rtt", type=float, nargs="+", default=[2, 20, 100], help="in ms")
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--bytes", type=int, default=64 << 20)
