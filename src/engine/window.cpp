@@ -12,6 +12,9 @@ namespace {
 constexpr std::size_t most_chunks = 1024;
 /// Room for small calls to overlap, where the delay alone asks for less.
 constexpr std::size_t least_shared_window = std::size_t{1} << 20;
+/// A send needs no wide window once its receives are posted, and what it queues holds up all else
+/// for that peer, the word of receives the other way included.
+constexpr std::size_t widest_send = std::size_t{4} << 20;
 
 /// The staging memory that keeps a link busy. A window that is too wide costs only some cache
 /// misses, and a speed that was measured on a long link is too low, so this takes the link to be
@@ -43,6 +46,8 @@ Window::Window(std::span<Pipeline* const> pipelines) : pipelines_(pipelines) {
   // The batches of a GPU have copies on the host.
   const bool bounded = stages || !transfer || pipelines[0]->payload.workspace.device != Device::cpu;
   if (bounded) ring_ = std::min(ring_, staging.limit());
+  const bool rendezvous = context.team.shared().traits().rendezvous;
+  if (rendezvous && context.collective == Collective::send) ring_ = std::min(ring_, widest_send);
   ring_ = std::max(ring_ / cache_line * cache_line, cache_line);
   for (const Pipeline* pipeline : pipelines)
     ring_ = std::max(ring_, pipeline->shape.depth * pipeline->shape.chunk_bytes);
@@ -56,8 +61,7 @@ Window::Window(std::span<Pipeline* const> pipelines) : pipelines_(pipelines) {
   if (stages) memory_ = staging.reserve(std::min(total, ring_));
   // If no memory is needed again, every chunk takes a stage before any waits for the next.
   span_ = total <= ring_ && link.is_long() ? (most_waits + 2) * ring_ : ring_;
-  if (link.is_long() && !transfer && context.team.shared().traits().rendezvous)
-    lead_ = (span_ - longest) / (most_waits + 1);
+  if (link.is_long() && !transfer && rendezvous) lead_ = (span_ - longest) / (most_waits + 1);
 }
 
 std::size_t Window::length_of(const Pipeline& pipeline) const {
