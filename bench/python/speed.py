@@ -170,7 +170,7 @@ def main() -> None:
     parser.add_argument("benchmark", choices=benchmarks)
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--format", nargs="+", default=["int8"], help="for all_reduce, and for ddp, where `none` leaves out qccl.compress")
+    parser.add_argument("--format", nargs="+", default=["int8"], help="`none` is ddp as it is")
     parser.add_argument("--autocast", action="store_true", help="for ddp")
     parser.add_argument(
         "--collective", nargs="+", choices=EXACT, default=["all_reduce"], help="for exact"

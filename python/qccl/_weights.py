@@ -33,7 +33,7 @@ def _parts(state: State) -> dict[str, list[_native.Codes]]:
 
 @_not_compiled
 def encode_delta(old: State, new: State) -> Tensor:
-    """What turns `old` into `new`, which has the same keys, dtypes and shapes: uint8, on the CPU."""
+    """What turns `old` into `new`, which has the same keys, dtypes and shapes: CPU uint8."""
     return _native.encode_delta(_parts(old), _parts(new))
 
 
@@ -41,7 +41,7 @@ def encode_delta(old: State, new: State) -> Tensor:
 def apply_delta(old: State, delta: Tensor) -> None:
     """Turns `old`, in place, into the `new` that `encode_delta` had.
 
-    Raises ArgumentError, and changes nothing, if it is not the delta's `old` or the delta is damaged.
+    Raises ArgumentError, and changes nothing, if the delta is damaged or has another `old`.
     """
     _native.apply_delta(_parts(old), delta)
 

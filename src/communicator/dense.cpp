@@ -328,6 +328,7 @@ Task run_dense(CallContext& context, const Call& call, Outcome& outcome) {
   if (measures) {
     co_await measure_link(context, agreement, agreement.mine.device, call.options.stream);
     context.take_bytes_sent();
+    context.take_bytes_saved();
     co_await run_dense(context, call, outcome);
   } else {
     co_await dense->run();

@@ -1,5 +1,6 @@
 #include "engine/pipeline.hpp"
 
+#include <stdexcept>
 #include <utility>
 
 namespace qccl::detail {
@@ -19,6 +20,7 @@ void Pipeline::place_frames(Row& row, std::byte* room) {
     Arena& host = context.team.workspace(Device::cpu).staging;
     room = host.reserve(workspace.staging.limit() / 2) + (room - workspace.staging.reserve(0)) / 2;
   }
+  const std::byte* const end = room + shape.chunk_bytes / 2;
   const bool compresses = context.team.framing().compresses();
   row.frames.clear();
   for (const Slot& slot : plan_.slots) {
@@ -26,6 +28,7 @@ void Pipeline::place_frames(Row& row, std::byte* room) {
     std::byte* const place = slot.follows ? row.frames[*slot.follows].room : std::exchange(room, room + frame_room(bytes));
     row.frames.push_back({compresses ? payload.content(slot) : lossless::Content{}, place, &work_});
   }
+  if (room > end) throw std::logic_error("a chunk's frames outgrow its plan's bounds");
 }
 
 Frame* Pipeline::frame_for(Row& row, int peer, int slot) const {

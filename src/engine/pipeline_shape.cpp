@@ -23,8 +23,9 @@ struct ChunkBounds {
       const std::size_t short_raw = payload.footprint(std::min(count, most.raw_below)).raw_slot;
       one.other_slot = std::max(one.other_slot, short_raw);
     }
+    // The room of an fp32 slot may hold two 16-bit ones, and so the headers of two frames.
     const auto room = [&](std::size_t bytes) {
-      return shape.framed ? 2 * frame_room(bytes) : round_up(bytes, cache_line);
+      return shape.framed ? 2 * (frame_room(bytes) + cache_line) : round_up(bytes, cache_line);
     };
     staged = most.raw_slots * room(one.raw_slot) + most.other_slots * room(one.other_slot);
     scratch = one.scratch;

@@ -159,7 +159,7 @@ void add_compressor(py::module_& module) {
 void add_weights(py::module_& module) {
   module.def("encode_delta", delta_between, Unlocked());
   module.def("apply_delta", apply_delta_to, Unlocked());
-  py::class_<WeightSync>(module, "WeightSync")
+  py::class_<WeightSync, std::shared_ptr<WeightSync>>(module, "WeightSync")
       .def(py::init<>())
       .def("update", update_weights, Unlocked());
 }

@@ -33,7 +33,10 @@ class StateViews {
   }
 
  private:
-  void add(Weights& weights, const std::string& name, const at::Tensor& tensor) {
+  void add(Weights& weights, std::string name, const at::Tensor& tensor) {
+    // The core sees these as bytes or as pairs of floats, and could not tell them apart.
+    const at::ScalarType dtype = tensor.scalar_type();
+    if (tensor.is_complex() || core_dtype(dtype) == DType::byte) name += " of " + name_of(dtype);
     if (tensor.is_cuda() && !device_) device_ = tensor.device();
     const char* defect = nullptr;
     if (tensor.is_cuda() && tensor.device() != device_) {
@@ -67,26 +70,37 @@ void apply_delta_to(const StateParts& state, const at::Tensor& delta) {
   apply_delta(weights, bytes_in(delta.cpu().contiguous()), views.gpu());
 }
 
-std::pair<std::size_t, std::size_t> update_weights(WeightSync& sync, Backend& backend,
-                                                   const StateParts& state, int source,
-                                                   std::string fault) {
+std::pair<std::size_t, std::size_t> update_weights(std::shared_ptr<WeightSync> sync, Backend& backend,
+                                                   StateParts state, int source, const std::string& fault) {
+  // After an interrupt, a worker may still be using all this when the caller has left.
+  struct Update {
+    std::shared_ptr<WeightSync> sync;
+    StateParts state;
+    std::string defect;
+    Weights weights;
+    OnGpu gpu;
+    WeightSync::Report report;
+  };
+  const auto update = std::make_shared<Update>(Update{std::move(sync), std::move(state), fault});
   StateViews views;
-  Weights weights = views.of(state);
-  OnGpu gpu;
+  update->weights = views.of(update->state);
   try {
-    gpu = views.gpu();
+    update->gpu = views.gpu();
   } catch (const ArgumentError& error) {
-    fault = error.what();
+    update->defect = error.what();
   }
-  fault.insert(0, fault.empty() ? "" : "cannot move: ");
-  if (!fault.empty()) weights = {{"the state", TensorView::rejected(fault.c_str())}};
+  if (!update->defect.empty()) {
+    update->defect.insert(0, "cannot move: ");
+    update->weights = {{"the state", TensorView::rejected(update->defect.c_str())}};
+  }
 
   // The task has no tensors, so that its bytes take the host's link wherever the weights are.
-  WeightSync::Report report;
-  backend.group().submit(
-      {"qccl:weight_sync", c10d::OpType::BROADCAST, {}, {}, false}, {.opening = Collective::all_reduce},
-      {}, [&](const Call& call, const Task&) { report = sync.update(call.comm, weights, source, gpu); });
-  return {report.sent_bytes, report.mended_bytes};
+  backend.group().submit({"qccl:weight_sync", c10d::OpType::BROADCAST, {}, {}, false},
+                         {.opening = Collective::all_reduce}, {},
+                         [update, source](const Call& call, const Task&) {
+                           update->report = update->sync->update(call.comm, update->weights, source, update->gpu);
+                         });
+  return {update->report.sent_bytes, update->report.mended_bytes};
 }
 
 }  // namespace qccl::pytorch

@@ -76,6 +76,13 @@ foreach(transport local shm mpi gloo)
   endif()
 endforeach()
 set_property(TEST conformance.local.lossless.3 APPEND PROPERTY LABELS sanitize)
+qccl_conformance_test(local conformance.local.many.lossless 11 "many ranks:" hosts:)
+set_property(TEST conformance.local.many.lossless.11 PROPERTY ENVIRONMENT QCCL_LOSSLESS=1)
+if(TARGET qccl::gloo)
+  add_test(NAME conformance.gloo.mixed.lossless.4 COMMAND qccl_conformance_gloo --mixed 4 hosts: C2:)
+  set_tests_properties(conformance.gloo.mixed.lossless.4 PROPERTIES
+    TIMEOUT 600 LABELS conformance ENVIRONMENT QCCL_LOSSLESS=1)
+endif()
 
 # `tools/dev test` runs these under ASan and UBSan, and under TSan.
 add_dependencies(sanitized_tests qccl_conformance_local qccl_conformance_shm)

@@ -39,8 +39,8 @@ TEST_CASE("frames are used where they save time, and seldom tried where they do 
   };
   CHECK(framed_of_256(slow) == 256);
   CHECK(framed_of_256(even) >= 248);
-  CHECK(framed_of_256(loopback) <= 8);
-  CHECK(framed_of_256(noise) <= 7);
+  CHECK(framed_of_256(loopback) <= 5);
+  CHECK(framed_of_256(noise) <= 4);
 
   FramingPolicy policy(std::nullopt);
   framed_among(100, policy, noise);

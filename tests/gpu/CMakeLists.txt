@@ -61,6 +61,8 @@ qccl_simulated_test(nvlink.3 nccl --nvlink 3)
 qccl_simulated_test(nccl.7 nccl 7 hosts:)
 qccl_simulated_test(local.3 local 3)
 qccl_simulated_test(shm.3 local --shm 3 GPU: C2:)
+qccl_simulated_test(local.lossless.3 local 3 GPU: C2: C10 hosts:)
+set_property(TEST simulated.local.lossless.3 PROPERTY ENVIRONMENT QCCL_LOSSLESS=1)
 
 qccl_gpu_program(simulated_waits_test qccl_simulated waits_main.cpp)
 target_compile_definitions(simulated_waits_test PRIVATE

@@ -61,6 +61,7 @@ def test_a_refused_delta_changes_nothing():
     for change, bad, why in [
         ({"steps": torch.tensor(5)}, delta, '"steps" does not hold the values'),
         ({"extra": torch.ones(2)}, delta, r'the state has "extra" float32 \[2\]'),
+        ({"scales": torch.zeros(50).to(torch.float8_e5m2fnuz)}, delta, "e8m0fnu.*e5m2fnuz"),
         ({}, damaged, "is damaged"),
         ({}, delta[:-1], "is damaged"),
         ({}, delta[:0], "no delta"),

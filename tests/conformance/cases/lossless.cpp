@@ -115,6 +115,15 @@ CASE("lossless: sends and quantized tensors shrink too, and noise grows by under
   EXPECT(share_of(DType::float32, noise, false) > -0.001);
 }
 
+CASE("lossless: frames that are stored whole fit beside slots of two widths", .min_ranks = 3,
+     .max_ranks = 3, .not_on_nccl = fixed_rate) {
+  const Probed mixed = connect_with(ctx, ctx.rank == 0);
+  const Tensor input(ctx, DType::bfloat16, Values(90000, ctx.rank + 1));
+  const Tensor output(ctx, DType::float32, input.count());
+  mixed.comm.all_reduce(input, output, ctx.with());
+  expect_values(output.values(), Values(input.count(), 6));
+}
+
 CASE("lossless: an average travels as its sum, and is divided after the wire", .min_ranks = 3,
      .max_ranks = 3, .not_on_nccl = fixed_rate) {
   const Probed on = connect_with(ctx, true);
