@@ -12,7 +12,8 @@ std::size_t compress_bf16(const std::byte* values, std::size_t bytes, std::byte*
   return lossless::compress({values, bytes}, lossless::Content::of(qccl::DType::bfloat16), frame);
 }
 
-void decompress_bf16(const std::byte* frame, std::size_t size, std::byte* values, std::size_t bytes) {
+void decompress_bf16(const std::byte* frame, std::size_t size, std::byte* values,
+                     std::size_t bytes) {
   lossless::Reader in({frame, size});
   lossless::decompress(in, {values, bytes});
 }

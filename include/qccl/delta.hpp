@@ -35,8 +35,9 @@ std::vector<std::byte> encode_delta(const Weights& before, const Weights& after,
 /// nothing, if they are not its `before` or if it is damaged.
 void apply_delta(const Weights& weights, std::span<const std::byte> delta, const OnGpu& = {});
 
-/// Keeps every rank's weights equal to those of one rank, which holds a copy of them in host memory.
-/// The others keep nothing between updates, so they may start from any values and join at any time.
+/// Keeps every rank's weights equal to those of one rank, which holds a copy of them in host
+/// memory. The others keep nothing between updates, so they may start from any values and join at
+/// any time.
 class WeightSync {
  public:
   /// What an update sent. It is the same on all ranks.

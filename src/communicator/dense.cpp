@@ -75,7 +75,8 @@ class DenseCall {
                               .stream = stream};
       co_await run_native(context_, agreement_, native, source(), to_);
     } else {
-      if (is(Collective::all_reduce) && !lossy_ && !widens() && frames_go_direct(context_, bytes_of(dtype_, count_))) {
+      if (is(Collective::all_reduce) && !lossy_ && !widens() &&
+          frames_go_direct(context_, bytes_of(dtype_, count_))) {
         plan_ = plan::all_reduce(ranks_, count_, Route::direct, {});
         carried_ = false;
       }

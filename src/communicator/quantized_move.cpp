@@ -242,7 +242,8 @@ class Move {
       return;
     }
     plan_ = make_plan(parts, SlotKind::raw);
-    const DensePayload::Settings settings{.dtype = DType::byte, .holds = bulk_of(tables_[own_index()])};
+    const DensePayload::Settings settings{.dtype = DType::byte,
+                                          .holds = bulk_of(tables_[own_index()])};
     payload_.emplace(*workspace_, call_.options.stream, settings, from_, to_);
   }
 

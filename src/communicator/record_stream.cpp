@@ -11,8 +11,8 @@
 namespace qccl::detail {
 namespace {
 
-/// A batch ends at this size, or as soon as the link is free if it has been this long in the making.
-/// So the ranks work side by side on a short link, and a long one carries few batches.
+/// A batch ends at this size, or as soon as the link is free if it has been this long in the
+/// making. So the ranks work side by side on a short link, and a long one carries few batches.
 constexpr std::size_t full_batch = std::size_t{16} << 20;
 constexpr std::chrono::milliseconds brief_batch{2};
 

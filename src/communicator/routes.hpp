@@ -34,8 +34,9 @@ Plan gather_plan(const Team& team, std::span<const Range> parts, std::size_t byt
 Plan broadcast_plan(const Team& team, std::size_t count, int root, std::size_t bytes,
                     SlotKind kind);
 
-/// Whether an exact all_reduce of `bytes` should go direct after all, now that the ranks have agreed
-/// on frames. Two ranks send as many values either way, and inputs shrink more than their sums do.
+/// Whether an exact all_reduce of `bytes` should go direct after all, now that the ranks have
+/// agreed on frames. Two ranks send as many values either way, and inputs shrink more than their
+/// sums do.
 bool frames_go_direct(const CallContext& context, std::size_t bytes);
 
 /// An all_reduce, reduce or reduce_scatter of dense values.

@@ -23,7 +23,8 @@ struct Sent {
 
 Checksum checksum_of(std::string_view text) { return checksum(std::as_bytes(std::span(text))); }
 
-/// A collective that says whether all ranks have each word alike. If a rank has a `fault`, all throw it.
+/// A collective that says whether all ranks have each word alike. If a rank has a `fault`, all
+/// throw it.
 template <std::size_t size>
 std::array<bool, size> compare(Communicator& comm, const std::array<std::uint64_t, size>& words,
                                const std::string& fault) {
@@ -59,10 +60,12 @@ class Update {
         reject("the source is ", source, ": expected a rank below ", comm.size());
       }
       manifest_ = weights_.emplace(weights, !is_source(), gpu).manifest();
-      for (std::size_t i = 0; i < weights.size(); ++i) ties += std::to_string((*weights_)[i].original) + ' ';
+      for (std::size_t i = 0; i < weights.size(); ++i)
+        ties += std::to_string((*weights_)[i].original) + ' ';
     });
     const auto [same_source, same_tensors, same_ties] = compare<3>(
-        comm, {static_cast<std::uint64_t>(source), checksum_of(manifest_), checksum_of(ties)}, fault);
+        comm, {static_cast<std::uint64_t>(source), checksum_of(manifest_), checksum_of(ties)},
+        fault);
     if (!same_source) reject("ranks disagree on the source: rank ", comm.rank(), " has ", source);
     if (!same_tensors) name_the_difference();
 
@@ -99,7 +102,7 @@ class Update {
         [&](std::size_t i, std::byte* to) {
           const Piece& piece = drifted[i];
           return lossless::compress({sent[piece.tensor].values.get() + piece.offset, piece.bytes},
-                                 lossless::Content::of(piece.dtype), to);
+                                    lossless::Content::of(piece.dtype), to);
         },
         [&](std::size_t i, lossless::Reader& in) {
           lossless::decompress(in, window_->open(drifted[i], false));
@@ -117,13 +120,15 @@ class Update {
     std::string theirs = manifest_;
     theirs.resize(size);
     comm_.broadcast(TensorView(theirs), source_);
-    compare<1>(comm_, {}, fault_in([&] { check_alike(theirs, "the source", manifest_, "this rank"); }));
+    compare<1>(comm_, {},
+               fault_in([&] { check_alike(theirs, "the source", manifest_, "this rank"); }));
     reject("the ranks' tensors differ");
   }
 
   template <class Write, class Read>
   std::size_t broadcast(std::size_t records, Write write, Read read) {
-    return broadcast_records(comm_, source_, {records, patch_bound(weights_->largest_piece()), write, read});
+    return broadcast_records(comm_, source_,
+                             {records, patch_bound(weights_->largest_piece()), write, read});
   }
 
   std::size_t write_patch(std::size_t index, std::vector<Sent>& sent, std::byte* to) {
@@ -202,7 +207,8 @@ WeightSync::Report WeightSync::update(Communicator& comm, const Weights& weights
   return detail::in_call("WeightSync::update", [&] {
     detail::Update update(comm, weights, source, gpu);
     if (!state_ || !update.is_source() || state_->manifest != update.manifest()) {
-      state_ = std::make_unique<State>(State{update.manifest(), std::vector<detail::Sent>(weights.size())});
+      state_ = std::make_unique<State>(
+          State{update.manifest(), std::vector<detail::Sent>(weights.size())});
     }
     return update.run(state_->sent);
   });

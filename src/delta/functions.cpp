@@ -20,7 +20,8 @@ struct Header {
   std::uint64_t manifest_bytes = 0;
 };
 
-/// What starts a tensor: 0 if its patches follow, or else 1 + the earlier tensor whose patches serve.
+/// What starts a tensor: 0 if its patches follow, or else 1 + the earlier tensor whose patches
+/// serve.
 using Reference = std::uint32_t;
 
 void append(std::vector<std::byte>& bytes, std::span<const std::byte> more) {

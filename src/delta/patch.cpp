@@ -43,7 +43,8 @@ void write_at(std::byte* array, std::size_t index, T value) {
 template <class T>
 T step_between(T from, T to) {
   const auto difference = static_cast<T>(to - from);
-  return static_cast<T>(static_cast<T>(difference << 1) ^ (T{} - (difference >> (8 * sizeof(T) - 1))));
+  return static_cast<T>(static_cast<T>(difference << 1) ^
+                        (T{} - (difference >> (8 * sizeof(T) - 1))));
 }
 
 template <class T>
@@ -114,7 +115,8 @@ void Patch::apply(std::span<std::byte> piece) const {
     for (std::size_t first = 0; first < count_; first += tile) {
       std::byte* const values = piece.data() + first * sizeof(T);
       const Byte* const words = marks() + first / 8;
-      const std::size_t found = kernels().locate(words, std::min(tile, count_ - first), positions.data());
+      const std::size_t found =
+          kernels().locate(words, std::min(tile, count_ - first), positions.data());
       for (std::size_t i = 0; i < found; ++i) {
         write_at(values, positions[i],
                  take_step(detail::read<T>(values, positions[i]), detail::read<T>(steps, i)));
@@ -153,7 +155,8 @@ void Patch::read(lossless::Reader& in, const Piece& piece,
   lossless::expect(kind == Changes::marked || (kind == Changes::ranked && old),
                    "a patch is of an unknown kind");
   after = in.read<Checksum>();
-  kind == Changes::ranked ? read_ranks(in, old(), width_, marks()) : lossless::decompress(in, mask());
+  kind == Changes::ranked ? read_ranks(in, old(), width_, marks())
+                          : lossless::decompress(in, mask());
   const auto last = detail::read<lossless::Word>(mask_.get(), (count_ - 1) / group);
   lossless::expect(last >> (count_ - 1) % group <= 1, "a change is beyond its piece");
   changed_ = round_up(count_, group) - kernels().count_escapes(marks(), count_, 1);

@@ -73,7 +73,8 @@ void read_gaps(lossless::Reader& in, std::size_t limit, Ranks& ranks) {
     for (; pending == 0; pending = in.read()) high += std::exchange(filled, 8);
     const auto zeros = static_cast<unsigned>(std::countr_zero(pending));
     pending >>= zeros + 1;
-    for (filled -= zeros + 1; filled < low_bits; filled += 8) pending |= std::uint32_t{in.read()} << filled;
+    for (filled -= zeros + 1; filled < low_bits; filled += 8)
+      pending |= std::uint32_t{in.read()} << filled;
     next += (high + zeros) << low_bits | (pending & ((1U << low_bits) - 1));
     lossless::expect(next < limit, "a change is beyond its piece");
     rank = static_cast<std::uint32_t>(next++);
@@ -97,7 +98,8 @@ void write_ranks(std::span<const std::byte> old, std::size_t width, const Byte* 
   // The classes have about as many changes each, and enough to pay for their headers.
   const std::size_t classes = std::clamp<std::size_t>(changed.size() / 32, 1, most_classes);
   std::vector<Byte> highest;
-  for (std::size_t i = 1; i <= classes; ++i) highest.push_back(changed[changed.size() * i / classes - 1]);
+  for (std::size_t i = 1; i <= classes; ++i)
+    highest.push_back(changed[changed.size() * i / classes - 1]);
   highest.erase(std::unique(highest.begin(), highest.end()), highest.end());
 
   out.write(static_cast<Byte>(highest.size()));

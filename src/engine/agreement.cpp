@@ -161,7 +161,8 @@ void Agreement::unframe_payload(int peer) {
   if (bytes < sizeof bytes || bytes > stride_ - sizeof(Descriptor)) {
     fail_transport("rank ", name, " sent a malformed envelope");
   }
-  const std::span frame(context_.team.workspace(Device::cpu).scratch.reserve(bytes), bytes - sizeof bytes);
+  const std::span frame(context_.team.workspace(Device::cpu).scratch.reserve(bytes),
+                        bytes - sizeof bytes);
   std::copy_n(enclosed(peer) + sizeof bytes, frame.size(), frame.begin());
   lossless::decompress_from(name, frame, {enclosed(peer), bytes});
 }

@@ -78,7 +78,8 @@ class CallContext {
 
   /// Add a message to the next batch, unless it is empty.
   void send(int peer, std::byte* data, std::size_t bytes, Frame* frame = nullptr);
-  void receive(int peer, std::byte* data, std::size_t bytes, bool borrow = false, Frame* frame = nullptr);
+  void receive(int peer, std::byte* data, std::size_t bytes, bool borrow = false,
+               Frame* frame = nullptr);
   /// Starts the batch, whose other members are as in `how`. Null if it is empty.
   std::unique_ptr<Flight> post(Batch how);
   /// Finishes when a wait for the batch does. Throws TimeoutError and TransportError.

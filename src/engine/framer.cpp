@@ -47,7 +47,8 @@ class FramedFlight final : public Flight {
  private:
   static void decode(Frame& frame, const Message& to) {
     timed(frame, to, [&] {
-      return is_coded(to) ? lossless::decompress_from(to.peer, {frame.room, capacity_for(to)}, {to.data, to.bytes})
+      return is_coded(to) ? lossless::decompress_from(to.peer, {frame.room, capacity_for(to)},
+                                                      {to.data, to.bytes})
                           : copy_bytes(frame.room, to.data, to.bytes);
     });
   }

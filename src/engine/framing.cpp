@@ -79,8 +79,8 @@ bool FramingPolicy::History::favors_frames() const {
   // The first call finds the caches cold, so the second repeats it.
   if (verdict == Verdict::open && plain == 0) return calls < 2;
   const bool quicker = verdict == Verdict::open && framed < 0.97 * plain;
-  // The data and the link may change, so the loser gets another turn now and then. It gets the first
-  // ones sooner if a disturbed call could be why it has lost.
+  // The data and the link may change, so the loser gets another turn now and then. It gets the
+  // first ones sooner if a disturbed call could be why it has lost.
   const bool doubtful = verdict == Verdict::open && framed < 1.25 * plain;
   const bool retries = calls % 64 == 0 || (doubtful && calls >= 8 && std::has_single_bit(calls));
   return quicker != retries;

@@ -12,10 +12,10 @@
 
 // When messages go through the lossless stage.
 //
-// A receiver must know whether to expect frames, so each descriptor holds its rank's Stance, and all
-// ranks draw one conclusion. A link's speed cannot tell whether frames save time where the link and
-// the codec are about as fast: on loopback the link is the processor. So one rank of each call times
-// that kind of call with and without them, and its stance decides.
+// A receiver must know whether to expect frames, so each descriptor holds its rank's Stance, and
+// all ranks draw one conclusion. A link's speed cannot tell whether frames save time where the link
+// and the codec are about as fast: on loopback the link is the processor. So one rank of each call
+// times that kind of call with and without them, and its stance decides.
 namespace qccl::detail {
 
 /// What the ranks have concluded for a call.
@@ -29,8 +29,8 @@ enum class Framing : std::uint8_t {
   always,
 };
 
-/// What a rank says of a call. One whose setting is `never` sends frames that hold its bytes as they
-/// are, should the others want frames.
+/// What a rank says of a call. One whose setting is `never` sends frames that hold its bytes as
+/// they are, should the others want frames.
 struct Stance {
   static constexpr std::uint8_t never = 0, against = 1, in_favor = 2, always = 3;
 };

@@ -24,8 +24,10 @@ void Pipeline::place_frames(Row& row, std::byte* room) {
   const bool compresses = context.team.framing().compresses();
   row.frames.clear();
   for (const Slot& slot : plan_.slots) {
-    const std::size_t bytes = payload.bytes(slot, chunk_of(slot.range.count, shape.chunk, row.index).count);
-    std::byte* const place = slot.follows ? row.frames[*slot.follows].room : std::exchange(room, room + frame_room(bytes));
+    const std::size_t bytes =
+        payload.bytes(slot, chunk_of(slot.range.count, shape.chunk, row.index).count);
+    std::byte* const place = slot.follows ? row.frames[*slot.follows].room
+                                          : std::exchange(room, room + frame_room(bytes));
     row.frames.push_back({compresses ? payload.content(slot) : lossless::Content{}, place, &work_});
   }
   if (room > end) throw std::logic_error("a chunk's frames outgrow its plan's bounds");
@@ -33,14 +35,16 @@ void Pipeline::place_frames(Row& row, std::byte* room) {
 
 Frame* Pipeline::frame_for(Row& row, int peer, int slot) const {
   if (!shape.framed) return nullptr;
-  const bool spared = context.lossless.framing != Framing::always && context.team.shares_memory(peer);
+  const bool spared =
+      context.lossless.framing != Framing::always && context.team.shares_memory(peer);
   return spared ? nullptr : &row.frames[slot];
 }
 
 void Pipeline::finish() {
   context.count_saved(work_.saved_bytes);
   if (shape.timed_bytes == 0) return;
-  context.team.framing().record(context.lossless.kind, shape.timed_bytes, Clock::now() - start_, shape.framed ? &work_ : nullptr);
+  context.team.framing().record(context.lossless.kind, shape.timed_bytes, Clock::now() - start_,
+                                shape.framed ? &work_ : nullptr);
 }
 
 void Pipeline::expect(Row& row, std::size_t stage) {
@@ -79,13 +83,15 @@ void Pipeline::post(Row& row, std::size_t round, Share share, Row::Pending& batc
     slots_.each_message(plan_.rounds[round].receives, [&](int peer, Slots::Run message) {
       const int slot = message.first;
       const std::size_t size = bytes(message, peer, ranks.rank);
-      context.receive(peer, row.addresses[slot], size, shape.lends && !slots_.forwarded(slot), frame_for(row, peer, slot));
+      context.receive(peer, row.addresses[slot], size, shape.lends && !slots_.forwarded(slot),
+                      frame_for(row, peer, slot));
       if (shape.lends && size > 0) batch.receives.push_back(slot);
     });
   }
   if (share.sends) {
     slots_.each_message(plan_.rounds[round].sends, [&](int peer, Slots::Run message) {
-      context.send(peer, row.addresses[message.first], bytes(message, ranks.rank, peer), frame_for(row, peer, message.first));
+      context.send(peer, row.addresses[message.first], bytes(message, ranks.rank, peer),
+                   frame_for(row, peer, message.first));
     });
   }
   batch.flight = row.flights.add(context.post(

@@ -17,7 +17,8 @@ constexpr std::size_t chunks_a_long_window = 64, efficient_bytes = std::size_t{6
 
 /// What no rank's chunk of so many elements exceeds, in bytes.
 struct ChunkBounds {
-  ChunkBounds(const Bounds& most, const Payload& payload, const PipelineShape& shape, std::size_t count) {
+  ChunkBounds(const Bounds& most, const Payload& payload, const PipelineShape& shape,
+              std::size_t count) {
     Payload::Footprint one = payload.footprint(count);
     if (most.raw_below > 0) {
       const std::size_t short_raw = payload.footprint(std::min(count, most.raw_below)).raw_slot;
@@ -93,7 +94,8 @@ PipelineShape::PipelineShape(const Team& team, const Plan& plan, const Payload& 
       lends(payload.workspace.device == Device::cpu && team.shared().traits().lends),
       waits(plan.rounds.size() - (lends ? 0 : 1)),
       depth(waves > 1 || team.shared().stream_ordered() != nullptr ? 1 : 2 * waits + 1) {
-  cut(plan, payload, chunk_size(plan, payload, team.link(), *this, plan.longest, payload.workspace.chunk_bytes));
+  cut(plan, payload,
+      chunk_size(plan, payload, team.link(), *this, plan.longest, payload.workspace.chunk_bytes));
 }
 
 PipelineShape::PipelineShape(const CallContext& context, const Plan& plan, const Payload& payload)
@@ -102,12 +104,14 @@ PipelineShape::PipelineShape(const CallContext& context, const Plan& plan, const
   const Framing framing = context.lossless.framing;
   if (framing == Framing::never || plan.most.peers == 0) return;
   // Only in an all_to_all do the ranks' plans differ in their longest range.
-  const std::size_t longest = context.collective == Collective::all_to_all ? context.lossless.longest : plan.longest;
+  const std::size_t longest =
+      context.collective == Collective::all_to_all ? context.lossless.longest : plan.longest;
   if (framing != Framing::always) {
     if (!team.link().networked) return;
     const ChunkBounds whole(plan.most, payload, *this, longest);
     if (whole.message < least_framed_bytes ||
-        !may_pay(team.link(), plan.most.peers * whole.message, whole.staged, payload.workspace.staging.limit())) {
+        !may_pay(team.link(), plan.most.peers * whole.message, whole.staged,
+                 payload.workspace.staging.limit())) {
       return;
     }
     timed_bytes = whole.message * (plan.rounds.size() - 1);

@@ -91,7 +91,8 @@ std::size_t QuantizedPayload::bytes(const Slot& slot, std::size_t count) const {
 }
 
 lossless::Content QuantizedPayload::content(const Slot& slot) const {
-  if (slot.kind == SlotKind::codes) return lossless::Content::of(source_of(slot.origin).layout.dtype);
+  if (slot.kind == SlotKind::codes)
+    return lossless::Content::of(source_of(slot.origin).layout.dtype);
   return lossless::Content::of(settings_.dtype);
 }
 

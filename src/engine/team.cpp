@@ -80,8 +80,7 @@ Workspace& Team::workspace(Device device) {
 }
 
 GpuEndpoint& Team::gpu() {
-  if (!gpu_)
-    gpu_ = shared_.gpu()->open_endpoint(framer_, budget_of(limits_.gpu_budget).staging);
+  if (!gpu_) gpu_ = shared_.gpu()->open_endpoint(framer_, budget_of(limits_.gpu_budget).staging);
   return *gpu_;
 }
 

@@ -37,7 +37,8 @@ enum class Look { constant, random, skewed };
 Look look_at(const Byte* bytes, std::size_t count, std::size_t stride) {
   std::array<Byte, 256> seen{};
   unsigned sampled = 0;
-  each_sampled(count, 128, [&](std::size_t i, std::size_t) { seen[bytes[i * stride]] = 1, ++sampled; });
+  each_sampled(count, 128,
+               [&](std::size_t i, std::size_t) { seen[bytes[i * stride]] = 1, ++sampled; });
   const auto distinct = std::accumulate(seen.begin(), seen.end(), Byte{0});
   if (distinct == 1) return Look::constant;
   // 128 random bytes have 101 values, give or take 4. With 7 bits of entropy they have 81.
@@ -56,7 +57,8 @@ class Tally {
     std::size_t size = 0;
     for (std::uint32_t first = 0; first < 256; first += 8) {
       const auto some = std::span(counts[0]).subspan(first).first<8>();
-      if (std::memcmp(some.data(), std::array<std::uint16_t, 8>{}.data(), some.size_bytes()) == 0) continue;
+      if (std::memcmp(some.data(), std::array<std::uint16_t, 8>{}.data(), some.size_bytes()) == 0)
+        continue;
       for (std::uint32_t i = 0; i < some.size(); ++i) {
         entries_[size] = some[i] * 256U + first + i;
         size += some[i] != 0 ? 1 : 0;

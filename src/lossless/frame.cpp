@@ -21,7 +21,9 @@ static_assert(std::endian::native == std::endian::little && sizeof(Content) == 4
 /// The byte that starts a section.
 constexpr Byte stored = 0, coded = 1;
 
-Format format_of(Content content) { return {static_cast<Encoding>(content.type), content.parameter}; }
+Format format_of(Content content) {
+  return {static_cast<Encoding>(content.type), content.parameter};
+}
 
 /// Whether `bytes` can be such a content.
 bool describes(Content content, std::size_t bytes) {
@@ -87,7 +89,8 @@ struct Compressor {
 
   void verbatim(std::size_t offset, std::size_t bytes) { out.write(from + offset, bytes); }
 
-  /// Keeps what `write` writes if that is shorter than `bytes`, and otherwise starts a stored section.
+  /// Keeps what `write` writes if that is shorter than `bytes`, and otherwise starts a stored
+  /// section.
   template <class Write>
   bool shortens(std::size_t bytes, Write write) {
     const std::size_t start = out.used();

@@ -26,7 +26,9 @@ const Kernels* all_kernels() {
                                .multiply = multiply,
                                .divide = divide,
                                .compare = compare,
- .locate = locate, .rank_marks = rank_marks, .mark_ranks = mark_ranks};
+                               .locate = locate,
+                               .rank_marks = rank_marks,
+                               .mark_ranks = mark_ranks};
   return &all;
 }
 

@@ -85,7 +85,8 @@ struct Kernels {
 
   /// Sets a bit for each value that differs, in whole groups.
   void (*compare)(const Byte* a, const Byte* b, std::size_t count, std::size_t width, Byte* words);
-  /// Lists the bits that are set among `count`, and returns their number. It may write a group more.
+  /// Lists the bits that are set among `count`, and returns their number. It may write a group
+  /// more.
   std::size_t (*locate)(const Byte* words, std::size_t count, std::uint16_t* positions);
   /// Among the values whose key is in the range, lists the ranks of those whose bit is set, and
   /// returns their number.

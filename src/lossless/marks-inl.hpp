@@ -46,7 +46,8 @@ inline std::size_t locate(const Byte* words, std::size_t count, std::uint16_t* p
     do {
 #pragma GCC unroll 4
       for (int i = 0; i < 4; ++i, word &= word - 1) {
-        *next++ = static_cast<std::uint16_t>(first + hwy::Num0BitsBelowLS1Bit_Nonzero64(word | Word{1} << 63));
+        *next++ = static_cast<std::uint16_t>(
+            first + hwy::Num0BitsBelowLS1Bit_Nonzero64(word | Word{1} << 63));
       }
     } while (word != 0);
   }
@@ -70,7 +71,8 @@ inline std::size_t rank_marks(const Byte* keys, std::size_t count, KeyRange rang
   for (std::size_t first = 0; first < count; first += group) {
     const Word members = members_of(keys + first, range);
     for (Word left = members & load_word(marks + first / 8); left != 0; left &= left - 1) {
-      ranks[size++] = static_cast<std::uint32_t>(passed + hwy::PopCount(members & ~left & (left - 1)));
+      ranks[size++] =
+          static_cast<std::uint32_t>(passed + hwy::PopCount(members & ~left & (left - 1)));
     }
     passed += hwy::PopCount(members);
   }

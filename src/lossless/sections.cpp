@@ -43,7 +43,8 @@ void shift_codes(const AffineSection& section, const Byte* range, int sign, cons
                  std::size_t count, Scratch& scratch) {
   const Format format = section.format;
   const auto block = static_cast<std::size_t>(format.block);
-  const std::size_t headers = code_bytes(format, section.total) + section.first / block * sizeof(float);
+  const std::size_t headers =
+      code_bytes(format, section.total) + section.first / block * sizeof(float);
   for (std::size_t i = 0; i < count / block; ++i) {
     const Byte zero_point = section.has_headers ? range[headers + i * sizeof(float)] : 0;
     scratch.offsets[i] = static_cast<Byte>(sign * zero_point);
@@ -60,7 +61,8 @@ bool ValueSection::write(const Byte* from, std::size_t count, Scratch& scratch, 
   if (noisy == values.width) return false;
 
   Byte flags = 0;
-  if (divisor != 0 && undivide(from, count, static_cast<float>(divisor), scratch.dividends.data())) {
+  if (divisor != 0 &&
+      undivide(from, count, static_cast<float>(divisor), scratch.dividends.data())) {
     flags |= undivided;
     from = scratch.dividends.data();
     noisy = 0;

@@ -72,7 +72,9 @@ class Writer {
     if (Byte* to = take(count); to != nullptr && count > 0) std::memcpy(to, bytes, count);
   }
   void write(Byte byte) { write(&byte, 1); }
-  void write_value(const auto& value) { write(reinterpret_cast<const Byte*>(&value), sizeof value); }
+  void write_value(const auto& value) {
+    write(reinterpret_cast<const Byte*>(&value), sizeof value);
+  }
 
  private:
   Byte* start_;

@@ -83,7 +83,8 @@ void join_with(const Byte* const* planes, std::size_t count, bool floats, Byte* 
       const Bytes high = v[width - 1];
       const Bytes low = v[width == 1 ? 0 : width - 2];
       v[width - 1] = hn::Or(hn::ShiftRight<1>(high), hn::ShiftLeft<7>(low));
-      if constexpr (width > 1) v[width - 2] = hn::Or(hn::ShiftRight<1>(low), hn::ShiftLeft<7>(high));
+      if constexpr (width > 1)
+        v[width - 2] = hn::Or(hn::ShiftRight<1>(low), hn::ShiftLeft<7>(high));
     }
     interleave<width>(v, to + i * width);
   }
@@ -200,8 +201,8 @@ inline bool multiply(const Byte* from, std::size_t count, float divisor, Byte* t
   for (std::size_t i = 0; i < count * sizeof(float); i += sizeof factor) {
     const auto x = load_floats(from + i);
     const auto product = hn::Mul(x, factor);
-    const auto rounded = hn::BitCast(
-        d, hn::AndNot(hn::Set(u, 3), hn::Add(hn::BitCast(u, product), hn::Set(u, 2))));
+    const auto rounded =
+        hn::BitCast(d, hn::AndNot(hn::Set(u, 3), hn::Add(hn::BitCast(u, product), hn::Set(u, 2))));
     // Equal floats have equal bits here, since both operations keep the sign of zero.
     const auto rounded_serves = hn::Eq(hn::Div(rounded, factor), x);
     found = hn::And(found, hn::Or(rounded_serves, hn::Eq(hn::Div(product, factor), x)));

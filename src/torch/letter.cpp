@@ -34,13 +34,17 @@ std::span<std::byte> bytes_in(const at::Tensor& tensor) {
   return {static_cast<std::byte*>(tensor.data_ptr()), tensor.nbytes()};
 }
 
-Envelope::Envelope(const at::Tensor& tensor, int tag, Notice::Route route, bool announces, bool compresses) {
-  const std::span enclosed = route == Notice::Route::enclosed ? bytes_in(tensor) : std::span<std::byte>();
-  memory_ = std::make_shared_for_overwrite<std::byte[]>(size_ + lossless::frame_bound(enclosed.size()));
+Envelope::Envelope(const at::Tensor& tensor, int tag, Notice::Route route, bool announces,
+                   bool compresses) {
+  const std::span enclosed =
+      route == Notice::Route::enclosed ? bytes_in(tensor) : std::span<std::byte>();
+  memory_ =
+      std::make_shared_for_overwrite<std::byte[]>(size_ + lossless::frame_bound(enclosed.size()));
   std::byte* const payload = memory_.get() + size_;
   if (compresses) {
     const auto content = lossless::Content::of(core_dtype(tensor.scalar_type()));
-    saved_ = enclosed.size() - std::min(enclosed.size(), lossless::compress(enclosed, content, payload));
+    saved_ =
+        enclosed.size() - std::min(enclosed.size(), lossless::compress(enclosed, content, payload));
   }
   if (saved_ == 0) std::ranges::copy(enclosed, payload);
   size_ += enclosed.size() - saved_;
@@ -59,7 +63,8 @@ Letter::Letter(Communicators& communicators, int peer, std::span<std::byte> enve
   if (!is_sound(notice_)) detail::fail_transport("rank ", peer, " sent a malformed notice");
   if (notice_.route != Notice::Route::enclosed) return;
   enclosed_ = envelope.subspan(sizeof notice_, notice_.count * c10::elementSize(notice_.dtype));
-  if (notice_.framed != 0) lossless::decompress_from(peer, std::exchange(enclosed_, {}), bytes_in(make_room()));
+  if (notice_.framed != 0)
+    lossless::decompress_from(peer, std::exchange(enclosed_, {}), bytes_in(make_room()));
 }
 
 bool Letter::fits(const at::Tensor& output, bool announces) const {
@@ -69,7 +74,8 @@ bool Letter::fits(const at::Tensor& output, bool announces) const {
 }
 
 void Letter::copy_out() {
-  if (!copy_.defined()) std::ranges::copy(std::exchange(enclosed_, {}), bytes_in(make_room()).begin());
+  if (!copy_.defined())
+    std::ranges::copy(std::exchange(enclosed_, {}), bytes_in(make_room()).begin());
 }
 
 const at::Tensor& Letter::make_room() { return copy_ = at::empty({notice_.count}, notice_.dtype); }

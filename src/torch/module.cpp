@@ -56,9 +56,10 @@ py::list stats_of(Backend& backend) {
     counters.append(py::make_tuple(
         to_string(counter.format), to_string(counter.collective),
         py::dict("calls"_a = counter.calls, "logical_bytes"_a = counter.logical_bytes,
-                 "wire_bytes"_a = counter.wire_bytes, "saved_bytes"_a = counter.saved_bytes, "exact_calls"_a = why.total(),
-                 "exact_for_dtype"_a = why.dtype, "exact_for_op"_a = why.op,
-                 "exact_for_size"_a = why.size, "exact_for_link"_a = why.link)));
+                 "wire_bytes"_a = counter.wire_bytes, "saved_bytes"_a = counter.saved_bytes,
+                 "exact_calls"_a = why.total(), "exact_for_dtype"_a = why.dtype,
+                 "exact_for_op"_a = why.op, "exact_for_size"_a = why.size,
+                 "exact_for_link"_a = why.link)));
   }
   return counters;
 }

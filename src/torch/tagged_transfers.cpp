@@ -102,7 +102,8 @@ Route TaggedTransfers::route_for(const at::Tensor& tensor, int rank, bool announ
     return Route::enclosed;
   }
   const bool compresses = host_.compresses(rank, tensor.nbytes());
-  return compresses || host_.shares_memory(rank) || tensor.nbytes() == 0 ? Route::communicator : Route::mesh;
+  return compresses || host_.shares_memory(rank) || tensor.nbytes() == 0 ? Route::communicator
+                                                                         : Route::mesh;
 }
 
 void TaggedTransfers::send(const c10::intrusive_ptr<Work>& work, int rank, int tag) {
@@ -133,7 +134,8 @@ void TaggedTransfers::send(const c10::intrusive_ptr<Work>& work, int rank, int t
         send->tensor.is_quantized() ? send_quantized(host_, send->tensor, rank, {})
                                     : host_.send(Tensors(view_of(send->tensor)), rank);
       } else if (!announces) {
-        communicators_.count(Collective::send, send->tensor.nbytes(), wire_bytes, exact, nullptr, saved_bytes);
+        communicators_.count(Collective::send, send->tensor.nbytes(), wire_bytes, exact, nullptr,
+                             saved_bytes);
       }
       if (route == Route::enclosed) return;
       const Lock held(mutex_);

@@ -19,7 +19,8 @@ class StateViews {
         std::string name = key;
         if (!part.description.empty()) name += detail::concat(" part ", i, " ", part.description);
         add(weights, name, part.data);
-        name += part.scale ? detail::concat(" axis ", part.axis.value_or(-1), " block ", part.block) : "";
+        name += part.scale ? detail::concat(" axis ", part.axis.value_or(-1), " block ", part.block)
+                           : "";
         if (part.scale) add(weights, name + " scale", *part.scale);
         if (part.zero_point) add(weights, name + " zero point", *part.zero_point);
       }
@@ -56,8 +57,7 @@ at::Tensor delta_between(const StateParts& before, const StateParts& after) {
   StateViews views;
   const Weights old = views.of(before), next = views.of(after);
   const auto delta = std::make_shared<std::vector<std::byte>>(encode_delta(old, next, views.gpu()));
-  return at::from_blob(
-      delta->data(), {std::ssize(*delta)}, [delta](void* /*data*/) {}, at::kByte);
+  return at::from_blob(delta->data(), {std::ssize(*delta)}, [delta](void* /*data*/) {}, at::kByte);
 }
 
 void apply_delta_to(const StateParts& state, const at::Tensor& delta) {
@@ -70,8 +70,9 @@ void apply_delta_to(const StateParts& state, const at::Tensor& delta) {
   apply_delta(weights, bytes_in(delta.cpu().contiguous()), views.gpu());
 }
 
-std::pair<std::size_t, std::size_t> update_weights(std::shared_ptr<WeightSync> sync, Backend& backend,
-                                                   StateParts state, int source, const std::string& fault) {
+std::pair<std::size_t, std::size_t> update_weights(std::shared_ptr<WeightSync> sync,
+                                                   Backend& backend, StateParts state, int source,
+                                                   const std::string& fault) {
   // After an interrupt, a worker may still be using all this when the caller has left.
   struct Update {
     std::shared_ptr<WeightSync> sync;
@@ -95,11 +96,11 @@ std::pair<std::size_t, std::size_t> update_weights(std::shared_ptr<WeightSync> s
   }
 
   // The task has no tensors, so that its bytes take the host's link wherever the weights are.
-  backend.group().submit({"qccl:weight_sync", c10d::OpType::BROADCAST, {}, {}, false},
-                         {.opening = Collective::all_reduce}, {},
-                         [update, source](const Call& call, const Task&) {
-                           update->report = update->sync->update(call.comm, update->weights, source, update->gpu);
-                         });
+  backend.group().submit(
+      {"qccl:weight_sync", c10d::OpType::BROADCAST, {}, {}, false},
+      {.opening = Collective::all_reduce}, {}, [update, source](const Call& call, const Task&) {
+        update->report = update->sync->update(call.comm, update->weights, source, update->gpu);
+      });
   return {update->report.sent_bytes, update->report.mended_bytes};
 }
 

@@ -19,7 +19,8 @@ void apply_delta_to(const StateParts& state, const at::Tensor& delta);
 
 /// A collective, which every rank refuses unless each one's `fault` is empty. Returns the report's
 /// sent and mended bytes.
-std::pair<std::size_t, std::size_t> update_weights(std::shared_ptr<WeightSync> sync, Backend& backend,
-                                                   StateParts state, int source, const std::string& fault);
+std::pair<std::size_t, std::size_t> update_weights(std::shared_ptr<WeightSync> sync,
+                                                   Backend& backend, StateParts state, int source,
+                                                   const std::string& fault);
 
 }  // namespace qccl::pytorch

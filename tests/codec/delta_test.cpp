@@ -16,7 +16,9 @@ namespace {
 
 using Halves = std::vector<std::uint16_t>;
 
-TensorView bf16_view(Halves& values) { return {values.data(), DType::bfloat16, {std::ssize(values)}}; }
+TensorView bf16_view(Halves& values) {
+  return {values.data(), DType::bfloat16, {std::ssize(values)}};
+}
 
 /// Moves a share of the values by one unit in the last place.
 Halves nudged(Halves values, double share, std::mt19937& random) {
@@ -39,9 +41,11 @@ TEST_CASE("delta: its size is near the entropy of the change") {
     Halves old = top_halves(gradients(600001, random)), next = nudged(old, share, random);
     const Bytes delta = encode_delta({{"w", bf16_view(old)}}, {{"w", bf16_view(next)}});
     const double entropy = share - share * std::log2(share) - (1 - share) * std::log2(1 - share);
-    CHECK(8.0 * static_cast<double>(delta.size()) < 1.25 * entropy * static_cast<double>(old.size()));
+    CHECK(8.0 * static_cast<double>(delta.size()) <
+          1.25 * entropy * static_cast<double>(old.size()));
     for_each_target([&] {
-      CHECK(difference(encode_delta({{"w", bf16_view(old)}}, {{"w", bf16_view(next)}}), delta) == "none");
+      CHECK(difference(encode_delta({{"w", bf16_view(old)}}, {{"w", bf16_view(next)}}), delta) ==
+            "none");
       Halves mine = old;
       apply_delta({{"w", bf16_view(mine)}}, delta);
       CHECK((mine == next));
@@ -57,7 +61,8 @@ TEST_CASE("delta: it is smaller still where small values change most, as they do
   Halves old = top_halves(weights);
   for (float& weight : weights) weight += 1e-5F * normal(random);
   Halves next = top_halves(weights);
-  const double changed = std::inner_product(old.begin(), old.end(), next.begin(), 0.0, std::plus(), std::not_equal_to());
+  const double changed = std::inner_product(old.begin(), old.end(), next.begin(), 0.0, std::plus(),
+                                            std::not_equal_to());
   const Bytes delta = encode_delta({{"w", bf16_view(old)}}, {{"w", bf16_view(next)}});
   const double positions = changed * std::log2(std::numbers::e * 300000 / changed);
   CHECK(8.0 * static_cast<double>(delta.size()) < positions + changed);
@@ -93,7 +98,9 @@ TEST_CASE("delta: the two ends may lay their tensors out differently") {
 TEST_CASE("delta: tied weights are stored once, and patched once") {
   std::mt19937 random(3);
   Halves old = top_halves(gradients(50000, random)), next = nudged(old, 0.1, random);
-  const auto pair = [](Halves& a, Halves& b) { return Weights{{"a", bf16_view(a)}, {"b", bf16_view(b)}}; };
+  const auto pair = [](Halves& a, Halves& b) {
+    return Weights{{"a", bf16_view(a)}, {"b", bf16_view(b)}};
+  };
   Halves copy = next, other = nudged(old, 0.1, random);
   const Bytes tied = encode_delta(pair(old, old), pair(next, next));
   const Bytes apart = encode_delta(pair(old, old), pair(next, copy));

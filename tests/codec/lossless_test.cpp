@@ -138,7 +138,8 @@ TEST_CASE("lossless: codes that are already quantized shrink, whatever their zer
   for (const long zero_point : {0, 101}) {
     std::ranges::generate(codes, [&] { return code(16, zero_point); });
     CHECK(bits_each(codes, Content::of(DType::uint8)) < 6.05 + 0.4);
-    std::ranges::generate(codes, [&] { return code(2, zero_point) % 16 + 16 * code(2, zero_point); });
+    std::ranges::generate(codes,
+                          [&] { return code(2, zero_point) % 16 + 16 * code(2, zero_point); });
     CHECK(bits_each(codes, Content::of(DType::uint4)) < 2 * (3.05 + 0.3));
   }
 }
@@ -156,14 +157,16 @@ TEST_CASE("lossless: any bytes survive any guess, and grow by under 1%") {
     const Content content = contents[trial % contents.size()];
     const bool is_range = content.kind == Content::Kind::encoded && trial % 7 != 0;
     const std::size_t unit =
-        is_range ? encode({static_cast<Encoding>(content.type), 32}, DType::float32, {1}).size() : 1;
+        is_range ? encode({static_cast<Encoding>(content.type), 32}, DType::float32, {1}).size()
+                 : 1;
     Bytes bytes = random_bytes(random() % (2 << random() % 17) / unit * unit, random);
     // Stretches of noise, of one byte, and of skewed bytes above some bits of noise.
     for (std::size_t at = 0; at < bytes.size() && trial % 5 != 0;) {
       std::geometric_distribution<unsigned> skewed(1 - std::exp2(-0.1 * (1 + random() % 80)));
       const unsigned base = random(), noise = random() % 3 == 0 ? random() % 9 : 0;
       for (const std::size_t end = std::min(bytes.size(), at + random() % 30000); at < end; ++at) {
-        bytes[at] = static_cast<std::byte>(base + (skewed(random) << noise) + random() % (1 << noise));
+        bytes[at] =
+            static_cast<std::byte>(base + (skewed(random) << noise) + random() % (1 << noise));
       }
     }
     INFO("trial " << trial);

@@ -135,8 +135,8 @@ struct Cost {
 };
 
 /// What `calls` take on the slowest rank, when all start together.
-Cost cost_of(Network& network, const std::function<void(Communicator&)>& calls,
-             Config config = {}, std::optional<bool> lossless = false) {
+Cost cost_of(Network& network, const std::function<void(Communicator&)>& calls, Config config = {},
+             std::optional<bool> lossless = false) {
   const double hop = network.delay * (network.rendezvous ? 2 : 1);
   config.link_speed = 8 * bytes_a_second;
   config.round_trip = std::chrono::microseconds(std::lround(2e6 * hop));
@@ -210,8 +210,9 @@ TEST_CASE("by default the lossless stage gains where the window has room, and ne
   for (std::size_t i = 0; i < values.size(); ++i) values[i] = detail::mix(i) & kept_bits;
   Network network(2, round_trip, rendezvous);
   const auto all_reduce = [&](Communicator& comm) {
- std::vector mine = values;
- comm.all_reduce(mine); };
+    std::vector mine = values;
+    comm.all_reduce(mine);
+  };
   const double seconds = cost_of(network, all_reduce, {}, std::nullopt).seconds;
   const double plain = 4 * static_cast<double>(values.size()) / bytes_a_second;
   const bool gains = kept_bits != 0xFFFFFFFF && round_trip == 0.02;

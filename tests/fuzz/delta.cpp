@@ -22,13 +22,17 @@ struct Model {
   /// As it is after `step` steps of training.
   explicit Model(std::size_t step) : steps(static_cast<std::int64_t>(step)) {
     for (std::size_t i = 0; i < embed.size(); ++i) embed[i] = 7 * i + (i * i % 97 < step * step);
-    for (std::size_t i = 0; i < matrix.size(); ++i) matrix[i] = static_cast<float>(i + i % 3 * step);
+    for (std::size_t i = 0; i < matrix.size(); ++i)
+      matrix[i] = static_cast<float>(i + i % 3 * step);
     codes.back() = step / 2;
   }
 
   Weights weights() {
-    return {{"codes", codes}, {"embed", embed}, {"head", embed},
-            {"matrix", {matrix.data(), {10, 20}, {1, 10}}}, {"steps", steps}};
+    return {{"codes", codes},
+            {"embed", embed},
+            {"head", embed},
+            {"matrix", {matrix.data(), {10, 20}, {1, 10}}},
+            {"steps", steps}};
   }
   bool operator==(const Model&) const = default;
 };
@@ -39,14 +43,17 @@ bool apply(std::span<const std::byte> delta) {
   Model model(0);
   take_allocated_bytes();
   const bool valid = accepts([&] { apply_delta(model.weights(), delta); });
-  require(take_allocated_bytes() <= std::size_t{1} << 20, "memory does not follow a delta's claims");
+  require(take_allocated_bytes() <= std::size_t{1} << 20,
+          "memory does not follow a delta's claims");
   require(valid || model == Model(0), "a refused delta changes nothing");
   // A fuzzer cannot make up a piece's checksum, but it can take one from another seed.
   const auto known = [&](auto tensor) {
-    return std::ranges::any_of(steps, [&](std::size_t step) { return Model(step).*tensor == model.*tensor; });
+    return std::ranges::any_of(
+        steps, [&](std::size_t step) { return Model(step).*tensor == model.*tensor; });
   };
-  require(known(&Model::embed) && known(&Model::matrix) && known(&Model::codes) && known(&Model::steps),
-          "a tensor ends with values that some delta's author meant");
+  require(
+      known(&Model::embed) && known(&Model::matrix) && known(&Model::codes) && known(&Model::steps),
+      "a tensor ends with values that some delta's author meant");
   return valid;
 }
 

@@ -44,7 +44,8 @@ std::vector<std::string> seeds() {
   std::vector<std::string> seeds{
       seed(test::bytes_in(values), Content::of(DType::float32)),
       seed(test::bytes_in(test::top_halves(values)), Content::of(DType::bfloat16))};
-  for (const Format format : formats()) seeds.push_back(seed(encode(values, format), Content::of(format)));
+  for (const Format format : formats())
+    seeds.push_back(seed(encode(values, format), Content::of(format)));
   seeds.push_back(seed(encode(values, int4), Content::of(DType::uint4)));
   for (float& x : values) x /= 3;
   seeds.push_back(seed(test::bytes_in(values), Content::of(DType::float32, 3)));

@@ -52,7 +52,8 @@ class FrameReader {
   Numbers take(std::size_t count) {
     need(count <= in_.size());
     Numbers numbers;
-    for (const std::byte byte : in_.first(count)) numbers.push_back(std::to_integer<unsigned>(byte));
+    for (const std::byte byte : in_.first(count))
+      numbers.push_back(std::to_integer<unsigned>(byte));
     in_ = in_.subspan(count);
     return numbers;
   }
@@ -77,7 +78,8 @@ class FrameReader {
       const Numbers words = take(8 * bits * groups(count));
       Numbers bytes = plane(count, step + 1);
       for (std::size_t i = 0; i < count; ++i) {
-        for (unsigned j = 0; j < bits; ++j) bytes[i] = (2 * bytes[i] + bit_at(words, bits, j, i)) % 256;
+        for (unsigned j = 0; j < bits; ++j)
+          bytes[i] = (2 * bytes[i] + bit_at(words, bits, j, i)) % 256;
       }
       return bytes;
     }

@@ -204,7 +204,8 @@ CASE("quantized: the wire carries the payload and a small header, within C10", .
       EXPECT(counted == sent || !ctx.world().survives_refusal, into);
       // A kilobyte, or two with a vote, and a little for each chunk.
       const std::size_t header = (ctx.world().survives_refusal ? 1024 : 2048) + spec.bytes() / 500;
-      const std::size_t each = (counted + counter_of(comm, all_gather, exact).saved_bytes) / ctx.last();
+      const std::size_t each =
+          (counted + counter_of(comm, all_gather, exact).saved_bytes) / ctx.last();
       EXPECT(each >= spec.bytes() && each <= spec.bytes() + header, each, " for ", spec.bytes(),
              into);
     };

@@ -53,7 +53,8 @@ Sent sent_by(Context& ctx, const Probed& probed, const Call& call) {
 }
 
 Probed connect_with(Context& ctx, std::optional<bool> lossless) {
-  return connect_probed(ctx, {.timeout = test_config.timeout, .chunk_bytes = 32 << 10, .lossless = lossless});
+  return connect_probed(
+      ctx, {.timeout = test_config.timeout, .chunk_bytes = 32 << 10, .lossless = lossless});
 }
 
 /// The share of the ranks' bytes that was saved.
@@ -76,8 +77,11 @@ CASE("lossless: it changes no bit, and the counters show what it saved", .min_ra
     // The smallest rides in an envelope.
     for (const auto& [format, count] : {std::pair(exact, 1500), {exact, 40000}, {int3, 40000}}) {
       const Note note(to_string(collective), " of ", count, " in ", to_string(format));
-      const Call call{.collective = collective, .count = std::size_t(count), .format = format,
-                      .in_place = collective == Collective::all_reduce, .values = short_values};
+      const Call call{.collective = collective,
+                      .count = std::size_t(count),
+                      .format = format,
+                      .in_place = collective == Collective::all_reduce,
+                      .values = short_values};
       const Sent plain = sent_by(ctx, off, call), framed = sent_by(ctx, on, call);
       EXPECT(plain.saved == 0 && framed.wire + framed.saved == plain.wire);
       const double share = share_saved(ctx, framed);
@@ -94,12 +98,14 @@ CASE("lossless: sends and quantized tensors shrink too, and noise grows by under
   const Probed on = connect_with(ctx, true);
   constexpr std::size_t count = 50003;
   const auto share_of = [&](DType dtype, const Bytes& bytes, bool quantized) {
-    const Tensor data(ctx, dtype, bytes.size() / bytes_of(dtype)), scale(ctx, DType::float32, Values{2});
+    const Tensor data(ctx, dtype, bytes.size() / bytes_of(dtype)),
+        scale(ctx, DType::float32, Values{2});
     if (ctx.rank == 0) data.write_bytes(bytes);
     const Sent sent = sent_by(on, [&] {
       const QuantizedView codes{.data = data.view(), .scale = scale.view()};
       if (quantized) on.comm.broadcast(codes, 0, ctx.with());
-      if (!quantized) ctx.rank == 0 ? on.comm.send(data, 1, ctx.with()) : on.comm.recv(data, 0, ctx.with());
+      if (!quantized)
+        ctx.rank == 0 ? on.comm.send(data, 1, ctx.with()) : on.comm.recv(data, 0, ctx.with());
       return 0;
     });
     EXPECT(data.bytes() == bytes);

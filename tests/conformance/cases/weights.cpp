@@ -16,10 +16,11 @@ class Model {
  public:
   explicit Model(Context& ctx)
       : ctx_(ctx),
-        tensors_{{"big", {ctx, DType::bfloat16, (1 << 18) + 1000}},
-                 {"empty", {ctx, DType::float32, std::size_t{0}}},
-                 {"odd", {ctx, DType::float64, 3001, ctx.rank % 2 ? Layout::strided : Layout::dense}},
-                 {"steps", {ctx, DType::int64, 1}}} {}
+        tensors_{
+            {"big", {ctx, DType::bfloat16, (1 << 18) + 1000}},
+            {"empty", {ctx, DType::float32, std::size_t{0}}},
+            {"odd", {ctx, DType::float64, 3001, ctx.rank % 2 ? Layout::strided : Layout::dense}},
+            {"steps", {ctx, DType::int64, 1}}} {}
 
   /// A hundredth of the bytes differ from each step to the next.
   static Bytes bytes_at(const Tensor& tensor, unsigned step) {
@@ -37,7 +38,8 @@ class Model {
   }
 
   void expect(unsigned step) const {
-    for (const auto& [name, tensor] : tensors_) EXPECT(tensor.bytes() == bytes_at(tensor, step), name);
+    for (const auto& [name, tensor] : tensors_)
+      EXPECT(tensor.bytes() == bytes_at(tensor, step), name);
   }
 
   const Tensor& operator[](const std::string& name) const { return tensors_.at(name); }
