@@ -50,8 +50,6 @@ struct Entry {
   std::size_t offset;
 };
 
-std::tuple<Encoding, int> key_of(Format format) { return {format.encoding, format.block}; }
-
 }  // namespace
 
 ListLayout::ListLayout(const Team& team, const Signature& call, std::span<const TensorView> shards,
@@ -81,7 +79,9 @@ ListLayout::ListLayout(const Team& team, const Signature& call, std::span<const 
     const Format format = lossy ? Format{alone.format.encoding, alone.format.block} : exact;
     if (shards[i].count() > 0) sorted.push_back({matrix, format, part_count});
   }
-  std::ranges::stable_sort(sorted, {}, [](const Entry& entry) { return key_of(entry.format); });
+  std::ranges::sort(sorted, {}, [](const Entry& entry) {
+    return std::tuple(entry.format.encoding, entry.format.block, entry.offset);
+  });
 
   const bool sums = reduces(call.collective);
   hash = static_cast<std::uint64_t>(call.collective);

@@ -13,7 +13,7 @@ std::vector<std::int64_t> shape_in_memory(const at::Tensor& parameter) {
   if (!real.is_non_overlapping_and_dense()) return real.sizes().vec();
   std::vector<std::int64_t> axes(static_cast<std::size_t>(real.dim()));
   std::iota(axes.begin(), axes.end(), 0);
-  std::ranges::stable_sort(axes, std::greater(), [&](auto axis) { return real.stride(axis); });
+  std::ranges::sort(axes, {}, [&](auto axis) { return std::pair(-real.stride(axis), axis); });
   return real.permute(axes).sizes().vec();
 }
 

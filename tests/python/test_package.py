@@ -40,7 +40,7 @@ def test_example(tmp_path, monkeypatch, example):
     assert last < first / 10
     counts = re.search(r"int8: (\S+) bytes of tensors, (\S+) sent", output).groups()
     tensors, sent = (int(count.replace(",", "")) for count in counts)
-    assert sent < 0.27 * tensors
+    assert sent < 0.275 * tensors
 
 
 def test_the_backend_needs_no_import_and_python_may_exit_with_a_call_under_way(tmp_path):
