@@ -12,7 +12,7 @@ namespace qccl::pytorch {
 
 std::unique_ptr<Transport> gpu_transport(std::unique_ptr<Transport> host, bool over_nccl) {
   if (!over_nccl) return with_cuda(std::move(host));
-  Config config = ScopedTimeout::config();
+  Config config = ScopedTimeout::applied_to({});
   config.shared_memory = false;
   Communicator bootstrap(std::move(host), config);
   return nccl_transport(bootstrap, {.sends = false});
