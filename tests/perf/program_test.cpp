@@ -14,8 +14,10 @@ Words mpirun(int ranks) { return {QCCL_MPIEXEC, "-n", std::to_string(ranks)}; }
 Words local(const std::string& flags) { return perf_command("--transport local " + flags); }
 
 void check_every_collective(const std::string& flags, const Words& launcher, const char* baseline) {
+  // The bytes would otherwise depend on what the link seems to be.
+  const std::string link = " --lossless 0 --link-speed 10gbit --round-trip 20us";
   const Json report = report_of(
-      perf_command(flags + " all -b 0 -e 192K -i 192K -r 1 --format exact,INT8", launcher));
+      perf_command(flags + link + " all -b 0 -e 192K -i 192K -r 1 --format exact,INT8", launcher));
   CHECK(report["ranks"] == 3);
   CHECK(report["baseline"] == baseline);
   REQUIRE(report["results"].size() == 7 * 2 * 2 + 1);

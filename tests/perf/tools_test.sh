@@ -28,15 +28,18 @@ expect 0 'rate 250Mbit' "$tools/shaped-link" 250Mbit/s env PATH="$PATH:/usr/sbin
 
 # Two calls of ours and one of Gloo's each send 1 MiB one way.
 if "$perf" --list-transports | grep -x gloo >/dev/null; then
+  # Given the link's figures, ranks send no probe.
+  broadcast=("$perf" broadcast --spawn 2 -e 1M -n 1 -w 0 -c 0 --in-place 0
+    --lossless 0 --link-speed 1gbit --round-trip 20us)
   expect 0 ': 3[12][0-9]{5} bytes crossed' "$tools/shaped-link" --bytes 1gbit \
-    "$perf" broadcast --spawn 2 -e 1M -n 1 -w 0 -c 0 --in-place 0
+    "${broadcast[@]}"
 
   # 1 MiB takes 84 ms, and Gloo sends it once it has heard of the receive: 40 ms more in all.
   # A busy machine can only add to that, and the rates' bursts take at most 11 ms away.
   for how in "--rtt 40ms" "--rtt 0.04s --relay"; do
     read -ra link <<<"$how --bytes 100mbit"
     expect 0 ': 3[12][0-9]{5} bytes crossed' "$tools/shaped-link" "${link[@]}" \
-      "$perf" broadcast --spawn 2 -e 1M -n 1 -w 0 -c 0 --in-place 0
+      "${broadcast[@]}"
     awk '$1 == 1048576 && $15 > 110000 { slow = 1 } END { exit !slow }' <<<"$output" ||
       { echo "too quick with $how:"$'\n'"$output" && exit 1; }
   done

@@ -79,7 +79,7 @@ Probed connect_probed(Context& ctx, Config config, bool rendezvous) {
   std::unique_ptr<Transport> transport = ctx.transport();
   // A network that was measured on a busy machine would change the routes, and so the bytes.
   if (!transport->traits().in_process && config.round_trip.count() == 0) {
-    config.round_trip = std::chrono::microseconds(50);
+    config.round_trip = std::chrono::microseconds(20);  // What `auto` takes it for if not told.
     if (config.link_speed == 0) config.link_speed = 10e9;
   }
   auto probe = std::make_shared<Probe>();
