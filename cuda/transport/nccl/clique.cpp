@@ -108,7 +108,8 @@ class NcclClique::Awaited final : public Flight {
     // A verdict on an earlier call explains whatever came of this one.
     clique_.ballot_box().collect();
     if (!ballot_.arrived) clique_.session_.failure.check();
-    return ballot_.arrived;
+    // The watchdog may have been the one to see it, and this thread is about to rely on it.
+    return ballot_.arrived && has_happened(ballot_.counted.get());
   }
 
   NcclClique& clique_;
