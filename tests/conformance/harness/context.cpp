@@ -19,6 +19,14 @@ bool has_finished(const std::string& text) { return text.front() == finished; }
 
 struct Abandoned {};
 
+/// A busy machine makes loopback seem a long link, on which calls take other routes. So unless a
+/// case says otherwise, a network has the round trip that `auto` assumes.
+Config near(Config config, const Transport& transport) {
+  if (!transport.traits().in_process && config.round_trip.count() == 0)
+    config.round_trip = std::chrono::microseconds(20);
+  return config;
+}
+
 std::string report(int rank) {
   constexpr std::size_t most = 6;
   const auto& failures = findings().failures;
@@ -75,7 +83,9 @@ std::unique_ptr<Transport> Context::transport() {
 
 Communicator& Context::comm() {
   if (!usual_) {
-    usual_.emplace(transport(), placed(test_config));
+    std::unique_ptr<Transport> over = transport();
+    const Config config = near(placed(test_config), *over);
+    usual_.emplace(std::move(over), config);
     EXPECT(usual_->rank() == rank && usual_->size() == size);
   }
   return *usual_;
@@ -83,7 +93,8 @@ Communicator& Context::comm() {
 
 Communicator& Context::connect(const Config& config, std::unique_ptr<Transport> over) {
   if (!over) over = transport();
-  return others_.emplace_back(std::move(over), placed(config));
+  const Config settled = near(placed(config), *over);
+  return others_.emplace_back(std::move(over), settled);
 }
 
 Config Context::placed(Config config) const {

@@ -77,11 +77,8 @@ void* allocate_counted(std::size_t bytes, std::size_t alignment) {
 Probed connect_probed(Context& ctx, Config config, bool rendezvous) {
   config.shared_memory = false;  // It would go around the probe.
   std::unique_ptr<Transport> transport = ctx.transport();
-  // A network that was measured on a busy machine would change the routes, and so the bytes.
-  if (!transport->traits().in_process && config.round_trip.count() == 0) {
-    config.round_trip = std::chrono::microseconds(20);  // What `auto` takes it for if not told.
-    if (config.link_speed == 0) config.link_speed = 10e9;
-  }
+  // A speed that was measured on a busy machine would change the routes, and so the bytes.
+  if (!transport->traits().in_process && config.link_speed == 0) config.link_speed = 10e9;
   auto probe = std::make_shared<Probe>();
   return {ctx.connect(config, std::make_unique<Watched>(std::move(transport), probe, rendezvous)),
           probe};
