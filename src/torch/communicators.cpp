@@ -88,7 +88,8 @@ Communicators::Communicators(c10::intrusive_ptr<c10d::Backend> inner, GpuRoute r
 }
 
 Config Communicators::config() const {
-  Config config = ScopedTimeout::applied_to(settings_);
+  const Config& given = settings_;
+  Config config = ScopedTimeout::applied_to(given);
   config.host = settings_.host_name;
   return config;
 }
