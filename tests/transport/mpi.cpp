@@ -17,10 +17,10 @@ std::atomic<int> largest_tag = 0;
 }  // namespace
 
 // Takes the library's place, as the profiling interface allows.
-extern "C" int MPI_Isend(const void* data, int count, MPI_Datatype type, int peer, int tag,
+extern "C" int MPI_Isend(const void* buf, int count, MPI_Datatype datatype, int dest, int tag,
                          MPI_Comm comm, MPI_Request* request) {
   largest_tag = std::max(largest_tag.load(), tag);
-  return PMPI_Isend(data, count, type, peer, tag, comm, request);
+  return PMPI_Isend(buf, count, datatype, dest, tag, comm, request);
 }
 
 namespace qccl::test {

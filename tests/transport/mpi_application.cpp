@@ -37,23 +37,24 @@ void expect(bool holds, const std::string& claim) {
 
 // These take the library's place, as the profiling interface allows.
 
-extern "C" int MPI_Iprobe(int peer, int tag, MPI_Comm comm, int* found, MPI_Status* status) {
+extern "C" int MPI_Iprobe(int source, int tag, MPI_Comm comm, int* flag, MPI_Status* status) {
   const std::thread::id only = only_thread;
   expect(only == std::thread::id() || only == std::this_thread::get_id(), "the thread level holds");
   ++probes;
-  return PMPI_Iprobe(peer, tag, comm, found, status);
+  return PMPI_Iprobe(source, tag, comm, flag, status);
 }
 
-extern "C" int MPI_Comm_get_attr(MPI_Comm comm, int key, void* value, int* found) {
-  const int code = PMPI_Comm_get_attr(comm, key, value, found);
-  if (key == MPI_TAG_UB && *found != 0 && tag_bound != 0) *static_cast<int**>(value) = &tag_bound;
+extern "C" int MPI_Comm_get_attr(MPI_Comm comm, int comm_keyval, void* attribute_val, int* flag) {
+  const int code = PMPI_Comm_get_attr(comm, comm_keyval, attribute_val, flag);
+  if (comm_keyval == MPI_TAG_UB && *flag != 0 && tag_bound != 0)
+    *static_cast<int**>(attribute_val) = &tag_bound;
   return code;
 }
 
-extern "C" int MPI_Isend(const void* data, int count, MPI_Datatype type, int peer, int tag,
+extern "C" int MPI_Isend(const void* buf, int count, MPI_Datatype datatype, int dest, int tag,
                          MPI_Comm comm, MPI_Request* request) {
   expect(tag_bound == 0 || tag <= tag_bound, "tags stay within MPI_TAG_UB");
-  return PMPI_Isend(data, count, type, peer, tag, comm, request);
+  return PMPI_Isend(buf, count, datatype, dest, tag, comm, request);
 }
 
 namespace {

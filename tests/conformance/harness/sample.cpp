@@ -9,7 +9,8 @@ namespace qccl::conformance {
 namespace {
 
 std::size_t product(std::span<const std::int64_t> sizes) {
-  return std::accumulate(sizes.begin(), sizes.end(), std::size_t{1}, std::multiplies());
+  return static_cast<std::size_t>(
+      std::accumulate(sizes.begin(), sizes.end(), std::int64_t{1}, std::multiplies()));
 }
 
 std::optional<std::size_t> axis_of(const Spec& spec) {
