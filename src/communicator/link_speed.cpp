@@ -126,7 +126,7 @@ Task measure_speed(CallContext& context, Agreement& agreement, Workspace& worksp
     workspace.codec->synchronize(stream);
     seconds = seconds_since(start);
     co_await take_longest(agreement, ranks, seconds);
-    link.speed = 8 * static_cast<double>(total) / std::max({seconds - ramp, seconds / 4, 1e-9});
+    link.speed = 8 * static_cast<double>(total) / std::max({seconds - ramp, seconds / 2, 1e-9});
   }
   context.team.set_link(link);
 }

@@ -8,8 +8,8 @@
 namespace qccl::detail {
 namespace {
 
-/// In bits a second. One core's codec cannot keep up with a faster link.
-constexpr double fastest_link = 30e9;
+/// In bits a second. On a faster link, one core takes longer to code and decode than that saves.
+constexpr double fastest_link = 12e9;
 /// In seconds on the link. The codec's fixed costs would show in a shorter call.
 constexpr double shortest_call = 250e-6;
 
