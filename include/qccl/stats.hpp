@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
@@ -46,6 +47,9 @@ struct Counter {
   ExactCalls exact;
   /// How much more it would have sent without the lossless stage.
   std::int64_t saved_bytes = 0;
+  /// From each call's turn to its end, waits for slower ranks included. Calls that overlap each
+  /// count in full. On NCCL a call ends once it is enqueued, so this is only the host's share.
+  std::chrono::nanoseconds time{};
 };
 
 /// Counters and, if QCCL_LOG is on, the log. Each communicator has its own; a library that moves
@@ -58,7 +62,7 @@ class Counters {
   /// `format` is what the call named, and `why_exact` why it travelled exact all the same.
   void record(Collective collective, Format format, std::size_t logical_bytes,
               std::size_t wire_bytes, ExactReason why_exact = nullptr,
-              std::int64_t saved_bytes = 0);
+              std::int64_t saved_bytes = 0, std::chrono::nanoseconds time = {});
   void record_failure(const std::string& message) const;
 
   std::vector<Counter> read() const;

@@ -24,7 +24,8 @@ std::string_view reason(std::uint64_t ExactCalls::* why) {
 Counters::Counters(int rank) : rank_(rank), log_(detail::log_switch.on()) {}
 
 void Counters::record(Collective collective, Format format, std::size_t logical_bytes,
-                      std::size_t wire_bytes, ExactReason why_exact, std::int64_t saved_bytes) {
+                      std::size_t wire_bytes, ExactReason why_exact, std::int64_t saved_bytes,
+                      std::chrono::nanoseconds time) {
   if (format.encoding == Encoding::exact) {
     format = exact;
     why_exact = nullptr;
@@ -46,6 +47,7 @@ void Counters::record(Collective collective, Format format, std::size_t logical_
   counter->logical_bytes += logical_bytes;
   counter->wire_bytes += wire_bytes;
   counter->saved_bytes += saved_bytes;
+  counter->time += time;
   if (why_exact != nullptr) ++(counter->exact.*why_exact);
 }
 

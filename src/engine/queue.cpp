@@ -69,13 +69,15 @@ Task Queue::perform(CallContext& context, const Call& call, Job* job) {
   try {
     team_.shared().check();
     team_.shared().refused.store(false, std::memory_order_relaxed);
+    const Clock::time_point start = Clock::now();
     Outcome outcome;
     const Task task = uses_gpu(call) ? perform_on_gpu(context, call, job, outcome)
                                      : call.body(context, call, outcome);
     co_await task;
     if (call.options.counted) {
       counters_.record(call.collective, call.options.format, outcome.logical_bytes,
-                       context.take_bytes_sent(), outcome.exact, context.take_bytes_saved());
+                       context.take_bytes_sent(), outcome.exact, context.take_bytes_saved(),
+                       Clock::now() - start);
     }
   } catch (const Refusal& refusal) {
     const std::string message = concat(to_string(call.collective), ": ", refusal.what());
