@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -27,6 +28,24 @@ class Engine;
 /// Shared memory alone, for ranks of one host, which meet over `bootstrap` and call this together.
 /// Where a Communicator would do without shared memory, this throws ArgumentError and says why.
 std::unique_ptr<Transport> shm_transport(std::unique_ptr<Transport> bootstrap, const Config& = {});
+
+/// How `Communicator::dispatch` makes its outputs.
+struct Arrival {
+  /// If set, quantized inputs arrive as values of this dtype: float32, float16 or bfloat16. Dense
+  /// ones arrive as they are. All ranks give the same.
+  std::optional<DType> dequantize;
+  /// Gives the memory of all the outputs, on the device of the inputs, in place of qccl's own
+  /// allocator. It is called once, and what it throws closes the communicator.
+  std::function<std::shared_ptr<std::byte>(std::size_t bytes)> allocate;
+};
+
+/// What `Communicator::dispatch` has brought.
+struct Dispatched {
+  /// A contiguous tensor for each input, with the rows from rank 0 first.
+  std::vector<QuantizedTensor> tensors;
+  /// The number of rows from each rank.
+  std::vector<std::size_t> counts;
+};
 
 /// A group of ranks. All make the same collective calls in the same order, each from one thread at
 /// a time; docs/api.md has the contract. An `_async` method takes the arguments of its blocking
@@ -80,14 +99,16 @@ class Communicator {
   void all_to_all(const Tensors& input, const Tensors& output, const Options& = {});
   Request all_to_all_async(const Tensors& input, const Tensors& output, const Options& = {});
 
-  /// Every rank, `root` included, gets the input of `root`. Other ranks' inputs are ignored.
+  /// Every rank, `root` included, gets the input of `root`. Other ranks' inputs are ignored. A root
+  /// that wants no output may pass `{}`, and a lossy format then changes nothing of its own.
   void broadcast(const Tensors& data, int root, const Options& = {});
   void broadcast(const Tensors& input, const Tensors& output, int root, const Options& = {});
   Request broadcast_async(const Tensors& data, int root, const Options& = {});
   Request broadcast_async(const Tensors& input, const Tensors& output, int root,
                           const Options& = {});
 
-  /// Always exact, and independent of collectives. A send finishes only once its recv has started.
+  /// Both ends name the same format, and the input is only read. They are independent of
+  /// collectives. A send finishes only once its recv has started.
   void send(const Tensors& input, int peer, const Options& = {});
   void recv(const Tensors& output, int peer, const Options& = {});
   Request send_async(const Tensors& input, int peer, const Options& = {});
@@ -153,6 +174,30 @@ class Communicator {
   void all_reduce(const QuantizedView& input, const QuantizedView& output, const Options& = {});
   Request all_reduce_async(const QuantizedView& input, const QuantizedView& output,
                            const Options& = {});
+
+  // The calls below cut tensors into rows, which are the indices of axis 0, so their `send_counts`
+  // and `recv_counts` count rows. Rows travel with their scales, and a part must not begin inside a
+  // block. The tensors of a list have equally many rows.
+
+  /// Rank r gets part r of the SUM or AVG of the dequantized inputs, which share a shape and scheme.
+  void reduce_scatter(const QuantizedView& input, const Tensors& output, const Options& = {});
+  Request reduce_scatter_async(const QuantizedView& input, const Tensors& output,
+                               const Options& = {});
+
+  /// Part r of each input goes to rank r, bit for bit. Ranks may differ in the number of rows and
+  /// in strides, and so may an output from its input. A parameter that all rows share, such as the
+  /// scale of a whole tensor, must be equal on all ranks that have rows. It cannot be in place.
+  void all_to_all(const QuantizedViews& inputs, const QuantizedViews& outputs, const Options& = {});
+  Request all_to_all_async(const QuantizedViews& inputs, const QuantizedViews& outputs,
+                           const Options& = {});
+
+  /// Dequantized, so ranks may differ in any parameter.
+  void all_to_all(const QuantizedView& input, const Tensors& output, const Options& = {});
+  Request all_to_all_async(const QuantizedView& input, const Tensors& output, const Options& = {});
+
+  /// An all_to_all into new tensors, for ranks that do not know how many rows they will get, as in
+  /// a mixture of experts. It takes no `recv_counts`.
+  Dispatched dispatch(const QuantizedViews& inputs, const Options& = {}, const Arrival& = {});
 
   /// As qccl::why_exact, and for `automatic` also by the link, once its speed is known. No call may
   /// be under way on another thread.

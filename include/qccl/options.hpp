@@ -56,9 +56,11 @@ struct Options {
   Format format = exact;
   /// For all_reduce and reduce_scatter, with SUM or AVG of fp32, fp16 or bf16.
   ErrorFeedback* feedback = nullptr;
-  /// Elements for each rank in the input of reduce_scatter and all_to_all. None means equal parts.
+  /// Elements for each rank in the input of reduce_scatter and all_to_all, or rows if that is
+  /// quantized. None means equal parts.
   std::span<const std::size_t> send_counts;
-  /// Elements from each rank in the output of all_gather and all_to_all. None means equal parts.
+  /// Elements from each rank in the output of all_gather and all_to_all, or rows in a quantized
+  /// all_to_all. None means equal parts.
   std::span<const std::size_t> recv_counts;
   Stream stream = nullptr;
   /// Whether `stats` and the log include the call. A library that is built on qccl clears it for

@@ -51,8 +51,7 @@ void describe(const Team& team, const Call& call, Descriptor& descriptor) {
   descriptor.uneven = options.send_counts.empty() && options.recv_counts.empty() ? 0 : 1;
 
   check(options.format);
-  const bool named = options.format.encoding != Encoding::exact && !call.point_to_point();
-  const Format format = named ? options.format : exact;
+  const Format format = options.format.encoding != Encoding::exact ? options.format : exact;
   descriptor.encoding = format.encoding;
   descriptor.block = static_cast<std::uint8_t>(format.block / min_block);
   descriptor.adaptive = format.adaptive ? 1 : 0;

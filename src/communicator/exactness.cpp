@@ -8,9 +8,6 @@ namespace qccl {
 ExactReason why_exact(Collective collective, DType dtype, Op op, Format format, std::size_t bytes,
                       int ranks, std::size_t exact_below) {
   if (format.encoding == Encoding::exact) return nullptr;
-  if (collective == Collective::send || collective == Collective::recv) {
-    return &ExactCalls::collective;
-  }
   if (!is_compressible(dtype) || detail::code_bits(format.encoding) >= bits_of(dtype)) {
     return &ExactCalls::dtype;
   }
@@ -35,7 +32,13 @@ ExactReason detail::why_exact(const Team& team, const Signature& call) {
   const ExactReason reason =
       qccl::why_exact(collective, dtype, op, format, bytes, team.ranks().size,
                       team.limits().config.exact_below_bytes);
-  if (reason != nullptr || !format.adaptive || team.link().speed == 0) return reason;
+  if (reason != nullptr || !format.adaptive) return reason;
+  // A send never stops to measure its link, and one that is not a network is taken to be fast.
+  const bool transfer = collective == Collective::send || collective == Collective::recv;
+  if (transfer && !team.link().networked && team.limits().config.link_speed == 0) {
+    return &ExactCalls::link;
+  }
+  if (team.link().speed == 0) return nullptr;
   return compression_pays(team, call) ? nullptr : &ExactCalls::link;
 }
 

@@ -160,7 +160,8 @@ Task survey_link(CallContext& context) {
 
 bool compression_pays(const Team& team, const Signature& call) {
   const bool pairwise = call.collective == Collective::all_to_all;
-  if (team.clique() != nullptr && !pairwise) return pays_on_nccl(team, call);
+  const bool transfer = call.collective == Collective::send || call.collective == Collective::recv;
+  if (team.clique() != nullptr && !pairwise && !transfer) return pays_on_nccl(team, call);
   // Ranks may differ in all_to_all's size, so there the link alone decides.
   const std::size_t bytes = pairwise ? 2 * exact_below_bytes : call.bytes;
   const std::size_t count = bytes / bytes_of(call.dtype);

@@ -308,7 +308,7 @@ Task run_move(CallContext& context, const Call& call, Outcome& outcome,
   std::optional<Move> move;
   agreement.attempt([&] { move.emplace(context, call, agreement, allocated); });
   co_await agreement.reach();
-  outcome.exact = call.point_to_point() ? &ExactCalls::collective : &ExactCalls::dtype;
+  outcome.exact = &ExactCalls::dtype;
   co_await move->run(outcome);
 }
 

@@ -13,7 +13,6 @@ using detail::concat;
 namespace {
 
 std::string_view reason(std::uint64_t ExactCalls::* why) {
-  if (why == &ExactCalls::collective) return "collective";
   if (why == &ExactCalls::dtype) return "dtype";
   if (why == &ExactCalls::link) return "link";
   return why == &ExactCalls::op ? "op" : "size";

@@ -140,7 +140,7 @@ CASE("stats: a call that travels exact is counted by the first reason", .min_ran
   for (const Collective collective : {send, recv}) {
     const Counter counter = counter_of(ctx.comm(), collective, int8);
     EXPECT(counter.calls == 1 && counter.logical_bytes == 16, to_string(collective));
-    EXPECT(counter.exact.collective == 1 && counter.exact.total() == 1, to_string(collective));
+    EXPECT(counter.exact.dtype == 1 && counter.exact.total() == 1, to_string(collective));
   }
 
   ctx.comm().reset_stats();
