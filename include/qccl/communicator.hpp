@@ -179,7 +179,8 @@ class Communicator {
   // and `recv_counts` count rows. Rows travel with their scales, and a part must not begin inside a
   // block. The tensors of a list have equally many rows.
 
-  /// Rank r gets part r of the SUM or AVG of the dequantized inputs, which share a shape and scheme.
+  /// Rank r gets part r of the SUM or AVG of the dequantized inputs, which share a shape and
+  /// scheme.
   void reduce_scatter(const QuantizedView& input, const Tensors& output, const Options& = {});
   Request reduce_scatter_async(const QuantizedView& input, const Tensors& output,
                                const Options& = {});

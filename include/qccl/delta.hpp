@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "qccl/on_gpu.hpp"
 #include "qccl/tensor.hpp"
 
 // Sending a model's weights as what has changed in them. docs/weights.md is the guide.
@@ -14,19 +15,9 @@ namespace qccl {
 
 class Communicator;
 
-namespace detail {
-class Codec;
-}
-
 /// A model's tensors by name, of any dtypes, shapes and strides. Several names may have the very
 /// same view, as tied weights do.
 using Weights = std::map<std::string, TensorView>;
-
-/// The way to a GPU's tensors, from `qccl::cuda::on(stream)`. Without one, all must be on the host.
-struct OnGpu {
-  std::shared_ptr<detail::Codec> codec;
-  Stream stream = nullptr;
-};
 
 /// What turns `before` into `after`, which has the same names, dtypes and shapes.
 std::vector<std::byte> encode_delta(const Weights& before, const Weights& after, const OnGpu& = {});

@@ -15,10 +15,10 @@ namespace qccl {
 
 /// Calls that named a format and travelled exact all the same, by the first reason that applies.
 struct ExactCalls {
-  std::uint64_t dtype = 0;       ///< Not fp32, fp16 or bf16, or no wider than the format.
-  std::uint64_t op = 0;          ///< MIN, MAX or PRODUCT.
-  std::uint64_t size = 0;        ///< Below Config::exact_below_bytes, or only one rank.
-  std::uint64_t link = 0;        ///< The format is `automatic`, and the link is fast enough.
+  std::uint64_t dtype = 0;  ///< Not fp32, fp16 or bf16, or no wider than the format.
+  std::uint64_t op = 0;     ///< MIN, MAX or PRODUCT.
+  std::uint64_t size = 0;   ///< Below Config::exact_below_bytes, or only one rank.
+  std::uint64_t link = 0;   ///< The format is `automatic`, and the link is fast enough.
 
   std::uint64_t total() const { return dtype + op + size + link; }
 };

@@ -33,6 +33,7 @@ class DenseCall {
     outcome.logical_bytes = std::max(input_.count, output_.count) * bytes_of(dtype_);
     choose_formats(outcome);
     to_ = Buffer(output_.views);
+    if (drops_output()) to_.pad_to(outcome.logical_bytes);
     if (!one_list()) from_ = Buffer(input_.views);
     if (equalized_) return;
     // An exact call first folds the residual into its input, and goes on from there.
@@ -94,6 +95,8 @@ class DenseCall {
     return input_.views.data() == output_.views.data() &&
            input_.views.size() == output_.views.size();
   }
+  /// Whether this is the root of a broadcast, and has given no output.
+  bool drops_output() const { return is(Collective::broadcast) && is_root() && !output_.dtype; }
   const Buffer& input() const { return one_list() ? to_ : from_; }
   const Buffer& source() const {
     if (!folds_) return input();
@@ -139,8 +142,8 @@ class DenseCall {
   /// Whether each element's result is the same in whatever order the elements travel. NCCL's ranks
   /// do not wait to hear from each other, so they could not settle on one.
   bool any_order() const {
-    return !lossy_ && !widens() && call_.options.feedback == nullptr && sent_.empty() &&
-           received_.empty() && context_.team.clique() == nullptr;
+    return !lossy_ && !widens() && !drops_output() && call_.options.feedback == nullptr &&
+           sent_.empty() && received_.empty() && context_.team.clique() == nullptr;
   }
 
   std::uint64_t hash_orders() const {
@@ -179,6 +182,9 @@ class DenseCall {
   void plan(Outcome& outcome) {
     plan_ = make_plan(outcome.logical_bytes);
     agreement_.mine.longest = plan_.longest;
+    if (drops_output()) {
+      for (Step& step : plan_.rounds[0].steps) step.output.reset();
+    }
     if (widens()) plan::widen_results(plan_);
     carried_ = workspace_->device == Device::cpu && call_.options.feedback == nullptr;
     if (carried_) make_payload(nullptr).enclose(context_.team, plan_, agreement_);
@@ -229,7 +235,8 @@ class DenseCall {
     } else if (is(Collective::all_to_all)) {
       check_count("this rank's part of the output", received_[ranks_.rank].count,
                   sent_[ranks_.rank].count);
-    } else if (is(Collective::all_reduce) || (is_root() && !call_.point_to_point())) {
+    } else if (is(Collective::all_reduce) ||
+               (is_root() && !call_.point_to_point() && !drops_output())) {
       check_count("the output", output_.count, input_.count);
     }
     count_ = is(Collective::all_gather) ? input_.count : std::max(input_.count, output_.count);

@@ -24,7 +24,7 @@ void check_every_collective(const std::string& flags, const Words& launcher, con
   for (const Json& result : report["results"]) {
     INFO(result.dump());
     if (result["bytes"] == 0) continue;
-    const bool lossy = result["format"] == "INT8" && result["collective"] != "sendrecv";
+    const bool lossy = result["format"] == "INT8";
     CHECK(result["bytes"] == 192 << 10);
     CHECK(result["compressed"] == lossy);
     CHECK(result["bits_per_value"] >= (lossy ? 8 : 32));
