@@ -19,6 +19,8 @@ namespace qccl::cuda {
 /// The result is on the GPU.
 QuantizedTensor quantize(const TensorView& values, const Scheme& scheme, Stream stream);
 
+void quantize_dynamic(const TensorView& values, const QuantizedView& output, Stream stream);
+
 void calibrate(const TensorView& values, const QuantizedView& output, Stream stream);
 
 void quantize_into(const TensorView& values, const QuantizedView& output, Stream stream);

@@ -27,8 +27,10 @@ enum class DType : std::uint8_t {
   float64 = 13,
   float8_e4m3fn = 14,
   float8_e5m2 = 15,
-  int4 = 16,   ///< Codes of a QuantizedView: two a byte, low nibble first, contiguous.
-  uint4 = 17,  ///< As int4.
+  int4 = 16,            ///< Codes of a QuantizedView: two a byte, low nibble first.
+  uint4 = 17,           ///< As int4.
+  float4_e2m1fn = 18,   ///< As int4: 0, 0.5, 1, 1.5, 2, 3, 4 or 6, and a sign.
+  float8_e8m0fnu = 19,  ///< A scale of 2^(bits - 127), or NaN for 255: moved, never reduced.
 };
 
 /// The bits of an IEEE half, for tensors of that type.
@@ -49,6 +51,7 @@ constexpr std::size_t bits_of(DType dtype) {
   switch (dtype) {
     case DType::int4:
     case DType::uint4:
+    case DType::float4_e2m1fn:
       return 4;
     case DType::byte:
     case DType::boolean:
@@ -56,6 +59,7 @@ constexpr std::size_t bits_of(DType dtype) {
     case DType::uint8:
     case DType::float8_e4m3fn:
     case DType::float8_e5m2:
+    case DType::float8_e8m0fnu:
       return 8;
     case DType::int16:
     case DType::uint16:

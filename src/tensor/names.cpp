@@ -16,10 +16,11 @@ std::string_view name_of(Enum value, const std::array<const char*, N>& names) {
 }  // namespace
 
 std::string_view to_string(DType dtype) {
-  static constexpr std::array names{
-      "byte",    "bool",    "int8",          "uint8",       "int16",   "uint16",
-      "int32",   "uint32",  "int64",         "uint64",      "float16", "bfloat16",
-      "float32", "float64", "float8_e4m3fn", "float8_e5m2", "int4",    "uint4"};
+  static constexpr std::array names{"byte",    "bool",    "int8",          "uint8",
+                                    "int16",   "uint16",  "int32",         "uint32",
+                                    "int64",   "uint64",  "float16",       "bfloat16",
+                                    "float32", "float64", "float8_e4m3fn", "float8_e5m2",
+                                    "int4",    "uint4",   "float4_e2m1fn", "float8_e8m0fnu"};
   return name_of(dtype, names);
 }
 
