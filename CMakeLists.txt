@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
-project(qccl VERSION 0.1.0 DESCRIPTION "Collectives for quantized tensors" LANGUAGES CXX)
+file(STRINGS pyproject.toml version_line REGEX "^version = ")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
+project(qccl VERSION ${version} DESCRIPTION "Collectives for quantized tensors" LANGUAGES CXX)
 
 option(QCCL_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(QCCL_BUILD_BENCHMARKS "Build qccl-perf and the codec benchmark" ${PROJECT_IS_TOP_LEVEL})

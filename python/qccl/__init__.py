@@ -5,6 +5,8 @@ model = DistributedDataParallel(model)
 qccl.compress(model, "int8")        # gradients only
 """
 
+import importlib.metadata
+
 import qccl_autoload
 
 from . import _version_check  # noqa: F401  (before the extension is loaded)
@@ -57,5 +59,7 @@ __all__ = [
     "stats",
     "sync_observers",
 ]
+
+__version__ = importlib.metadata.version("qccl")
 
 qccl_autoload.register()

@@ -1,5 +1,7 @@
 """Refuses a PyTorch other than the one that the extension was compiled against."""
 
+import shlex
+import sys
 from pathlib import Path
 
 import torch
@@ -9,9 +11,8 @@ def check(built_for: str, running: str) -> None:
     if built_for != running:
         raise ImportError(
             f"qccl was built for PyTorch {built_for}, but this is PyTorch {running}, and its C++ "
-            "interface changes between versions. To rebuild, run this in qccl's source directory:\n"
-            "  pip install scikit-build-core\n"
-            "  pip install --no-build-isolation --no-deps --no-cache-dir --force-reinstall ."
+            "interface changes between versions. To rebuild qccl, run:\n"
+            f"  {shlex.quote(sys.executable)} -m qccl_rebuild"
         )
 
 

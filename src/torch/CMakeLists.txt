@@ -55,6 +55,11 @@ else()
   target_sources(qccl_python PRIVATE no_gpu.cpp)
 endif()
 
+if(QCCL_WHEEL)
+  include(${PROJECT_SOURCE_DIR}/cmake/Wheel.cmake)
+endif()
+
+# The version goes last, so that an installation that is cut short still asks for a rebuild.
 file(CONFIGURE OUTPUT torch_version.txt CONTENT "${torch_version}\n")
 install(TARGETS qccl_python DESTINATION qccl COMPONENT python EXCLUDE_FROM_ALL)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/torch_version.txt

@@ -1,12 +1,15 @@
 """The package as users meet it: from another directory, under torchrun."""
 
+import importlib.metadata
 import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import torch.distributed as dist
 
+import qccl
 from qccl import _version_check
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "python"
@@ -60,5 +63,20 @@ else:
 
 
 def test_another_pytorch_is_refused_with_a_way_out():
-    with pytest.raises(ImportError, match=r"(?s)for PyTorch 2\.11\.0.*2\.14\.1.*pip install"):
+    with pytest.raises(ImportError, match=r"for PyTorch 2\.11\.0.*2\.14\.1") as refusal:
         _version_check.check("2.11.0", "2.14.1")
+    command = str(refusal.value).splitlines()[-1]
+    usage = subprocess.run(f"{command} --help", shell=True, capture_output=True, text=True).stdout
+    assert "Compiles qccl again" in usage
+
+
+def test_a_backend_that_cannot_register_does_not_break_the_import_of_torch(monkeypatch, caplog):
+    monkeypatch.delattr(dist.Backend, "backend_list")
+    (entry_point,) = importlib.metadata.entry_points(group="torch.backends", name="qccl")
+    entry_point.load()()
+    assert "qccl could not register its backend: AttributeError" in caplog.text
+
+
+def test_the_version_is_the_projects():
+    project = (EXAMPLES.parents[1] / "pyproject.toml").read_text()
+    assert f'\nversion = "{qccl.__version__}"\n' in project
