@@ -5,6 +5,7 @@ Python_add_library(qccl_python MODULE WITH_SOABI
   bucket.cpp
   call.cpp
   channel.cpp
+  codes.cpp
   communicators.cpp
   compressor.cpp
   dispatch.cpp

@@ -17,9 +17,8 @@ TensorList flatten(const Backend::Nested& lists) {
 TensorList tensors_in(const std::vector<Codes>& list) {
   TensorList all;
   for (const Codes& codes : list) {
-    all.push_back(codes.data);
-    if (codes.scale) all.push_back(*codes.scale);
-    if (codes.zero_point) all.push_back(*codes.zero_point);
+    const TensorList own = codes.tensors();
+    all.insert(all.end(), own.begin(), own.end());
   }
   return all;
 }

@@ -168,11 +168,6 @@ void require_alike(const Call& call, int sender, const std::string& sent,
 
 }  // namespace
 
-QuantizedView Codes::view() const {
-  const auto optional = [](const auto& tensor) { return tensor ? view_of(*tensor) : TensorView(); };
-  return {view_of(data), optional(scale), optional(zero_point), axis, block};
-}
-
 void all_gather(const Call& call, const std::vector<Codes>& outputs,
                 const std::vector<Codes>& inputs) {
   call.require(outputs.size() == inputs.size() * call.size(),

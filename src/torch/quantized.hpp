@@ -1,24 +1,9 @@
 #pragma once
 
-#include <optional>
-
-#include "torch/call.hpp"
+#include "torch/codes.hpp"
 
 // Collectives on tensors that are already quantized.
 namespace qccl::pytorch {
-
-/// A QuantizedView that keeps its tensors alive. With no scale it is a plain tensor.
-struct Codes {
-  at::Tensor data;
-  std::optional<at::Tensor> scale, zero_point;
-  std::optional<int> axis;
-  std::int64_t block = 0;
-  /// Lines that say what else gives the codes their meaning, such as the name and attributes of the
-  /// subclass that they are part of. They do not move, so a receiver must have the sender's.
-  std::string description;
-
-  QuantizedView view() const;
-};
 
 /// These move lists in one packed message. `outputs` has each rank's list in turn.
 void all_gather(const Call& call, const std::vector<Codes>& outputs,
