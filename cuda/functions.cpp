@@ -26,8 +26,9 @@ class Gpu {
   }
   void check(std::string_view name, const QuantizedView& view) const {
     check(concat(name, ".data"), view.data);
-    check(concat(name, ".scale"), view.scale);
-    check(concat(name, ".zero_point"), view.zero_point);
+    for (std::size_t i = 0; i < detail::parameter_members.size(); ++i) {
+      check(concat(name, detail::parameter_names[i]), view.*detail::parameter_members[i]);
+    }
   }
 
  private:
@@ -50,6 +51,14 @@ QuantizedTensor quantize(const TensorView& values, const Scheme& scheme, Stream 
   return on_gpu("cuda::quantize", stream, [&](const Gpu& gpu) {
     gpu.check("values", values);
     return detail::quantize(gpu, values, scheme);
+  });
+}
+
+void quantize_dynamic(const TensorView& values, const QuantizedView& output, Stream stream) {
+  on_gpu("cuda::quantize_dynamic", stream, [&](const Gpu& gpu) {
+    gpu.check("values", values);
+    gpu.check("output", output);
+    detail::quantize_dynamic(gpu, values, output);
   });
 }
 

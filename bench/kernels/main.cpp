@@ -117,8 +117,7 @@ class Workloads {
                    launch());
     };
     return time({count, bytes_of(dtype, count), sizeof parameters}, prepare, [&](Buffers at) {
-      const Codes codes{
-          .data = at[0], .scale = at[2], .zero_point = at[2] + sizeof(float), .run = count};
+      const Codes codes{.data = at[0], .scale = at[2], .zero_point = at[2] + sizeof(float)};
       codec_->dequantize({&codes, 1}, 1, dtype, at[1], count, launch());
     });
   }

@@ -68,14 +68,6 @@ struct List {
   std::array<T, size> items;
 };
 
-/// Divides by multiplying: a GPU has no instruction for division.
-struct Divisor {
-  static constexpr Divisor of(std::uint64_t value) { return {value, UINT64_MAX / value}; }
-
-  std::uint64_t value;
-  std::uint64_t reciprocal;
-};
-
 /// A round of a plan has up to thousands of steps, far more than an argument holds. But they come
 /// in runs: steps that are alike, and whose operands are evenly spaced. A Run describes its first
 /// step, and the `strides` in bytes from each step's operands to the next's.
@@ -181,12 +173,6 @@ struct MoveArguments {
   std::array<std::int64_t, max_dims + 1> strides;
 };
 
-/// The `run` and `groups` of a Codes.
-struct Grouping {
-  Divisor run;
-  Divisor groups;
-};
-
 template <std::size_t capacity>
 struct DequantizeArguments {
   std::byte* to;
@@ -195,10 +181,9 @@ struct DequantizeArguments {
   unsigned term_count;
   float divisor;
   List<Codes, capacity> terms;
-  List<Grouping, capacity> groupings;
 };
 
-inline constexpr std::size_t listed_codes = 40;
+inline constexpr std::size_t listed_codes = 18;
 
 /// Of quantize and observe.
 struct QuantizeArguments {
@@ -207,7 +192,6 @@ struct QuantizeArguments {
   unsigned shift;
   DType dtype;
   Codes codes;
-  Grouping grouping;
   Reach* reach;
 };
 
@@ -216,6 +200,7 @@ struct ParameterArguments {
   Codes codes;
   const Reach* reach;
   std::uint32_t* faults;
+  DType dtype;  ///< Of the values.
 };
 
 /// A part of a List's table.

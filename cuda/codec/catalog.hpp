@@ -88,7 +88,7 @@ void list_tensor_kernels(Catalog& catalog) {
   list_weighings<Catalog, DType::float32, DType::float16, DType::bfloat16>(catalog);
   list_dequantizations<Catalog, DType::float32, DType::float16, DType::bfloat16>(catalog);
   list_quantizations<Catalog, DType::int8, DType::uint8, DType::int4, DType::uint4, DType::int32,
-                     DType::float8_e4m3fn, DType::float8_e5m2>(catalog);
+                     DType::float8_e4m3fn, DType::float8_e5m2, DType::float4_e2m1fn>(catalog);
   catalog.template add<Observe>({Job::observe});
   catalog.template add<Calibrate>({Job::calibrate});
   catalog.template add<Inspect>({Job::inspect});

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "codec/codes/element.hpp"
-#include "cuda/codec/groups.hpp"
 #include "cuda/codec/quads.hpp"
 #include "cuda/codec/values.hpp"
 
@@ -10,19 +9,11 @@
 // value at a time.
 namespace qccl::detail::gpu {
 
-/// The same codes, with the parameters of one group for all.
-QCCL_KERNEL Codes with_group(Codes codes, std::size_t group) {
-  codes.scale += bytes_of(codes.scale_dtype, group);
-  if (codes.zero_point != nullptr) codes.zero_point += bytes_of(codes.zero_point_dtype, group);
-  codes.groups = 1;
-  return codes;
-}
-
 /// Loads codes of at most 8 bits, one to a byte.
 template <class S>
 QCCL_KERNEL Packed<8, S> load_codes(const Codes& codes, S slice, std::size_t count) {
   Packed<8, S> bytes;
-  if (codes.dtype == DType::int4 || codes.dtype == DType::uint4) {
+  if (bits_of(codes.dtype) == 4) {
     Packed<4, S> raw;
     raw.load(slice, codes.data, count);
     for_each(bytes.words, [&](int k) { bytes.words[k] = Field<4>::unpack(raw.quad(4 * k)); });
@@ -46,6 +37,12 @@ QCCL_KERNEL Values<S> center(DType dtype, const Packed<8, S>& bytes, Int zero_po
     for_each(x, [&](int k) { x[k] *= factor; });
   } else if (dtype == DType::float8_e5m2) {
     for_each<4>(x, [&](int k) { widen_fp8<false>(bytes.quad(k), &x[k]); });
+  } else if (dtype == DType::float4_e2m1fn) {
+    for_each<4>(x, [&](int k) {
+      widen_fp8<false>(static_cast<Word>(scalar::e2m1_as_e5m2(static_cast<Int>(bytes.quad(k)))),
+                       &x[k]);
+    });
+    for_each(x, [&](int k) { x[k] *= e2m1_over_e5m2; });
   } else {
     // Flipping its sign bit makes a signed code unsigned, and larger by that bit.
     const Word sign = dtype == DType::int8 ? 0x80 : dtype == DType::int4 ? 8 : 0;
@@ -55,26 +52,23 @@ QCCL_KERNEL Values<S> center(DType dtype, const Packed<8, S>& bytes, Int zero_po
   return x;
 }
 
-/// Whether the parameters of a span, from `group` on, can be loaded as its values are.
-QCCL_KERNEL bool has_columns(const Codes& codes, std::size_t group, Span span) {
-  return codes.run == 1 && group % lane_values == 0 && group + span.size() <= codes.groups &&
-         is_compressible(codes.scale_dtype) &&
+/// Whether the parameters of a span can be loaded as its values are.
+QCCL_KERNEL bool has_columns(const Codes& codes, Place place, Span span) {
+  return codes.grouping.run() == 1 && place.group % lane_values == 0 &&
+         place.left_in_row >= span.size() && is_compressible(codes.scale_dtype) &&
+         codes.tensor_scale == nullptr &&
          (codes.zero_point == nullptr || codes.zero_point_dtype == DType::int32);
 }
 
 /// The values of one term. A NaN means that only dequantize_at knows.
 template <class S>
-QCCL_KERNEL Values<S> values_of(const Codes& codes, const Grouping& grouping, Span span, S slice,
-                                std::size_t count) {
+QCCL_KERNEL Values<S> values_of(const Codes& codes, Span span, S slice, std::size_t count) {
   Values<S> x{};
-  const Place place = place_of(codes, grouping, span.first);
-  const bool shared = place.covers(span);
-  if (codes.dtype == DType::int32 || !(shared || has_columns(codes, place.group, span)))
-      [[unlikely]] {
+  const Place place = codes.place_of(span.first);
+  const bool shared = place.left >= span.size();
+  if (codes.dtype == DType::int32 || !(shared || has_columns(codes, place, span))) [[unlikely]] {
     update_in_loop<1>(x, [&](int k, auto& value) {
-      const std::size_t i = slice.index(k);
-      if (i >= count) return;
-      value[0] = scalar::value_at<float>(with_group(codes, place_of(codes, grouping, i).group), i);
+      if (slice.index(k) < count) value[0] = scalar::value_at<float>(codes, slice.index(k));
     });
     return x;
   }
@@ -84,15 +78,17 @@ QCCL_KERNEL Values<S> values_of(const Codes& codes, const Grouping& grouping, Sp
       shared ? scalar::parameters_of(codes, place.group) : scalar::Parameters{};
   x = center(codes.dtype, bytes, with.zero_point);
   if (shared) {
-    for_each(x, [&](int k) { x[k] *= with.scale; });
+    const float scale = with.scale * with.tensor_scale;
+    for_each(x, [&](int k) { x[k] = (x[k] - with.shift) * scale; });
     return x;
   }
   // Four at a time, to spare registers.
+  const std::size_t end = place.group + place.left_in_row;
   for_each<4>(x, [&](int first) {
     const Slice<4, 1> columns{place.group + (slice.index(first) - span.first), 0};
-    const auto scales = load_values(codes.scale_dtype, columns, codes.scale, codes.groups);
+    const auto scales = load_values(codes.scale_dtype, columns, codes.scale, end);
     Packed<32, Slice<4, 1>> zero_points{};
-    if (codes.zero_point != nullptr) zero_points.load(columns, codes.zero_point, codes.groups);
+    if (codes.zero_point != nullptr) zero_points.load(columns, codes.zero_point, end);
     for_each(scales, [&](int k) {
       x[first + k] =
           (x[first + k] - scalar::to_float(static_cast<Int>(zero_points.words[k]))) * scales[k];
@@ -114,12 +110,12 @@ struct Dequantize {
     auto slice = span.slice<piece_of(dtype)>();
     Values<decltype(slice)> sum;
     if constexpr (capacity == 1) {
-      sum = values_of(call.terms.items[0], call.groupings.items[0], span, slice, call.count);
+      sum = values_of(call.terms.items[0], span, slice, call.count);
     } else {
       fill(sum, -0.0F);
       QCCL_ROLLED
       for (unsigned t = 0; t < call.term_count; ++t) {
-        const auto x = values_of(call.terms[t], call.groupings[t], span, slice, call.count);
+        const auto x = values_of(call.terms.data()[t], span, slice, call.count);
         for_each(sum, [&](int k) { sum[k] += x[k]; });
       }
       divide(sum, call.divisor);

@@ -77,27 +77,23 @@ FuseArguments::Run arguments_of(const FusedStep& step, StepRun run,
   return result;
 }
 
-Grouping grouping_of(const Codes& codes) {
-  return codes.groups == 1 ? Grouping{}
-                           : Grouping{Divisor::of(codes.run), Divisor::of(codes.groups)};
-}
-
 /// The base-2 logarithm of the spans that suit these codes: the longest, unless many would
 /// straddle two groups and shorter ones would not.
 unsigned span_shift(const Codes& codes) {
   constexpr unsigned longest = 7;
   constexpr std::size_t rarely_straddled = std::size_t{256} << longest;
-  // On the last axis, it is the end of a row that a span must not straddle.
-  const std::size_t run = codes.run == 1 ? codes.groups : codes.run;
-  const auto aligned = static_cast<unsigned>(std::countr_zero(run | codes.phase));
-  const bool shortens = codes.groups != 1 && run < rarely_straddled && aligned >= lane_shift;
+  // Where each value has a scale of its own, it is the end of a row that a span must not straddle.
+  const Grouping& grouping = codes.grouping;
+  const std::size_t run = grouping.run() == 1 ? grouping.row() : grouping.run();
+  const auto aligned = static_cast<unsigned>(std::countr_zero(run | grouping.row() | codes.phase));
+  const bool shortens = run < rarely_straddled && aligned >= lane_shift;
   return shortens ? std::min(aligned, longest) : longest;
 }
 
 QuantizeArguments arguments_of(DType dtype, const std::byte* from, const Codes& codes, Reach* reach,
                                std::size_t count) {
   check_values(dtype);
-  return {from, count, span_shift(codes), dtype, codes, grouping_of(codes), reach};
+  return {from, count, span_shift(codes), dtype, codes, reach};
 }
 
 }  // namespace
@@ -277,8 +273,6 @@ void KernelCodec::sum_codes(KernelKey key, std::span<const Codes> terms, float d
                                      divisor};
   for (const Codes& term : terms) call.shift = std::min(call.shift, span_shift(term));
   const auto codes = assign(call.terms, terms.size(), [&](auto i) { return terms[i]; }, stream);
-  const auto groupings =
-      assign(call.groupings, terms.size(), [&](auto i) { return grouping_of(terms[i]); }, stream);
   run(key, threads_for(count, call.shift), 1, &call, stream);
 }
 
@@ -299,21 +293,22 @@ void KernelCodec::quantize(DType dtype, const std::byte* from, const Codes& to, 
   run({Job::quantize, to.dtype}, threads_for(count, call.shift), 1, &call, launch.stream);
 }
 
-void KernelCodec::observe(DType dtype, const std::byte* from, const Codes& grouping, Reach* reach,
+void KernelCodec::observe(DType dtype, const std::byte* from, const Codes& codes, Reach* reach,
                           std::size_t count, Launch launch) {
   if (count == 0) return;
-  const QuantizeArguments call = arguments_of(dtype, from, grouping, reach, count);
+  const QuantizeArguments call = arguments_of(dtype, from, codes, reach, count);
   run({Job::observe}, threads_for(count, call.shift), 1, &call, launch.stream);
 }
 
-void KernelCodec::calibrate(const Reach* reach, const Codes& to, Launch launch) {
-  const ParameterArguments call{.codes = to, .reach = reach};
-  run({Job::calibrate}, to.groups, 1, &call, launch.stream);
+void KernelCodec::calibrate(DType dtype, const Reach* reach, const Codes& to, std::uint32_t* faults,
+                            Launch launch) {
+  const ParameterArguments call{to, reach, faults, dtype};
+  run({Job::calibrate}, to.grouping.groups(), 1, &call, launch.stream);
 }
 
 void KernelCodec::inspect(const Codes& codes, std::uint32_t* faults, Launch launch) {
   const ParameterArguments call{.codes = codes, .faults = faults};
-  run({Job::inspect}, codes.groups, 1, &call, launch.stream);
+  run({Job::inspect}, std::max<std::size_t>(codes.grouping.groups(), 1), 1, &call, launch.stream);
 }
 
 }  // namespace qccl::detail::gpu

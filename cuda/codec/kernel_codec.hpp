@@ -33,9 +33,10 @@ class KernelCodec : public Codec {
                   std::size_t count, Launch) final;
   void quantize(DType dtype, const std::byte* from, const Codes& to, std::size_t count,
                 Launch) final;
-  void observe(DType dtype, const std::byte* from, const Codes& grouping, Reach* reach,
+  void observe(DType dtype, const std::byte* from, const Codes& codes, Reach* reach,
                std::size_t count, Launch) final;
-  void calibrate(const Reach* reach, const Codes& to, Launch) final;
+  void calibrate(DType dtype, const Reach* reach, const Codes& to, std::uint32_t* faults,
+                 Launch) final;
   void inspect(const Codes& codes, std::uint32_t* faults, Launch) final;
 
  protected:

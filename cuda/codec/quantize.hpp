@@ -1,7 +1,6 @@
 #pragma once
 
-#include "codec/codes/element.hpp"
-#include "cuda/codec/groups.hpp"
+#include "codec/codes/calibration.hpp"
 #include "cuda/codec/quads.hpp"
 #include "cuda/codec/values.hpp"
 
@@ -21,18 +20,22 @@ struct Quantize {
     auto slice = span.slice<common_piece>();
     // Each value is replaced by the bits of its code.
     auto x = std::bit_cast<Codewords>(load_values(call.dtype, slice, call.from, call.count));
-    const Place place = place_of(call.codes, call.grouping, span.first);
+    const Recipe recipe = call.codes.recipe;
+    const Place place = call.codes.place_of(span.first);
     const scalar::Parameters with = scalar::parameters_of(call.codes, place.group);
-    const bool whole = slice.index(lane_values - 1) < call.count;
-    if (dtype != DType::int32 && whole && place.covers(span) && scalar::is_finite(1 / with.scale)) {
-      for_each(x, [&](int k) { x[k] = scalar::quantize_one<dtype>(from_bits(x[k]), with); });
+    const float factor = scalar::factor_of(recipe, with.scale, with.tensor_scale);
+    const bool shared = dtype != DType::int32 && slice.index(lane_values - 1) < call.count &&
+                        place.left >= span.size();
+    if (is_float_code(dtype) && shared && recipe == Recipe::float8) {
+      for_each(x, [&](int k) { x[k] = scalar::code_of<dtype>(from_bits(x[k]) / factor, with); });
+    } else if (shared && scalar::is_finite(factor)) {
+      for_each(x, [&](int k) { x[k] = scalar::code_of<dtype>(from_bits(x[k]) * factor, with); });
     } else {
       update_in_loop<1>(x, [&](int k, auto& one) {
         const std::size_t i = slice.index(k);
         if (i >= call.count) return;  // It stays zero, as the nibble after an odd count must.
-        const std::size_t group = place_of(call.codes, call.grouping, i).group;
-        one[0] = scalar::quantize_one<dtype>(from_bits(one[0]),
-                                             scalar::parameters_of(call.codes, group));
+        const auto own = scalar::parameters_of(call.codes, call.codes.place_of(i).group);
+        one[0] = scalar::code_of<dtype>(scalar::steps_of(from_bits(one[0]), recipe, own), own);
       });
     }
 
@@ -62,15 +65,17 @@ struct Observe {
     if (span.first >= call.count) return;
     const auto slice = span.slice<common_piece>();
     auto x = load_values(call.dtype, slice, call.from, call.count);
+    if (call.codes.recipe != Recipe::affine) {
+      for_each(x, [&](int k) { x[k] = from_bits(scalar::magnitude_bits(x[k])); });
+    }
     const Extremes extremes = share<true>(extremes_of(x), span, lanes);
-    const Place place = place_of(call.codes, call.grouping, span.first);
-    if (place.covers(span)) {
+    const Place place = call.codes.place_of(span.first);
+    if (place.left >= span.size()) {
       if (span.lane == 0) widen(call.reach[place.group], extremes);
       return;
     }
     update_in_loop<1>(x, [&](int k, const auto& one) {
-      widen(call.reach[place_of(call.codes, call.grouping, slice.index(k)).group],
-            extremes_of(one));
+      widen(call.reach[call.codes.place_of(slice.index(k)).group], extremes_of(one));
     });
   }
 
@@ -87,18 +92,10 @@ struct Calibrate {
 
   template <class Lanes>
   QCCL_KERNEL static void run(const Arguments& call, Thread thread, Lanes& /*lanes*/) {
-    const Codes& to = call.codes;
     const std::size_t group = thread.index;
-    if (group >= to.groups) return;
-    const auto [scale, zero_point] = scalar::calibrate_one(call.reach[group], scalar::Coverage(to));
-    if (to.scale_dtype == DType::float64) {
-      // A GPU need not keep a NaN's bits when it widens it.
-      scalar::write_at(to.scale, group, scalar::canonical<double>(scale));
-    } else {
-      scalar::write_float(to.scale_dtype, to.scale, group, scale);
-    }
-    if (to.zero_point == nullptr) return;
-    scalar::write_integer(to.zero_point_dtype, to.zero_point, group, zero_point);
+    if (group >= call.codes.grouping.groups()) return;
+    const bool covered = scalar::Calibrator(call.codes, call.dtype).cover(group, call.reach[group]);
+    if (!covered && call.faults != nullptr) *call.faults = 1;
   }
 };
 
@@ -110,20 +107,17 @@ struct Inspect {
   QCCL_KERNEL static void run(const Arguments& call, Thread thread, Lanes& /*lanes*/) {
     const Codes& codes = call.codes;
     const std::size_t group = thread.index;
-    if (group >= codes.groups) return;
-    const auto size = static_cast<int>(bytes_of(codes.scale_dtype));
-    const auto scale = static_cast<std::int64_t>(load_ragged(codes.scale + group * size, size).low);
-    bool valid = holds(scale_bits(codes.scale_dtype), scale);
-    if (codes.zero_point != nullptr) {
-      valid &= holds(zero_point_range(codes.dtype, codes.zero_point_dtype),
-                     scalar::integer_at(codes.zero_point_dtype, codes.zero_point, group));
-    }
-    if (!valid) *call.faults = 1;
-  }
-
- private:
-  QCCL_KERNEL static bool holds(IntegerRange range, std::int64_t value) {
-    return range.lowest <= value && value <= range.highest;
+    if (group == 0 && !scalar::is_finite(scalar::tensor_scale_of(codes))) *call.faults = 1;
+    if (group >= codes.grouping.groups()) return;
+    const auto check = [&](const std::byte* parameters, DType dtype, ValidBits valid) {
+      const auto size = static_cast<int>(bytes_of(dtype));
+      if (parameters == nullptr) return;
+      if (!valid.hold<std::uint64_t>(load_ragged(parameters + group * size, size).low))
+        *call.faults = 1;
+    };
+    check(codes.scale, codes.scale_dtype, ValidBits::of_float(codes.scale_dtype));
+    check(codes.zero_point, codes.zero_point_dtype,
+          ValidBits::of_zero_point(codes.dtype, codes.zero_point_dtype));
   }
 };
 

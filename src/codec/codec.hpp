@@ -7,6 +7,7 @@
 #include <span>
 
 #include "codec/arrangement.hpp"
+#include "codec/grouping.hpp"
 #include "qccl/device.hpp"
 #include "qccl/dtype.hpp"
 #include "qccl/format.hpp"
@@ -20,6 +21,8 @@ struct Launch {
   Stream stream = nullptr;
   /// The call's output is too large to stay in cache, so stores to it may bypass the cache.
   bool streaming = false;
+  /// The input has just been read, and what follows it will be next. A CPU fetches that meanwhile.
+  bool rereading = false;
 };
 
 /// For writing part of an output of `bytes` in all.
@@ -80,21 +83,35 @@ struct FusedStep {
   }
 };
 
-/// Contiguous codes and their parameters. Value i belongs to group (phase + i) / run % groups.
+/// How parameters are chosen and values are scaled by them, as docs/quantized.md has it.
+enum class Recipe : std::uint8_t {
+  affine,
+  mx,
+  nvfp4,
+  /// The scale of a whole NVFP4 tensor, which is chosen before those of its blocks.
+  nvfp4_tensor,
+  float8,
+};
+
+/// Contiguous codes and their parameters. Value i is element `phase + i` of the grouping.
 struct Codes {
+  QCCL_INLINE Place place_of(std::size_t index) const { return grouping.place_of(phase + index); }
+
   std::byte* data = nullptr;
   std::byte* scale = nullptr;
-  std::byte* zero_point = nullptr;  ///< Null means zeros.
+  std::byte* zero_point = nullptr;    ///< Null means zeros.
+  std::byte* tensor_scale = nullptr;  ///< One fp32. Null means 1.
   DType dtype = DType::int8;
   DType scale_dtype = DType::float32;
   DType zero_point_dtype = DType::int32;
-  std::size_t run = 1;
-  std::size_t groups = 1;
+  Recipe recipe = Recipe::affine;
+  Grouping grouping;
   std::size_t phase = 0;
 };
 
 /// How far a group's values reach on each side of zero, as the bits of non-negative floats. An
-/// integer maximum merges two of them, and keeps a NaN.
+/// integer maximum merges two of them, and keeps a NaN. Only the affine recipe tells the sides
+/// apart: for the others both count as `above`.
 struct Reach {
   std::uint32_t below;
   std::uint32_t above;
@@ -151,12 +168,14 @@ class Codec {
   /// Writes the codes of `to` from its parameters, saturating.
   virtual void quantize(DType dtype, const std::byte* from, const Codes& to, std::size_t count,
                         Launch) = 0;
-  /// Widens `reach`, which has an entry for each group of `grouping`, to cover the values.
-  virtual void observe(DType dtype, const std::byte* from, const Codes& grouping, Reach* reach,
+  /// Widens `reach`, which has an entry for each group of `codes`, to cover the values.
+  virtual void observe(DType dtype, const std::byte* from, const Codes& codes, Reach* reach,
                        std::size_t count, Launch) = 0;
-  /// Writes the parameters of `to` that cover `reach`. A non-finite group gets a NaN scale.
-  virtual void calibrate(const Reach* reach, const Codes& to, Launch) = 0;
-  /// Sets `*faults` to 1 if a scale or zero point is invalid, and otherwise leaves it.
+  /// Writes the scales and zero points of `to` that cover the reach of values of `dtype`. A group
+  /// that none cover gets a NaN scale, and sets `*faults` to 1 unless that is null.
+  virtual void calibrate(DType dtype, const Reach* reach, const Codes& to, std::uint32_t* faults,
+                         Launch) = 0;
+  /// Sets `*faults` to 1 if a parameter is invalid, and otherwise leaves it.
   virtual void inspect(const Codes& codes, std::uint32_t* faults, Launch) = 0;
 };
 

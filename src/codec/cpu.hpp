@@ -25,9 +25,9 @@ void scatter(const std::byte* from, const Strided& to, std::size_t first, std::s
 void dequantize(std::span<const Codes> terms, float divisor, DType dtype, std::byte* to,
                 std::size_t count, Launch);
 void quantize(DType dtype, const std::byte* from, const Codes& to, std::size_t count, Launch);
-void observe(DType dtype, const std::byte* from, const Codes& grouping, Reach* reach,
+void observe(DType dtype, const std::byte* from, const Codes& codes, Reach* reach,
              std::size_t count, Launch);
-void calibrate(const Reach* reach, const Codes& to, Launch);
+void calibrate(DType dtype, const Reach* reach, const Codes& to, std::uint32_t* faults);
 void inspect(const Codes& codes, std::uint32_t* faults, Launch);
 
 }  // namespace qccl::detail::cpu

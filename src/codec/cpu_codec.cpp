@@ -67,13 +67,14 @@ class CpuCodec final : public Codec {
     cpu::quantize(dtype, from, to, count, launch);
   }
 
-  void observe(DType dtype, const std::byte* from, const Codes& grouping, Reach* reach,
+  void observe(DType dtype, const std::byte* from, const Codes& codes, Reach* reach,
                std::size_t count, Launch launch) override {
-    cpu::observe(dtype, from, grouping, reach, count, launch);
+    cpu::observe(dtype, from, codes, reach, count, launch);
   }
 
-  void calibrate(const Reach* reach, const Codes& to, Launch launch) override {
-    cpu::calibrate(reach, to, launch);
+  void calibrate(DType dtype, const Reach* reach, const Codes& to, std::uint32_t* faults,
+                 Launch /*launch*/) override {
+    cpu::calibrate(dtype, reach, to, faults);
   }
 
   void inspect(const Codes& codes, std::uint32_t* faults, Launch launch) override {

@@ -45,11 +45,11 @@ struct Planes {
   }
 };
 
-/// The tile after the next of an array, which a stage asks for as it goes. Otherwise memory would
-/// be idle while a tile is in L1. It may lie past the array's end, since a prefetch never faults.
+/// A later tile of an array, which a stage asks for as it goes. Otherwise memory would be idle
+/// while a tile is in L1. It may lie past the array's end, since a prefetch never faults.
 struct Lookahead {
-  Lookahead(const std::byte* tile, std::size_t element_bytes)
-      : address(reinterpret_cast<std::uintptr_t>(tile) + 2 * max_tile * element_bytes),
+  Lookahead(const std::byte* tile, std::size_t element_bytes, std::size_t distance = 2 * max_tile)
+      : address(reinterpret_cast<std::uintptr_t>(tile) + distance * element_bytes),
         element(element_bytes) {}
 
   std::uintptr_t address;

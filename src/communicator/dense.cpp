@@ -269,6 +269,9 @@ class DenseCall {
     if (reduces(call_.collective) && count_ > 0 && dtype_ == DType::byte) {
       reject("raw bytes cannot be reduced; give the tensor's dtype");
     }
+    if (reduces(call_.collective) && dtype_ == DType::float8_e8m0fnu) {
+      reject("float8_e8m0fnu cannot be reduced: it holds only powers of two");
+    }
     if (op == Op::avg && dtype_ == DType::boolean) reject("AVG does not apply to dtype bool");
 
     const ErrorFeedback* feedback = call_.options.feedback;

@@ -1,6 +1,6 @@
 #include "communicator/quantized_arguments.hpp"
 
-#include "quantized/device_stream.hpp"
+#include "quantized/parameters.hpp"
 #include "support/text.hpp"
 
 namespace qccl::detail {
@@ -10,8 +10,7 @@ Device device_of(const Team& team, std::span<const QuantizedView> inputs,
   std::optional<Device> device, of_empty;
   for (const auto views : {inputs, outputs}) {
     for (const QuantizedView& view : views) {
-      for (const TensorView* part : {&view.data, &view.scale, &view.zero_point})
-        team.check_memory(*part);
+      for (const TensorView* part : members_of(view)) team.check_memory(*part);
       const TensorView& part =
           view.data.count() > 0 || view.scale.count() == 0 ? view.data : view.scale;
       if (part.count() > 0 && device && device != part.device())
@@ -22,25 +21,18 @@ Device device_of(const Team& team, std::span<const QuantizedView> inputs,
   return device.value_or(of_empty.value_or(Device::cpu));
 }
 
-void check_inputs(Agreement& agreement, Workspace& workspace, Stream stream,
-                  std::span<const QuantizedView> inputs, const Table& table) {
+void check_input(Agreement& agreement, Workspace& workspace, Stream stream,
+                 const QuantizedView& input, const Layout& layout) {
   const DeviceStream on{*workspace.codec, workspace.device, stream};
-  std::uint32_t* faults = nullptr;
-  if (agreement.deferred() && workspace.device != Device::cpu) {
-    std::byte* word = workspace.faults.reserve(sizeof *faults);
-    on.codec.zero(word, sizeof *faults, {stream});
-    agreement.faults = faults = reinterpret_cast<std::uint32_t*>(word);
+  const HeldCodes held(on, layout, input);
+  if (!agreement.deferred() || workspace.device == Device::cpu) {
+    return check_parameters(on, held.codes, "input");
   }
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    const Layout& layout = table.entries()[i].layout;
-    if (!layout.quantized()) continue;
-    if (faults != nullptr) {
-      on.codec.inspect(codes_of(layout, inputs[i]), faults, {stream});
-    } else {
-      on.check_parameters(codes_of(layout, inputs[i]),
-                          inputs.size() == 1 ? Name("input") : Name("input", i));
-    }
-  }
+  std::byte* const word = workspace.faults.reserve(sizeof(std::uint32_t));
+  auto* const faults = reinterpret_cast<std::uint32_t*>(word);
+  on.codec.zero(word, sizeof *faults, {stream});
+  on.codec.inspect(held.codes, faults, {stream});
+  agreement.faults = faults;
 }
 
 Flat float_output(const Team& team, const Call& call, const QuantizedView* input) {
@@ -49,7 +41,7 @@ Flat float_output(const Team& team, const Call& call, const QuantizedView* input
     reject("the output has dtype ", to_string(*output.dtype),
            ", but dequantized values are float32, float16 or bfloat16");
   }
-  Aliasing aliasing(output.views.size() + 3);
+  Aliasing aliasing(output.views.size() + 4);
   output.add_to(aliasing, 0);
   if (input != nullptr) {
     if (!layout_of(*input, "input").quantized())
@@ -59,8 +51,7 @@ Flat float_output(const Team& team, const Call& call, const QuantizedView* input
     }
     // Past the output's positions, since no overlap with it is in place.
     const std::size_t apart = output.count * sizeof(float);
-    for (const TensorView* part : {&input->data, &input->scale, &input->zero_point})
-      aliasing.add_input(*part, apart);
+    for (const TensorView* part : members_of(*input)) aliasing.add_input(*part, apart);
   }
   aliasing.check();
   return output;
@@ -68,16 +59,10 @@ Flat float_output(const Team& team, const Call& call, const QuantizedView* input
 
 void add_packed(Aliasing& aliasing, std::span<const QuantizedView> views, const Table& table,
                 std::size_t position, bool output) {
-  const auto add = [&](const TensorView& part, std::size_t offset) {
+  for_each_part(table, views, [&](const TensorView& part, std::size_t offset) {
     output ? aliasing.add_output(part, position + offset)
            : aliasing.add_input(part, position + offset);
-  };
-  for (std::size_t i = 0; i < views.size(); ++i) {
-    const Entry& entry = table.entries()[i];
-    add(views[i].data, entry.data);
-    add(views[i].scale, entry.scale);
-    add(views[i].zero_point, entry.zero_point);
-  }
+  });
 }
 
 std::string_view text_of(const Table& table) {

@@ -15,10 +15,10 @@ namespace qccl::detail {
 Device device_of(const Team& team, std::span<const QuantizedView> inputs,
                  std::span<const QuantizedView> outputs);
 
-/// Checks the scales and zero points of inputs whose layouts are in `table`. If the agreement is
-/// deferred, so is this.
-void check_inputs(Agreement& agreement, Workspace& workspace, Stream stream,
-                  std::span<const QuantizedView> inputs, const Table& table);
+/// Checks the parameters of an input that is to be dequantized. If the agreement is deferred, so is
+/// this.
+void check_input(Agreement& agreement, Workspace& workspace, Stream stream,
+                 const QuantizedView& input, const Layout& layout);
 
 /// The output of `call`, which must be able to take the dequantized values of `input`, if any.
 Flat float_output(const Team& team, const Call& call, const QuantizedView* input);

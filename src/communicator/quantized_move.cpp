@@ -10,6 +10,7 @@
 #include "engine/dense_payload.hpp"
 #include "engine/native.hpp"
 #include "engine/quantized_payload.hpp"
+#include "quantized/parameters.hpp"
 #include "support/text.hpp"
 
 namespace qccl::detail {
@@ -18,16 +19,11 @@ namespace {
 /// Extends `buffer` with the packed form of `views`, which stay where they are.
 void append_packed(Buffer& buffer, std::span<const QuantizedView> views, const Table& table,
                    std::size_t start) {
-  const auto append = [&](const TensorView& part, std::size_t offset) {
+  for_each_part(table, views, [&](const TensorView& part, std::size_t offset) {
     if (part.count() == 0) return;
     buffer.pad_to(start + offset);
     buffer.append(part);
-  };
-  for (std::size_t i = 0; i < views.size(); ++i) {
-    append(views[i].scale, table.entries()[i].scale);
-    append(views[i].zero_point, table.entries()[i].zero_point);
-  }
-  for (std::size_t i = 0; i < views.size(); ++i) append(views[i].data, table.entries()[i].data);
+  });
   buffer.pad_to(start + table.total_bytes());
 }
 
@@ -79,7 +75,10 @@ class Move {
     learns_ = call.point_to_point() || form_ == Form::allocated ||
               (form_ == Form::dequantized && (!gathers_ || descriptor.uneven != 0));
     learns_ ? offer_table() : offer_hashes();
-    check_inputs(agreement, *workspace_, call.options.stream, inputs_, mine_);
+    if (offers_ && form_ == Form::dequantized) {
+      check_input(agreement, *workspace_, call.options.stream, inputs_[0],
+                  mine_.entries()[0].layout);
+    }
   }
 
   Task run(Outcome& outcome) {
@@ -132,6 +131,7 @@ class Move {
       check_writable(output.data, "an output");
       check_writable(output.scale, "an output's scale");
       check_writable(output.zero_point, "an output's zero point");
+      check_writable(output.tensor_scale, "an output's tensor scale");
     }
     aliasing.check();
   }
@@ -180,16 +180,29 @@ class Move {
       attached &= !agreement_.note(origin(index)).empty();
     }
     if (!attached) co_await agreement_.share(std::string(offers_ ? text_of(mine_) : ""));
-    if (call_.collective == Collective::send && !agreement_.note(1).empty())
-      form_ = Form::dequantized;
-
     std::string complaint;
+    if (call_.collective == Collective::send && !agreement_.note(1).empty()) {
+      form_ = Form::dequantized;
+      complaint = bad_parameter();
+    }
     for (std::size_t index = 0; index < tables_.size(); ++index) {
       Table actual = table_in(agreement_.note(origin(index)));
       if (complaint.empty()) complaint = misfit(index, actual);
       tables_[index] = std::move(actual);
     }
     if (form_ != Form::allocated || call_.point_to_point()) co_await agreement_.settle(complaint);
+  }
+
+  /// A sender judges its parameters only once it hears that the receiver will use them.
+  std::string bad_parameter() const {
+    if (inputs_.size() != 1 || !mine_.entries()[0].layout.quantized()) return {};
+    const DeviceStream on{*workspace_->codec, workspace_->device, call_.options.stream};
+    try {
+      check_parameters(on, HeldCodes(on, mine_.entries()[0].layout, inputs_[0]).codes, "input");
+      return {};
+    } catch (const ArgumentError& error) {
+      return concat("rank ", context_.team.name(ranks_.rank), "'s ", error.what());
+    }
   }
 
   std::string misfit(std::size_t index, const Table& actual) const {

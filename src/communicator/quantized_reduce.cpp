@@ -9,6 +9,7 @@
 #include "communicator/routes.hpp"
 #include "engine/dense_payload.hpp"
 #include "engine/quantized_payload.hpp"
+#include "quantized/calibration.hpp"
 #include "support/text.hpp"
 
 namespace qccl::detail {
@@ -46,7 +47,7 @@ class Sum {
     }
     descriptor.output_dtype = dtype_;
     table_.assign(layouts);
-    check_inputs(agreement, *workspace_, call.options.stream, call.quantized_inputs, table_);
+    check_input(agreement, *workspace_, call.options.stream, input_, layouts[0]);
     // Everyone expects rank 0's layouts.
     const std::uint64_t hash = hash_bytes(table_.bytes());
     for (int peer = 0; peer < ranks_.size; ++peer) {
@@ -95,11 +96,12 @@ class Sum {
     const Layout layout = layout_of(output, "output");
     if (!layout.quantized()) reject("output has no scale");
     check_count("the output", layout.count(), of_input.count());
+    check_recipe(layout, "output");
     check_writable(output, "output");
 
     Table table;
     table.assign({&layout, 1});
-    Aliasing aliasing(6);
+    Aliasing aliasing(8);
     add_packed(aliasing, call_.quantized_inputs, table, 0, false);
     add_packed(aliasing, call_.quantized_outputs, table, 0, true);
     if (aliasing.check() && layout != of_input) {
@@ -111,51 +113,44 @@ class Sum {
   /// The sum is too large to keep while its range is found, so it is computed twice. Working
   /// through so many groups at a time bounds the memory for their ranges too.
   Task requantize(const Layout& layout) {
-    constexpr std::size_t bytes_a_group = sizeof(Reach) + sizeof(double) + sizeof(std::int64_t);
-    const std::size_t room =
-        std::max<std::size_t>(workspace_->ranges.limit() / bytes_a_group / 2 * 2, 2);
-    const std::size_t step =
-        layout.interleaved() ? layout.groups() : std::min(layout.groups(), room);
-    std::byte* const memory = workspace_->ranges.reserve(step * bytes_a_group);
-    Codec& codec = *workspace_->codec;
-    const Launch launch{call_.options.stream};
-    const Codes output = codes_of(layout, call_.quantized_outputs[0]);
+    const DeviceStream on{*workspace_->codec, workspace_->device, call_.options.stream};
+    const Grouping grouping = layout.grouping();
+    const std::size_t room = workspace_->ranges.limit() / Calibration::bytes_a_group - 1;
+    // A tensor scale depends on the reach of every group.
+    const Calibration calibration(
+        on, layout, grouping,
+        layout.tensor_scale ? grouping.bands() : room / grouping.band_groups());
+    const bool fits = calibration.bytes() <= workspace_->ranges.limit();
+    // Growing the arena would move memory that a captured graph has the address of.
+    const auto borrowed = fits ? nullptr : on.codec.borrow(calibration.bytes(), on.stream);
+    std::byte* const memory =
+        fits ? workspace_->ranges.reserve(calibration.bytes()) : borrowed.get();
 
-    for (std::size_t first = 0; first < layout.groups(); first += step) {
-      Codes fresh = codes_of(layout, nullptr, memory + step * sizeof(Reach),
-                             memory + step * (sizeof(Reach) + sizeof(double)));
-      fresh.groups = std::min(step, layout.groups() - first);
-      const std::size_t base = std::min(first * fresh.run, layout.count());
-      const std::size_t left = layout.count() - base;
-      const std::size_t count =
-          first + step >= layout.groups() ? left : std::min(left, step * fresh.run);
-
-      co_await observe(fresh, base, count, memory);
-      codec.calibrate(reinterpret_cast<const Reach*>(memory), fresh, launch);
-      const Plan plan = plan::all_reduce(ranks_, count, Route::sharded, codes_in);
-      co_await sum(plan, base, &fresh);
-
+    for (std::size_t i = 0; i < calibration.stretches(); ++i) {
+      const Calibration::Stretch stretch = calibration.open(i, memory);
+      co_await observe(stretch);
+      if (layout.tensor_scale) {
+        calibration.choose_tensor_scale(stretch.reach, grouping.groups(), memory, nullptr);
+      }
+      on.codec.calibrate(DType::float32, stretch.reach, stretch.codes, nullptr, on.launch());
+      const Plan plan = plan::all_reduce(ranks_, stretch.count, Route::sharded, codes_in);
+      co_await sum(plan, stretch.first, &stretch.codes);
       // Only now, as in place these are the input's too.
-      const auto publish = [&](const std::byte* from, std::byte* all, DType dtype) {
-        if (from != nullptr)
-          codec.copy(from, all + bytes_of(dtype, first), bytes_of(dtype, fresh.groups), launch);
-      };
-      publish(fresh.scale, output.scale, output.scale_dtype);
-      publish(fresh.zero_point, output.zero_point, output.zero_point_dtype);
+      write_parameters(on.codec, stretch.codes, call_.quantized_outputs[0], stretch.first_group,
+                       on.launch());
     }
   }
 
-  /// Leaves the reach of each group of the sum in `memory`, on every rank.
-  Task observe(const Codes& fresh, std::size_t base, std::size_t count, std::byte* memory) {
-    const std::size_t bytes = fresh.groups * sizeof(Reach);
-    workspace_->codec->zero(memory, bytes, {call_.options.stream});
+  /// Finds the reach of each group of the sum, on every rank.
+  Task observe(const Calibration::Stretch& stretch) {
     std::vector<Range> shards;
     for (int rank = 0; rank < ranks_.size; ++rank)
-      shards.push_back(shard_of(count, rank, ranks_.size));
+      shards.push_back(shard_of(stretch.count, rank, ranks_.size));
     const Plan scatter = plan::reduce_scatter(ranks_, shards, SlotKind::codes);
-    co_await sum(scatter, base, &fresh, reinterpret_cast<Reach*>(memory));
+    co_await sum(scatter, stretch.first, &stretch.codes, stretch.reach);
 
-    const Buffer reaches(std::span(memory, bytes));
+    const std::size_t bytes = stretch.codes.grouping.groups() * sizeof(Reach);
+    const Buffer reaches(std::span(reinterpret_cast<std::byte*>(stretch.reach), bytes));
     DensePayload widest(*workspace_, call_.options.stream, {DType::uint32, Op::max}, reaches,
                         reaches);
     const Plan merge =

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "engine/agreement.hpp"
+#include "quantized/layout.hpp"
 #include "support/memory.hpp"
 #include "tensor/aliasing.hpp"
 
@@ -43,8 +44,7 @@ void each_extent(const Call& call, Visit visit) {
   for (const bool writes : {false, true}) {
     for (const TensorView& view : writes ? call.outputs : call.inputs) dense(view, writes);
     for (const QuantizedView& view : writes ? call.quantized_outputs : call.quantized_inputs) {
-      for (const TensorView* part : {&view.data, &view.scale, &view.zero_point})
-        dense(*part, writes);
+      for (const TensorView* part : members_of(view)) dense(*part, writes);
     }
   }
   dense(call.borrowed_residual, true);

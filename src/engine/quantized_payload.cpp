@@ -4,41 +4,47 @@
 #include <utility>
 
 #include "engine/dense_payload.hpp"
+#include "quantized/parameters.hpp"
 #include "support/memory.hpp"
 
 namespace qccl::detail {
 namespace {
 
-/// The slot of `count` elements: their codes, then the scales and then the zero points of as many
-/// groups as that many elements can touch, from the first element's on.
-struct Window {
-  Window(const QuantizedPayload::Source& source, std::size_t count) {
-    const Layout& layout = source.layout;
-    if (count > 0 && source.parameters == nullptr) {
-      groups = std::min(layout.groups(), ceil_div(count - 1, layout.run()) + 1);
-    }
-    scale = bytes_of(layout.dtype, count);
-    zero_point = scale + bytes_of(*layout.scale, groups);
-    end = zero_point + (layout.zero_point ? bytes_of(*layout.zero_point, groups) : 0);
-  }
+using Source = QuantizedPayload::Source;
 
-  std::size_t groups = 0, scale, zero_point, end;
-};
+// The slot of `count` elements holds their codes. Unless the parameters have been sent ahead, those
+// of a window follow: as many bands as that many elements can touch, from the first element's on.
 
-Codes codes_in(std::byte* slot, const QuantizedPayload::Source& source, std::size_t position,
-               std::size_t count) {
+std::size_t bands_in_window(const Grouping& grouping, std::size_t count) {
+  return std::min(grouping.bands(), ceil_div(count - 1, grouping.band_elements()) + 1);
+}
+
+std::size_t slot_bytes(const Source& source, std::size_t count) {
+  const std::size_t codes = bytes_of(source.layout.dtype, count);
+  if (count == 0 || source.parameters != nullptr) return codes;
+  const std::size_t groups =
+      bands_in_window(source.grouping, count) * source.grouping.band_groups();
+  return codes + source.layout.parameter_bytes(groups);
+}
+
+Codes codes_in(std::byte* slot, const Source& source, std::size_t position, std::size_t count) {
   const Layout& layout = source.layout;
   if (source.parameters != nullptr) {
-    Codes codes =
-        codes_of(layout, slot, source.parameters, source.parameters + layout.scale_bytes());
+    Codes codes = codes_of(layout, source.grouping, slot, source.parameters);
     codes.phase = position;
     return codes;
   }
-  const Window window(source, count);
-  Codes codes = codes_of(layout, slot, slot + window.scale, slot + window.zero_point);
-  codes.groups = window.groups;
-  codes.phase = position % codes.run;
+  const Grouping window = source.grouping.of_bands(bands_in_window(source.grouping, count));
+  Codes codes = codes_of(layout, window, slot, slot + bytes_of(layout.dtype, count));
+  codes.phase = position % window.band_elements();
   return codes;
+}
+
+/// Whether windows would have much in common.
+bool interleaves(const Source& source) {
+  constexpr std::size_t few = 256;
+  return source.grouping.repeats_within(source.layout.count()) ||
+         source.grouping.band_groups() > few;
 }
 
 }  // namespace
@@ -49,22 +55,20 @@ QuantizedPayload::QuantizedPayload(Workspace& workspace, Stream stream, const Se
     : Payload(workspace, stream),
       settings_(settings),
       sources_(sources),
+      input_(input),
       output_(output),
       to_output_(output_launch(stream, output.size())) {
-  if (input == nullptr) return;
-  codes_.append(input->data);
-  parameters_ = codes_of(*input);
+  if (input != nullptr) codes_.append(input->data);
 }
 
 Task send_parameters_ahead(CallContext& context, Workspace& workspace, Stream stream,
                            std::span<QuantizedPayload::Source> sources, const QuantizedView* input,
                            std::function<Plan(std::span<const Range>)> move) {
-  using Source = QuantizedPayload::Source;
-  if (std::ranges::none_of(sources, &Layout::interleaved, &Source::layout)) co_return;
+  if (std::ranges::none_of(sources, interleaves)) co_return;
   std::vector<Range> parts;
   std::size_t total = 0;
   for (const Source& source : sources) {
-    parts.push_back({total, source.layout.scale_bytes() + source.layout.zero_point_bytes()});
+    parts.push_back({total, source.layout.parameter_bytes(source.grouping.groups())});
     total = round_up(total + parts.back().count, cache_line);
   }
   if (total > workspace.parameters.limit()) co_return;
@@ -73,8 +77,7 @@ Task send_parameters_ahead(CallContext& context, Workspace& workspace, Stream st
   const Buffer all(std::span(memory, total));
   Buffer mine;
   if (input != nullptr) {
-    mine.append(input->scale);
-    mine.append(input->zero_point);
+    for (const auto member : parameter_members) mine.append(input->*member);
   }
   DensePayload bytes(workspace, stream, {DType::byte}, mine, all);
   const Plan plan = move(parts);
@@ -87,7 +90,7 @@ const QuantizedPayload::Source& QuantizedPayload::source_of(int rank) const {
 }
 
 std::size_t QuantizedPayload::bytes(const Slot& slot, std::size_t count) const {
-  return !slot.raw() ? Window(source_of(slot.origin), count).end : bytes_of(settings_.dtype, count);
+  return !slot.raw() ? slot_bytes(source_of(slot.origin), count) : bytes_of(settings_.dtype, count);
 }
 
 lossless::Content QuantizedPayload::content(const Slot& slot) const {
@@ -98,7 +101,7 @@ lossless::Content QuantizedPayload::content(const Slot& slot) const {
 
 Payload::Footprint QuantizedPayload::footprint(std::size_t count) const {
   std::size_t slot = 0;
-  for (const Source& source : sources_) slot = std::max(slot, Window(source, count).end);
+  for (const Source& source : sources_) slot = std::max(slot, slot_bytes(source, count));
   return {bytes_of(settings_.dtype, count), slot, 2 * count * sizeof(float) + slot};
 }
 
@@ -112,21 +115,13 @@ std::byte* QuantizedPayload::home(const Slot& slot, Range part) const {
 Codes QuantizedPayload::fill(int rank, std::size_t position, std::size_t count,
                              std::byte* to) const {
   Codec& codec = *workspace.codec;
-  const Codes codes = codes_in(to, source_of(rank), position, count);
+  const Source& source = source_of(rank);
+  const Codes codes = codes_in(to, source, position, count);
   codes_.read(codec, bytes_of(codes.dtype, position), bytes_of(codes.dtype, count), to, {stream});
-  if (source_of(rank).parameters != nullptr) return codes;
-
-  // Groups repeat, so the window may wrap around.
-  const std::size_t first = position / codes.run % parameters_.groups;
-  const std::size_t head = std::min(codes.groups, parameters_.groups - first);
-  const auto copy = [&](const std::byte* all, std::byte* window, DType type) {
-    codec.copy(all + bytes_of(type, first), window, bytes_of(type, head), {stream});
-    if (head == codes.groups) return;
-    codec.copy(all, window + bytes_of(type, head), bytes_of(type, codes.groups - head), {stream});
-  };
-  copy(parameters_.scale, codes.scale, codes.scale_dtype);
-  if (codes.zero_point != nullptr)
-    copy(parameters_.zero_point, codes.zero_point, codes.zero_point_dtype);
+  if (source.parameters == nullptr) {
+    const std::size_t band = position / source.grouping.band_elements() % source.grouping.bands();
+    read_parameters(codec, *input_, band * source.grouping.band_groups(), codes, {stream});
+  }
   return codes;
 }
 

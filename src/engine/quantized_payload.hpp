@@ -19,9 +19,13 @@ class QuantizedPayload final : public Payload {
  public:
   /// A rank's tensor, and where its values start in the output.
   struct Source {
+    Source(const Layout& layout, std::size_t start = 0)  // NOLINT(*-explicit-constructor)
+        : layout(layout), grouping(layout.grouping()), start(start) {}
+
     Layout layout;
-    std::size_t start = 0;
-    /// Its scales and then its zero points, if they have been sent ahead.
+    Grouping grouping;
+    std::size_t start;
+    /// Its parameters, end to end, if they have been sent ahead.
     std::byte* parameters = nullptr;
   };
 
@@ -57,15 +61,16 @@ class QuantizedPayload final : public Payload {
 
   Settings settings_;
   std::span<const Source> sources_;
+  const QuantizedView* input_;
   Buffer codes_;
-  Codes parameters_;
   const Buffer& output_;
   Launch to_output_;
   std::vector<Codes> terms_;
 };
 
-/// Where channels interleave, every chunk would carry all the parameters. This sends them once
-/// instead, if there is room, by the plan that `move` makes from each source's range of bytes.
+/// Where groups interleave, every chunk would carry many parameters that others carry too. This
+/// sends them once instead, if there is room, by the plan that `move` makes from each source's
+/// range of bytes.
 Task send_parameters_ahead(CallContext& context, Workspace& workspace, Stream stream,
                            std::span<QuantizedPayload::Source> sources, const QuantizedView* input,
                            std::function<Plan(std::span<const Range>)> move);

@@ -16,14 +16,13 @@ Table table_of(std::span<const QuantizedView> tensors) {
   return table;
 }
 
-void check_packable(const DeviceStream& on, const Table& table,
-                    std::span<const QuantizedView> tensors, std::span<std::byte> buffer) {
+void check_packable(const DeviceStream& on, std::span<const QuantizedView> tensors,
+                    std::span<std::byte> buffer) {
   const TensorView output(buffer.data(), {std::ssize(buffer)}, {}, on.device);
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     const QuantizedView& tensor = tensors[i];
     const Name name = name_in_list("tensors", i, tensors.size());
     on.check_device(tensor, name);
-    on.check_parameters(codes_of(table.entries()[i].layout, tensor), name);
     if (overlap(tensor, output)) reject(name, " shares memory with the buffer");
   }
 }
@@ -34,21 +33,15 @@ void write_packed(const DeviceStream& on, const Table& table,
   const Launch launch = on.launch(buffer.size());
   std::size_t end = table.bytes().size();
   on.codec.copy(table.bytes().data(), buffer.data(), end, launch);
-  const auto append = [&](const TensorView& part, std::size_t offset) {
+  for_each_part(table, tensors, [&](const TensorView& part, std::size_t offset) {
     if (offset != end) on.codec.zero(buffer.data() + end, offset - end, launch);
     end = offset + part.bytes();
     if (end != offset) on.codec.gather(strided(part), 0, part.bytes(), &buffer[offset], launch);
-  };
-  for (std::size_t i = 0; i < tensors.size(); ++i) {
-    append(tensors[i].scale, table.entries()[i].scale);
-    append(tensors[i].zero_point, table.entries()[i].zero_point);
-  }
-  for (std::size_t i = 0; i < tensors.size(); ++i) append(tensors[i].data, table.entries()[i].data);
+  });
   on.codec.synchronize(on.stream);
 }
 
-/// Checks all that follows the table but the tensors' data, in which any bytes are valid.
-void check_body(const DeviceStream& on, TableReader reader, std::span<const std::byte> buffer) {
+void check_padding(const DeviceStream& on, TableReader reader, std::span<const std::byte> buffer) {
   std::vector<std::byte> spare_head;
   std::vector<std::byte> spare_gap;
   const auto head = on.fetch(buffer.data(), reader.parameters_end(), spare_head);
@@ -61,15 +54,12 @@ void check_body(const DeviceStream& on, TableReader reader, std::span<const std:
     end = offset + bytes;
   };
 
-  auto* parameters = const_cast<std::byte*>(head.data());
   Placement end{reader.header().table_end, reader.parameters_end()};
   for (std::size_t i = 0; i < reader.header().tensors; ++i) {
-    const auto [layout, scale, zero_point, data] = reader.next();
-    skip(end.parameters, scale, layout.scale_bytes());
-    skip(end.parameters, zero_point, layout.zero_point_bytes());
+    const auto [layout, parameters, data] = reader.next();
+    const auto bytes = layout.bytes_of_parameters(layout.groups());
+    for (std::size_t k = 0; k < bytes.size(); ++k) skip(end.parameters, parameters[k], bytes[k]);
     skip(end.data, data, layout.data_bytes());
-    check_parameters(codes_of(layout, nullptr, parameters + scale, parameters + zero_point),
-                     {"packed tensor", i});
   }
 }
 
@@ -82,7 +72,7 @@ std::span<std::byte> pack(const DeviceStream& on, std::span<const QuantizedView>
     reject("the buffer has ", buffer.size(), " bytes, and the tensors need ", table.total_bytes());
   }
   buffer = buffer.first(table.total_bytes());
-  check_packable(on, table, tensors, buffer);
+  check_packable(on, tensors, buffer);
   write_packed(on, table, tensors, buffer);
   return buffer;
 }
@@ -96,12 +86,13 @@ std::vector<QuantizedView> unpack(const DeviceStream& on, std::span<const std::b
            ": it has ", buffer.size(), " bytes, and its header says ", header.total_bytes);
   }
   TableReader reader(on.fetch(buffer.data(), header.table_end, spare));
-  check_body(on, reader, buffer);
+  check_padding(on, reader, buffer);
 
   std::vector<QuantizedView> views;
   views.reserve(header.tensors);
   while (views.size() < header.tensors) {
-    views.push_back(view_of(reader.next(), buffer.data(), on.device));
+    views.push_back(view_of(reader.next(), const_cast<std::byte*>(buffer.data()), on.device,
+                            /*writable=*/false));
   }
   return views;
 }
@@ -121,7 +112,7 @@ std::span<std::byte> pack(const QuantizedViews& tensors, std::span<std::byte> bu
 std::vector<std::byte> pack(const QuantizedViews& tensors) {
   return detail::in_call("pack", [&] {
     const detail::Table table = detail::table_of(tensors.views());
-    detail::check_packable(detail::on_host(), table, tensors.views(), {});
+    detail::check_packable(detail::on_host(), tensors.views(), {});
     std::vector<std::byte> buffer(table.total_bytes());
     detail::write_packed(detail::on_host(), table, tensors.views(), buffer);
     return buffer;

@@ -14,7 +14,7 @@ namespace {
 static_assert(std::endian::native == std::endian::little);
 
 constexpr std::array<char, 4> magic{'Q', 'C', 'C', 'L'};
-constexpr std::uint32_t version = 1;
+constexpr std::uint32_t latest_version = 2;
 constexpr std::size_t parameter_alignment = 8;
 
 struct StoredHeader {
@@ -26,7 +26,7 @@ struct StoredHeader {
 };
 static_assert(sizeof(StoredHeader) == pack_header_bytes);
 
-/// An entry's fixed part. A variable-length block, if it has one, and sizes follow it.
+/// An entry's fixed part. Its block or block sizes, if it has any, and its sizes follow it.
 struct StoredEntry {
   DType dtype;
   DType scale;       // byte, if there is none
@@ -34,10 +34,12 @@ struct StoredEntry {
   std::uint8_t dims;
   std::uint8_t grouping;
 };
-constexpr std::uint8_t per_tensor = 0, per_block = 1, first_axis = 2;
+constexpr std::uint8_t per_tensor = 0, per_block = 1, first_axis = 2, per_block_shape = 0x40;
+/// Added to any grouping.
+constexpr std::uint8_t has_tensor_scale = 0x80;
 
 constexpr std::size_t max_number_bytes = 9;  // 63 bits
-constexpr std::size_t max_entry_bytes = sizeof(StoredEntry) + (1 + max_dims) * max_number_bytes;
+constexpr std::size_t max_entry_bytes = sizeof(StoredEntry) + 2 * max_dims * max_number_bytes;
 
 // The first is TensorView's limit. Below both, no sum of sizes overflows.
 constexpr std::int64_t max_elements = std::int64_t{1} << 52;
@@ -49,14 +51,27 @@ std::byte* write_number(std::int64_t number, std::byte* out) {
   return out;
 }
 
+/// The first version that could hold a layout. A list is written in the first that holds it, so
+/// that as many releases as possible can read it.
+std::uint32_t version_for(const Layout& layout) {
+  const bool second = layout.has_block_shape() || layout.tensor_scale ||
+                      layout.dtype > DType::uint4 ||
+                      (layout.scale && bits_of(*layout.scale) == 8) ||
+                      (layout.zero_point && is_compressible(*layout.zero_point));
+  return second ? 2 : 1;
+}
+
 std::byte* write_layout(const Layout& layout, std::byte* out) {
-  const std::uint8_t grouping =
-      layout.axis ? first_axis + *layout.axis : (layout.block != 0 ? per_block : per_tensor);
+  std::uint8_t grouping = layout.has_block_shape() ? per_block_shape : per_tensor;
+  if (layout.block != 0) grouping = per_block;
+  if (layout.axis) grouping = first_axis + *layout.axis;
+  if (layout.tensor_scale) grouping += has_tensor_scale;
   const StoredEntry entry{layout.dtype, layout.scale.value_or(DType::byte),
                           layout.zero_point.value_or(DType::byte), layout.dims, grouping};
   std::memcpy(out, &entry, sizeof entry);
   out += sizeof entry;
-  if (grouping == per_block) out = write_number(layout.block, out);
+  if (layout.block != 0) out = write_number(layout.block, out);
+  for (const std::int64_t size : layout.block_shape()) out = write_number(size, out);
   for (const std::int64_t size : layout.shape()) out = write_number(size, out);
   return out;
 }
@@ -94,11 +109,20 @@ void read_layout(std::span<const std::byte>& rest, std::size_t index, Layout& la
   layout.dims = entry.dims;
   if (entry.scale != DType::byte) layout.scale = entry.scale;
   if (entry.zero_point != DType::byte) layout.zero_point = entry.zero_point;
-  if (entry.grouping == per_block) {
-    layout.block = read_number(rest, name);
-    if (layout.block == 0) reject(name, " has a block of 0");
-  } else if (entry.grouping != per_tensor) {
-    const int axis = entry.grouping - first_axis;
+  layout.tensor_scale = entry.grouping >= has_tensor_scale;
+  const int grouping = entry.grouping % has_tensor_scale;
+  const auto read_block = [&] {
+    const std::int64_t block = read_number(rest, name);
+    if (block == 0) reject(name, " has a block of 0");
+    return block;
+  };
+  if (grouping == per_block) {
+    layout.block = read_block();
+  } else if (grouping == per_block_shape) {
+    if (entry.dims == 0) reject(name, " has a block shape but no dimensions");
+    std::generate_n(layout.block_sizes.begin(), entry.dims, read_block);
+  } else if (grouping != per_tensor) {
+    const int axis = grouping - first_axis;
     if (axis >= entry.dims)
       reject(name, " has axis ", axis, " but ", int{entry.dims}, " dimensions");
     layout.axis = static_cast<std::uint8_t>(axis);
@@ -124,14 +148,11 @@ std::size_t reserve(std::size_t& end, std::size_t bytes, std::size_t alignment) 
 
 void place(Entry& entry, Placement& next) {
   const Layout& layout = entry.layout;
-  entry.scale = entry.zero_point = next.parameters;
-  if (layout.scale) {
-    const std::size_t groups = layout.groups();
-    entry.scale = reserve(next.parameters, bytes_of(*layout.scale, groups), parameter_alignment);
-    entry.zero_point =
-        layout.zero_point
-            ? reserve(next.parameters, bytes_of(*layout.zero_point, groups), parameter_alignment)
-            : next.parameters;
+  const auto bytes = layout.bytes_of_parameters(layout.groups());
+  const PerParameter<bool> present{layout.tensor_scale, layout.quantized(),
+                                   layout.zero_point.has_value()};
+  for (std::size_t i = 0; i < bytes.size(); ++i) {
+    entry.parameters[i] = reserve(next.parameters, bytes[i], present[i] ? parameter_alignment : 1);
   }
   entry.data = reserve(next.data, layout.data_bytes(), pack_alignment);
 }
@@ -160,11 +181,12 @@ PackHeader parse_pack_header(std::span<const std::byte> bytes) {
   }
   StoredHeader stored{};
   std::memcpy(&stored, bytes.data(), sizeof stored);
-  if (stored.version != version) {
-    reject("the packed buffer has version ", stored.version, ": this qccl reads version ", version);
+  if (stored.version == 0 || stored.version > latest_version) {
+    reject("the packed buffer has version ", stored.version, ": this qccl reads versions 1 to ",
+           latest_version);
   }
   check_tensor_count(stored.tensors);
-  const PackHeader header{stored.tensors, pack_header_bytes + stored.table_bytes,
+  const PackHeader header{stored.version, stored.tensors, pack_header_bytes + stored.table_bytes,
                           stored.total_bytes};
   if (stored.table_bytes < header.tensors * sizeof(StoredEntry) ||
       stored.table_bytes > header.tensors * max_entry_bytes ||
@@ -175,15 +197,10 @@ PackHeader parse_pack_header(std::span<const std::byte> bytes) {
   return header;
 }
 
-QuantizedView view_of(const Entry& entry, std::byte* base, Device device) {
-  return view_of(entry.layout, base + entry.data, base + entry.scale, base + entry.zero_point,
-                 device);
-}
-
-QuantizedView view_of(const Entry& entry, const std::byte* base, Device device) {
-  auto* at = const_cast<std::byte*>(base);
-  return view_of(entry.layout, at + entry.data, at + entry.scale, at + entry.zero_point, device,
-                 /*writable=*/false);
+QuantizedView view_of(const Entry& entry, std::byte* base, Device device, bool writable) {
+  const auto [whole, scale, zero_point] = entry.parameters;
+  return view_of(entry.layout, base + entry.data, {base + whole, base + scale, base + zero_point},
+                 device, writable);
 }
 
 TableReader::TableReader(std::span<const std::byte> bytes) : header_(parse_pack_header(bytes)) {
@@ -196,6 +213,10 @@ TableReader::TableReader(std::span<const std::byte> bytes) : header_(parse_pack_
   placement_ = {.parameters = header_.table_end};
   while (index_ < header_.tensors) next();
   if (!rest_.empty()) reject("the packed table has ", rest_.size(), " bytes after its last tensor");
+  if (needed_ != header_.version) {
+    reject("the packed buffer is inconsistent: it has version ", header_.version,
+           ", and its tensors are those of version ", needed_);
+  }
 
   parameters_end_ = placement_.parameters;
   const std::size_t start = data_start(header_.tensors, parameters_end_);
@@ -211,6 +232,7 @@ TableReader::TableReader(std::span<const std::byte> bytes) : header_(parse_pack_
 Entry TableReader::next() {
   Entry entry;
   read_layout(rest_, index_++, entry.layout);
+  needed_ = std::max(needed_, version_for(entry.layout));
   place(entry, placement_);
   return entry;
 }
@@ -242,8 +264,10 @@ void Table::parse(std::span<const std::byte> bytes) {
 
 void Table::encode() {
   std::size_t end = pack_header_bytes;
+  std::uint32_t version = 1;
   bytes_.resize(std::max(bytes_.size(), end));
   for (const Entry& entry : entries_) {
+    version = std::max(version, version_for(entry.layout));
     if (bytes_.size() < end + max_entry_bytes) bytes_.resize(2 * (end + max_entry_bytes));
     end = static_cast<std::size_t>(write_layout(entry.layout, &bytes_[end]) - bytes_.data());
   }

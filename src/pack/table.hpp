@@ -15,6 +15,7 @@ namespace qccl::detail {
 inline constexpr std::size_t pack_header_bytes = 24;
 
 struct PackHeader {
+  std::uint32_t version = 0;
   std::size_t tensors = 0;
   /// The header and the table together.
   std::size_t table_end = 0;
@@ -30,14 +31,12 @@ PackHeader parse_pack_header(std::span<const std::byte> bytes);
 /// A tensor of a packed buffer, with the offsets of its parts from the start of that buffer.
 struct Entry {
   Layout layout;
-  std::size_t scale = 0;
-  std::size_t zero_point = 0;
+  PerParameter<std::size_t> parameters{};
   std::size_t data = 0;
 };
 
 /// The entry's tensor in the packed buffer at `base`.
-QuantizedView view_of(const Entry& entry, std::byte* base, Device device);
-QuantizedView view_of(const Entry& entry, const std::byte* base, Device device);
+QuantizedView view_of(const Entry& entry, std::byte* base, Device device, bool writable = true);
 
 /// Where the next tensor's parts go.
 struct Placement {
@@ -52,7 +51,7 @@ class TableReader {
   explicit TableReader(std::span<const std::byte> bytes);
 
   const PackHeader& header() const { return header_; }
-  /// Where the last scale or zero point ends, or the table if there is none.
+  /// Where the last parameter ends, or the table if there is none.
   std::size_t parameters_end() const { return parameters_end_; }
   /// Call it header().tensors times.
   Entry next();
@@ -61,6 +60,8 @@ class TableReader {
   PackHeader header_;
   std::span<const std::byte> rest_;
   std::size_t index_ = 0;
+  /// The version that the entries so far need.
+  std::uint32_t needed_ = 1;
   std::size_t parameters_end_ = 0;
   Placement placement_;
 };
@@ -78,7 +79,7 @@ class Table {
   /// The header and table, with no padding after them.
   std::span<const std::byte> bytes() const { return bytes_; }
   std::span<const Entry> entries() const { return entries_; }
-  /// Where the last scale or zero point ends, or the table if there is none.
+  /// Where the last parameter ends, or the table if there is none.
   std::size_t parameters_end() const { return parameters_end_; }
   std::size_t total_bytes() const { return total_bytes_; }
 
@@ -90,5 +91,17 @@ class Table {
   std::size_t parameters_end_ = 0;
   std::size_t total_bytes_ = 0;
 };
+
+/// Calls `visit(part, offset)` for each part of the views that `table` describes, in the order in
+/// which they lie in a packed buffer.
+template <class Visit>
+void for_each_part(const Table& table, std::span<const QuantizedView> views, Visit visit) {
+  for (std::size_t i = 0; i < views.size(); ++i) {
+    for (std::size_t k = 0; k < parameter_members.size(); ++k) {
+      visit(views[i].*parameter_members[k], table.entries()[i].parameters[k]);
+    }
+  }
+  for (std::size_t i = 0; i < views.size(); ++i) visit(views[i].data, table.entries()[i].data);
+}
 
 }  // namespace qccl::detail

@@ -1,1 +1,2 @@
-target_sources(qccl PRIVATE layout.cpp parameters.cpp quantize.cpp device_stream.cpp)
+target_sources(qccl PRIVATE
+  calibration.cpp device_stream.cpp layout.cpp parameters.cpp quantize.cpp rows.cpp walk.cpp)

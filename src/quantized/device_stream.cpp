@@ -18,21 +18,7 @@ void DeviceStream::check_device(const TensorView& view, const Name& name) const 
 }
 
 void DeviceStream::check_device(const QuantizedView& view, const Name& name) const {
-  check_device(view.data, name);
-  check_device(view.scale, name);
-  check_device(view.zero_point, name);
-}
-
-void DeviceStream::check_parameters(Codes codes, const Name& name) const {
-  std::vector<std::byte> scales;
-  std::vector<std::byte> zero_points;
-  const auto to_host = [&](std::byte*& values, DType dtype, std::vector<std::byte>& spare) {
-    if (values == nullptr) return;
-    values = const_cast<std::byte*>(fetch(values, bytes_of(dtype, codes.groups), spare).data());
-  };
-  to_host(codes.scale, codes.scale_dtype, scales);
-  to_host(codes.zero_point, codes.zero_point_dtype, zero_points);
-  detail::check_parameters(codes, name);
+  for (const TensorView* part : members_of(view)) check_device(*part, name);
 }
 
 }  // namespace qccl::detail

@@ -29,9 +29,6 @@ struct DeviceStream {
   /// Throws ArgumentError if the view has elements on another device.
   void check_device(const TensorView& view, const Name& name) const;
   void check_device(const QuantizedView& view, const Name& name) const;
-
-  /// As the free check_parameters, for parameters in this device's memory.
-  void check_parameters(Codes codes, const Name& name) const;
 };
 
 inline DeviceStream on_host() { return {*cpu_codec()}; }

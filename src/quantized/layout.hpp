@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -33,48 +32,69 @@ inline Name name_in_list(std::string_view list, std::size_t index, std::size_t s
   return size == 1 ? Name(list) : Name(list, index);
 }
 
+/// A view's kinds of parameter, in the order in which they lie wherever they are stored together.
+inline constexpr std::array parameter_members{&QuantizedView::tensor_scale, &QuantizedView::scale,
+                                              &QuantizedView::zero_point};
+inline constexpr std::array<std::string_view, 3> parameter_names{".tensor_scale", ".scale",
+                                                                 ".zero_point"};
+template <class T>
+using PerParameter = std::array<T, parameter_members.size()>;
+
+/// A view's parameters in that order, and then its data.
+inline std::array<const TensorView*, 4> members_of(const QuantizedView& view) {
+  return {&view.tensor_scale, &view.scale, &view.zero_point, &view.data};
+}
+
 /// All that describes a QuantizedView but its addresses, strides and device.
 struct Layout {
   DType dtype = DType::byte;
   std::optional<DType> scale;
   std::optional<DType> zero_point;
+  bool tensor_scale = false;
   std::optional<std::uint8_t> axis;
   std::uint8_t dims = 0;
   std::int64_t block = 0;
   /// Zero past `dims`.
   std::array<std::int64_t, max_dims> sizes{};
+  /// One for each dimension, or all zero.
+  std::array<std::int64_t, max_dims> block_sizes{};
 
   bool operator==(const Layout&) const = default;
 
   bool quantized() const { return scale.has_value(); }
+  bool has_block_shape() const { return block_sizes[0] != 0; }
   std::span<const std::int64_t> shape() const { return {sizes.data(), dims}; }
-  std::size_t count() const { return count_from(0); }
+  std::span<const std::int64_t> block_shape() const {
+    return {block_sizes.data(), has_block_shape() ? dims : 0U};
+  }
+
+  std::size_t count() const {
+    std::size_t count = 1;
+    for (const std::int64_t size : shape()) count *= static_cast<std::size_t>(size);
+    return count;
+  }
+
+  /// The number of blocks along a dimension, if there is a block shape.
+  std::size_t blocks(std::size_t d) const {
+    return ceil_div(static_cast<std::size_t>(sizes[d]), static_cast<std::size_t>(block_sizes[d]));
+  }
 
   /// The number of scales.
-  std::size_t groups() const {
-    if (axis) return static_cast<std::size_t>(sizes[*axis]);
-    if (block != 0) return ceil_div(count(), static_cast<std::size_t>(block));
-    return quantized() ? 1 : 0;
-  }
-
-  /// How many consecutive elements share a scale: at least 1.
-  std::size_t run() const {
-    if (block != 0) return static_cast<std::size_t>(block);
-    return std::max<std::size_t>(count_from(axis ? *axis + 1 : 0), 1);
-  }
-
-  /// Whether the elements of a group are spread through the tensor, rather than consecutive.
-  bool interleaved() const { return groups() < ceil_div(count(), run()); }
+  std::size_t groups() const;
+  Grouping grouping() const;
+  Recipe recipe() const;
 
   std::size_t data_bytes() const { return bytes_of(dtype, count()); }
-  std::size_t scale_bytes() const { return scale ? bytes_of(*scale, groups()) : 0; }
-  std::size_t zero_point_bytes() const { return zero_point ? bytes_of(*zero_point, groups()) : 0; }
 
- private:
-  std::size_t count_from(std::size_t first) const {
-    std::size_t count = 1;
-    for (std::size_t d = first; d < dims; ++d) count *= static_cast<std::size_t>(sizes[d]);
-    return count;
+  /// For so many groups.
+  PerParameter<std::size_t> bytes_of_parameters(std::size_t groups) const {
+    return {tensor_scale ? sizeof(float) : 0, scale ? bytes_of(*scale, groups) : 0,
+            zero_point ? bytes_of(*zero_point, groups) : 0};
+  }
+  /// The sum of those.
+  std::size_t parameter_bytes(std::size_t groups) const {
+    const auto [whole, scales, zero_points] = bytes_of_parameters(groups);
+    return whole + scales + zero_points;
   }
 };
 
@@ -84,8 +104,11 @@ using qccl::to_string;
 /// Such as "int8[4, 8] with float32 scales and int32 zero points along axis 0".
 std::string to_string(const Layout& layout);
 
-/// Throws ArgumentError unless the dtypes, axis and block of `layout` go together.
+/// Throws ArgumentError unless the dtypes and the grouping of `layout` go together.
 void check_layout(const Layout& layout, const Name& name);
+
+/// Throws ArgumentError unless some recipe chooses the parameters of a valid layout.
+void check_recipe(const Layout& layout, const Name& name);
 
 /// Throws ArgumentError unless `view` is well formed, with all its parts on one device. It reads
 /// no tensor memory.
@@ -93,39 +116,20 @@ Layout layout_of(const QuantizedView& view, const Name& name);
 
 /// The dtype and shape of `data`, with this grouping and no parameters yet.
 Layout layout_of(const TensorView& data, std::optional<int> axis, std::int64_t block,
-                 const Name& name);
+                 const BlockShape& block_shape, const Name& name);
 
 /// Throws ArgumentError unless the data and parameters of a well-formed view can be written and
 /// share no memory.
 void check_writable(const QuantizedView& view, const Name& name);
 
-/// Whether `other` shares a byte with the data or the parameters of `view`.
+/// Whether `other` shares a byte with the parameters of `view`.
+bool overlap_parameters(const QuantizedView& view, const TensorView& other);
+/// Or with its data.
 bool overlap(const QuantizedView& view, const TensorView& other);
 
-/// Throws ArgumentError, naming the index and the value, for the first scale that is not a
-/// positive finite fp32 number or zero point that is outside the range of the codes. The view is
-/// well formed and its parameters are in host memory. A plain view passes.
-void check_parameters(const QuantizedView& view, const Name& name);
-void check_parameters(const Codes& codes, const Name& name);
-
-/// The codes of a well-formed quantized view. If its data is strided, point `data` at a contiguous
-/// copy before use.
-Codes codes_of(const QuantizedView& view);
-/// The same, and cheaper where its layout is at hand.
-Codes codes_of(const Layout& layout, const QuantizedView& view);
-
-/// The codes of a quantized layout whose parts are at these addresses.
-Codes codes_of(const Layout& layout, std::byte* data, std::byte* scale, std::byte* zero_point);
-
-/// The contiguous view of a layout whose parts are at these addresses.
-QuantizedView view_of(const Layout& layout, std::byte* data, std::byte* scale,
-                      std::byte* zero_point, Device device, bool writable = true);
-
-/// `codes` from element `first` on. `first` is even if the codes have 4 bits.
-inline Codes advance(Codes codes, std::size_t first) {
-  codes.data += bytes_of(codes.dtype, first);
-  codes.phase += first;
-  return codes;
-}
+/// The contiguous view of a layout whose parts are at these addresses. With a block shape, its
+/// scales and zero points have a dimension for each of the data's.
+QuantizedView view_of(const Layout& layout, std::byte* data, PerParameter<std::byte*> parameters,
+                      Device device, bool writable = true);
 
 }  // namespace qccl::detail

@@ -25,7 +25,7 @@ struct DLPackType {
   DType dtype;
 };
 
-constexpr std::array<DLPackType, 17> dlpack_types{{
+constexpr std::array<DLPackType, 19> dlpack_types{{
     {kDLInt, DType::int4},
     {kDLInt, DType::int8},
     {kDLInt, DType::int16},
@@ -43,6 +43,8 @@ constexpr std::array<DLPackType, 17> dlpack_types{{
     {kDLBool, DType::boolean},
     {kDLFloat8_e4m3fn, DType::float8_e4m3fn},
     {kDLFloat8_e5m2, DType::float8_e5m2},
+    {kDLFloat8_e8m0fnu, DType::float8_e8m0fnu},
+    {kDLFloat4_e2m1fn, DType::float4_e2m1fn},
 }};
 
 }  // namespace
@@ -86,10 +88,21 @@ void TensorView::adopt_dlpack(int code, int bits, int lanes, int device_type) no
     return static_cast<int>(known.code) == code &&
            bits_of(known.dtype) == static_cast<std::size_t>(bits);
   });
-  if (type == dlpack_types.end() || lanes != 1) {
+  const bool pairs = bits == 4 && lanes == 2;
+  if (type == dlpack_types.end() || (lanes != 1 && !pairs)) {
     defect_ = "has a DLPack dtype that qccl does not take";
-  } else {
+  } else if (!pairs || defect_ != nullptr) {
     dtype_ = type->dtype;
+  } else if (dims_ == 0 || (shape().back() > 1 && strides().back() != 1)) {
+    defect_ = "has pairs of 4-bit codes that do not lie along its last axis";
+  } else {
+    // Its shape and strides count pairs.
+    auto sizes = shape_;
+    auto steps = strides_;
+    for (std::size_t d = 0; d < dims_; ++d) steps[d] = sizes[d] > 1 ? 2 * steps[d] : 0;
+    sizes[dims_ - 1] *= 2;
+    steps[dims_ - 1] = 1;
+    *this = TensorView(data_, type->dtype, Dims(sizes.data(), dims_), Dims(steps.data(), dims_));
   }
 
   if (device_type == kDLCUDA || device_type == kDLCUDAManaged) {
@@ -103,12 +116,14 @@ detail::Strided detail::strided(const TensorView& view) {
   Strided out{.data = static_cast<std::byte*>(view.data()), .run = view.bytes()};
   if (view.contiguous()) return out;
 
-  out.run = bytes_of(view.dtype());
-  const auto element = static_cast<std::int64_t>(out.run);
-  for (std::size_t d = view.shape().size(); d-- > 0;) {
+  // Rows of 4-bit codes are whole bytes.
+  const auto bits = static_cast<std::int64_t>(bits_of(view.dtype()));
+  std::size_t d = view.shape().size();
+  out.run = bytes_of(view.dtype(), bits == 4 ? static_cast<std::size_t>(view.shape()[--d]) : 1);
+  while (d-- > 0) {
     const std::int64_t size = view.shape()[d];
     if (size == 1) continue;
-    const std::int64_t stride = view.strides()[d] * element;
+    const std::int64_t stride = view.strides()[d] * bits / 8;
     const int last = out.dims - 1;
     if (out.dims == 0 && stride == static_cast<std::int64_t>(out.run)) {
       out.run *= static_cast<std::size_t>(size);

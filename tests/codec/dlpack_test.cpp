@@ -29,6 +29,9 @@ TEST_CASE("A DLTensor keeps its dtype and its device", "[dlpack]") {
   CHECK(view_of(kDLBool, 8).dtype() == DType::boolean);
   CHECK(view_of(kDLFloat8_e4m3fn, 8).dtype() == DType::float8_e4m3fn);
   CHECK(view_of(kDLFloat8_e5m2, 8).dtype() == DType::float8_e5m2);
+  CHECK(view_of(kDLFloat8_e8m0fnu, 8).dtype() == DType::float8_e8m0fnu);
+  const TensorView pairs = view_of(kDLFloat4_e2m1fn, 4, kDLCPU, 2);
+  CHECK((pairs.dtype() == DType::float4_e2m1fn && pairs.count() == 4 && pairs.contiguous()));
   for (const DLDeviceType device : {kDLCPU, kDLCUDAHost, kDLCUDA, kDLCUDAManaged}) {
     const TensorView view = view_of(kDLFloat, 32, device);
     CHECK(view.defect() == nullptr);

@@ -163,8 +163,7 @@ TEST_CASE("the kernels of quantized tensors index past 2^31 and 2^32") {
     const Codes codes{.data = data,
                       .scale = reinterpret_cast<std::byte*>(scales.data()),
                       .dtype = dtype,
-                      .run = run,
-                      .groups = scales.size(),
+                      .grouping = Grouping::in_turn(run, scales.size()),
                       .phase = count - size};
     std::array<Reach, 7> reach{};
     codec.observe(DType::float32, from, codes, reach.data(), size, {});

@@ -14,9 +14,11 @@ void compare_functions(const Subject& subject, const Functions& functions, Dice&
                        qccl::unpack};
   constexpr std::int64_t rows = 24;
   constexpr std::int64_t columns = 160;
-  for (const Scheme& scheme : {Scheme{}, Scheme{.codes = DType::uint8, .axis = 0},
-                               Scheme{.axis = 1}, Scheme{.codes = DType::int4, .block = 32},
-                               Scheme{.codes = DType::float8_e4m3fn, .block = 128}}) {
+  for (const Scheme& scheme :
+       {Scheme{}, Scheme{.codes = DType::uint8, .axis = 0}, Scheme{.axis = 1},
+        Scheme{.codes = DType::int4, .block = 32},
+        Scheme{.codes = DType::float8_e4m3fn, .block = 128},
+        Scheme{.codes = DType::float8_e4m3fn, .block_shape = {16, 128}}, mxfp8, mxfp4, nvfp4}) {
     const DType dtype = dice.pick(value_dtypes);
     const Bytes values = dice.values(dtype, rows * columns, false);
     const TensorView model(values.data(), dtype, {rows, columns});

@@ -17,16 +17,25 @@ void check_table(std::span<const std::byte> bytes) {
   if (!accepts([&] { table.parse(bytes); })) return;
   std::vector<detail::Layout> layouts;
   for (const detail::Entry& entry : table.entries()) {
-    require(entry.data + entry.layout.data_bytes() <= table.total_bytes() &&
-                entry.scale + entry.layout.scale_bytes() <= table.parameters_end() &&
-                entry.zero_point + entry.layout.zero_point_bytes() <= table.parameters_end(),
-            "every part lies within the buffer");
+    require(entry.data + entry.layout.data_bytes() <= table.total_bytes(),
+            "the data lies within the buffer");
+    const auto sizes = entry.layout.bytes_of_parameters(entry.layout.groups());
+    for (std::size_t i = 0; i < sizes.size(); ++i) {
+      require(entry.parameters[i] + sizes[i] <= table.parameters_end(),
+              "the parameters lie within the buffer");
+    }
     layouts.push_back(entry.layout);
   }
   detail::Table again;
   again.assign(layouts);
   require(std::ranges::equal(again.bytes(), bytes.first(table.bytes().size())),
           "a list of layouts has one table");
+}
+
+/// Whatever unpack gives can be dequantized or is refused, and nothing outside it is read.
+void check_values(const QuantizedView& tensor) {
+  std::vector<float> values(tensor.data.count());
+  accepts([&] { dequantize(tensor, values); });
 }
 
 }  // namespace
@@ -42,6 +51,17 @@ std::vector<std::string> seeds() {
       {.data = data(DType::int8, {2, 3}), .scale = scales, .zero_point = zeros, .axis = 1},
       {.data = data(DType::uint4, {9}), .scale = halves, .zero_point = zeros, .block = 4},
       {.data = data(DType::float8_e4m3fn, {130}), .scale = scale},
+      {.data = data(DType::float4_e2m1fn, {2, 40}),
+       .scale = data(DType::float8_e4m3fn, {2, 3}),
+       .block_shape = {16},
+       .tensor_scale = scales[0]},
+      {.data = data(DType::float8_e5m2, {3, 64}),
+       .scale = data(DType::float8_e8m0fnu, {3, 2}),
+       .block_shape = {32}},
+      {.data = data(DType::uint4, {3, 5, 9}),
+       .scale = data(DType::float32, {12}),
+       .zero_point = data(DType::float16, {12}),
+       .block_shape = {2, 2, 5}},
       {.data = data(DType::int64, {})},
       {.data = data(DType::bfloat16, {0, 1 << 20, 1})}};
   std::vector<std::string> all;
@@ -64,6 +84,7 @@ bool check(std::string_view input) {
   require(take_allocated_bytes() <= 8192 + tensors.size() * sizeof(QuantizedView),
           "unpack allocates only its result, or a message");
   require(!valid || std::ranges::equal(pack(tensors), bytes), "packing gives the same bytes");
+  std::ranges::for_each(tensors, check_values);
   return valid;
 }
 

@@ -7,7 +7,7 @@
 
 #include "codec/targets.hpp"
 #include "oracle.hpp"
-#include "quantized/layout.hpp"
+#include "quantized/parameters.hpp"
 #include "support/catch.hpp"
 
 using namespace oracle;
@@ -34,6 +34,15 @@ void in_two_pieces(std::size_t count, Random& random, Body body) {
   body(cut, count - cut, Launch{.streaming = random() % 2 == 0});
 }
 
+/// The codes of a tensor from element `first` on.
+Codes codes_from(Quantized& tensor, std::size_t first) {
+  const qccl::QuantizedView view = tensor.view();
+  Codes codes = HeldCodes(on_host(), layout_of(view, "the tensor"), view).codes;
+  codes.data += bytes_of(codes.dtype, first);
+  codes.phase = first;
+  return codes;
+}
+
 std::byte* element(Array& array, std::size_t index) {
   return array.data() + bytes_of(array.dtype(), index);
 }
@@ -45,7 +54,7 @@ void check_sum(std::vector<Quantized> terms, float divisor, const Array& expecte
     in_two_pieces(actual.count(), random, [&](std::size_t first, std::size_t count, Launch launch) {
       std::vector<Codes> codes;
       codes.reserve(terms.size());
-      for (Quantized& term : terms) codes.push_back(advance(codes_of(term.view()), first));
+      for (Quantized& term : terms) codes.push_back(codes_from(term, first));
       codec.dequantize(codes, divisor, actual.dtype(), element(actual, first), count, launch);
     });
     check_same(actual, expected);
@@ -58,8 +67,8 @@ void check_codes(Array values, const Quantized& expected) {
     Quantized actual = expected;
     std::fill_n(actual.data.data(), actual.data.view().bytes(), std::byte{0x55});
     in_two_pieces(values.count(), random, [&](std::size_t first, std::size_t count, Launch launch) {
-      codec.quantize(values.dtype(), element(values, first),
-                     advance(codes_of(actual.view()), first), count, launch);
+      codec.quantize(values.dtype(), element(values, first), codes_from(actual, first), count,
+                     launch);
     });
     check_same(actual.data, expected.data);
   });
@@ -78,7 +87,7 @@ Array row(DType dtype, const std::vector<double>& values) {
 
 TEST_CASE("dequantize sums its terms in order in fp32") {
   Random random(3);
-  for (const Grouping& grouping : groupings) {
+  for (const auto& grouping : groupings) {
     for (const DType codes : code_dtypes) {
       std::vector<Quantized> terms(random() % 2 == 0 ? 1 : 3);
       for (Quantized& term : terms) term = random_quantized(codes, grouping, random);
@@ -124,6 +133,25 @@ TEST_CASE("every fp8 code decodes, and a NaN comes out canonical") {
             2, row(DType::float32, {NAN, INFINITY}));
 }
 
+TEST_CASE("every float code decodes with every 8-bit scale") {
+  for (const DType codes : {DType::float4_e2m1fn, DType::float8_e4m3fn, DType::float8_e5m2}) {
+    for (const DType scales : {DType::float8_e8m0fnu, DType::float8_e4m3fn}) {
+      const oracle::Grouping grouping{{256, 256}, {}, 0, {1, 256}};
+      Quantized all{grouping, Array(codes, grouping.shape), Array(scales, {256})};
+      for (std::size_t i = 0; i < all.data.view().bytes(); ++i)
+        all.data.data()[i] = static_cast<std::byte>(i);
+      for (std::size_t i = 0; i < 256; ++i) all.scale.data()[i] = static_cast<std::byte>(i);
+      Array expected(DType::float32, grouping.shape);
+      for (std::size_t i = 0; i < expected.count(); ++i) {
+        const double exact = all.data.get(i) * all.scale.get(i / 256);
+        expected.set(i,
+                     std::isfinite(exact) ? std::clamp<double>(exact, -FLT_MAX, FLT_MAX) : exact);
+      }
+      check_sum({all}, 1, expected);
+    }
+  }
+}
+
 TEST_CASE("an int32 code and its zero point are subtracted exactly") {
   Quantized tensor = per_tensor(DType::int32, {INT32_MAX, INT32_MAX - 1, INT32_MIN}, 1);
   tensor.zero_point = row(DType::int32, {INT32_MAX - 3});
@@ -132,9 +160,9 @@ TEST_CASE("an int32 code and its zero point are subtracted exactly") {
   check_codes(row(DType::float32, {7, 2, -0x1p32}), tensor);
 }
 
-TEST_CASE("quantize multiplies by the reciprocal, rounds to even and saturates") {
+TEST_CASE("quantize scales as its recipe says, rounds to even and saturates") {
   Random random(4);
-  for (const Grouping& grouping : groupings) {
+  for (const auto& grouping : groupings) {
     for (const DType codes : code_dtypes) {
       Quantized expected = random_quantized(codes, grouping, random);
       Array values =
@@ -143,6 +171,7 @@ TEST_CASE("quantize multiplies by the reciprocal, rounds to even and saturates")
         if (i % 7 == 0) values.set(i, (static_cast<int>(i % 9) - 4.5) * expected.scale_at(i));
         if (i % 7 == 1) values.set(i, std::ldexp(values.get(i), -static_cast<int>(i % 35)));
         if (i % 101 == 3) values.set(i, i % 2 == 0 ? INFINITY : -INFINITY);
+        if (expected.scale_at(i) == 0) values.set(i, -3);
         expected.data.set(i, expected.code_for(static_cast<float>(values.get(i)), i));
       }
       INFO(describe(expected) << " from " << to_string(values.dtype()));
@@ -153,6 +182,7 @@ TEST_CASE("quantize multiplies by the reciprocal, rounds to even and saturates")
 
 TEST_CASE("a NaN becomes the zero point, or fp8's NaN") {
   for (const DType codes : code_dtypes) {
+    if (codes == DType::float4_e2m1fn) continue;
     const double nan_code = is_float(codes) ? NAN : 3;
     Quantized expected = per_tensor(codes, {nan_code, nan_code, 4}, 1);
     if (!is_float(codes)) expected.zero_point = row(DType::int32, {3});
@@ -186,30 +216,59 @@ TEST_CASE("the caller's rounding mode changes nothing") {
 
 TEST_CASE("observe finds each group's reach, and keeps a NaN in its group") {
   Random random(5);
-  for (const Grouping& grouping : groupings) {
+  for (const auto& grouping : groupings) {
     for (const DType dtype : value_dtypes) {
-      Quantized tensor = random_quantized(DType::int8, grouping, random);
+      const bool two_sided = random() % 2 == 0;
+      Quantized tensor =
+          random_quantized(two_sided ? DType::int8 : DType::float8_e5m2, grouping, random);
+      if (!two_sided) tensor.scale = Array(DType::float8_e8m0fnu, grouping.scale_shape());
       Array values = random_values(dtype, grouping.shape, 10, random);
       if (dtype == DType::float32 && values.count() > 9) values.set(random() % values.count(), NAN);
       std::vector<std::uint32_t> expected(2 * tensor.scale.count());
       for (std::size_t i = 0; i < values.count(); ++i) {
         const auto value = static_cast<float>(values.get(i));
-        std::uint32_t& side = expected[2 * grouping.group_of(i) + (value < 0 ? 0 : 1)];
+        std::uint32_t& side = expected[2 * grouping.group_of(i) + (two_sided && value < 0 ? 0 : 1)];
         side = std::max(side, std::bit_cast<std::uint32_t>(value) & 0x7fff'ffff);
       }
       INFO(describe(tensor) << " from " << to_string(dtype));
       on_every_target([&](Codec& codec) {
         std::vector<Reach> reach(tensor.scale.count());
-        in_two_pieces(
-            values.count(), random, [&](std::size_t first, std::size_t count, Launch how) {
-              codec.observe(dtype, element(values, first), advance(codes_of(tensor.view()), first),
-                            reach.data(), count, how);
-            });
+        in_two_pieces(values.count(), random,
+                      [&](std::size_t first, std::size_t count, Launch how) {
+                        codec.observe(dtype, element(values, first), codes_from(tensor, first),
+                                      reach.data(), count, how);
+                      });
         std::vector<std::uint32_t> actual;
         for (const Reach group : reach) actual.insert(actual.end(), {group.below, group.above});
         CHECK(actual == expected);
       });
     }
+  }
+}
+
+TEST_CASE("8-bit scales are those of the MX and NVFP4 recipes") {
+  Random random(9);
+  std::vector<float> sides{0, 0x1p-149F, 0x1p-120F, 6, 2784, 2785, FLT_MAX, INFINITY, NAN};
+  while (sides.size() < 203)
+    sides.push_back(std::exp2(std::uniform_real_distribution(-9.0F, 12.0F)(random)));
+  std::ranges::shuffle(sides, random);
+  std::vector<Reach> reach;
+  std::vector<double> mx, nvfp4;
+  for (const float side : sides) {
+    reach.push_back({0, std::bit_cast<std::uint32_t>(side)});
+    mx.push_back(std::isfinite(side) ? std::max(std::exp2(std::logb(side)) / 4.0, 0x1p-127) : NAN);
+    nvfp4.push_back(std::max(side / 6, 0x1p-6F));
+  }
+  for (const Array& expected : {row(DType::float8_e8m0fnu, mx), row(DType::float8_e4m3fn, nvfp4)}) {
+    on_every_target([&](Codec& codec) {
+      Quantized tensor{{expected.shape(), 0},
+                       Array(DType::float4_e2m1fn, expected.shape()),
+                       Array(expected.dtype(), expected.shape())};
+      std::uint32_t faults = 0;
+      codec.calibrate(DType::float32, reach.data(), codes_from(tensor, 0), &faults, {});
+      check_same(tensor.scale, expected);
+      CHECK(faults == 1);
+    });
   }
 }
 
@@ -225,7 +284,10 @@ TEST_CASE("calibrate covers any finite reach with a usable scale, or gives NaN")
   for (std::size_t round = 0; round < 20 * code_dtypes.size(); ++round) {
     const DType codes = code_dtypes[round % code_dtypes.size()];
     Quantized tensor = random_quantized(codes, {{std::ssize(reach)}, 0}, random);
-    cpu_codec()->calibrate(reach.data(), codes_of(tensor.view()), {});
+    if (bits_of(tensor.scale.dtype()) == 8 || tensor.tensor_scale.count() != 0) continue;
+    std::uint32_t faults = 0;
+    cpu_codec()->calibrate(DType::float32, reach.data(), codes_from(tensor, 0), &faults, {});
+    CHECK(faults == 1);
     const bool affine = tensor.zero_point.count() != 0;
     for (std::size_t g = 0; g < reach.size(); ++g) {
       const double below = sides[g / sides.size()], above = sides[g % sides.size()];

@@ -119,15 +119,28 @@ void check_same(const Array& actual, const Array& expected) {
 
 std::size_t Grouping::group_of(std::size_t element) const {
   auto rest = static_cast<std::int64_t>(element);
+  if (!block_shape.empty()) {
+    const Shape blocks = scale_shape();
+    std::int64_t group = 0, stride = 1;
+    for (std::size_t d = shape.size(); d-- > 0; rest /= shape[d], stride *= blocks[d]) {
+      group += rest % shape[d] / block_shape[d] * stride;
+    }
+    return group;
+  }
   if (!axis) return block != 0 ? rest / block : 0;
   const std::size_t kept = (*axis + shape.size()) % shape.size();
   for (std::size_t d = kept + 1; d < shape.size(); ++d) rest /= shape[d];
   return rest % shape[kept];
 }
 
-std::int64_t Grouping::groups() const {
-  if (axis) return shape[(*axis + shape.size()) % shape.size()];
-  return block != 0 ? (product(shape) + block - 1) / block : 1;
+Shape Grouping::scale_shape() const {
+  if (axis) return {shape[(*axis + shape.size()) % shape.size()]};
+  if (block_shape.empty()) return {block != 0 ? (product(shape) + block - 1) / block : 1};
+  Shape blocks = shape;
+  for (std::size_t d = 0; d < shape.size(); ++d) {
+    blocks[d] = (shape[d] + block_shape[d] - 1) / block_shape[d];
+  }
+  return blocks;
 }
 
 const std::vector<Grouping> groupings{
@@ -153,14 +166,31 @@ const std::vector<Grouping> groupings{
     {{1999}, {}, 3},
     {{777}, {}, 1},
     {{50}, {}, INT32_MAX},
+    {{9, 320}, {}, 0, {1, 32}},
+    {{5, 1040}, {}, 0, {1, 16}},
+    {{33, 80}, {}, 0, {1, 32}},
+    {{7, 301}, {}, 0, {1, 16}},
+    {{5, 1152}, {}, 0, {2, 128}},
+    {{9, 300}, {}, 0, {4, 128}},
+    {{11, 256}, {}, 0, {4, 1}},
+    {{60, 50}, {}, 0, {99, 16}},
+    {{3, 5, 200}, {}, 0, {1, 2, 64}},
+    {{5, 3, 2, 7, 9}, {}, 0, {2, 2, 2, 3, 4}},
+    {{0, 40}, {}, 0, {1, 32}},
 };
 
 qccl::QuantizedView Quantized::view() {
-  return {data.view(), scale.view(), zero_point.view(), grouping.axis, grouping.block};
+  return {data.view(),        scale.view(),   zero_point.view(),
+          grouping.axis,      grouping.block, std::span<const std::int64_t>(grouping.block_shape),
+          tensor_scale.view()};
+}
+
+float Quantized::whole_scale() const {
+  return tensor_scale.count() == 0 ? 1 : static_cast<float>(tensor_scale.get(0));
 }
 
 float Quantized::scale_at(std::size_t element) const {
-  return static_cast<float>(scale.get(grouping.group_of(element)));
+  return static_cast<float>(scale.get(grouping.group_of(element))) * whole_scale();
 }
 
 double Quantized::zero_point_at(std::size_t element) const {
@@ -168,12 +198,29 @@ double Quantized::zero_point_at(std::size_t element) const {
 }
 
 float Quantized::value(std::size_t element) const {
-  return static_cast<float>(data.get(element) - zero_point_at(element)) * scale_at(element);
+  const double code = data.get(element), zero = zero_point_at(element);
+  const float steps = is_float(zero_point.dtype())
+                          ? static_cast<float>(code) - static_cast<float>(zero)
+                          : static_cast<float>(code - zero);
+  return steps * scale_at(element);
+}
+
+float Quantized::steps_for(float value, std::size_t element) const {
+  const bool divides =
+      is_float(data.dtype()) && scale.dtype() == DType::float32 && !grouping.block_shape.empty();
+  if (scale_at(element) == 0) return value * 0;
+  if (divides) return value / scale_at(element);
+  return value * (1 / whole_scale() / static_cast<float>(scale.get(grouping.group_of(element))));
 }
 
 double Quantized::code_for(float value, std::size_t element) const {
   const DType codes = data.dtype();
-  const double scaled = value * (1 / scale_at(element));
+  const float steps = steps_for(value, element);
+  const double scaled = steps;
+  if (is_float(zero_point.dtype())) {
+    const float shifted = steps + static_cast<float>(zero_point_at(element));
+    return std::clamp<double>(std::nearbyint(shifted), lowest(codes), highest(codes));
+  }
   if (is_float(codes)) return round_to(codes, std::clamp(scaled, lowest(codes), highest(codes)));
   return std::clamp(std::nearbyint(scaled) + zero_point_at(element), lowest(codes), highest(codes));
 }
@@ -183,21 +230,27 @@ Quantized random_quantized(DType codes, const Grouping& grouping, Random& random
   for (std::size_t i = 0; i < tensor.data.count(); ++i) {
     tensor.data.set(i, decode(codes, random() >> (64 - width(codes))));
   }
-  tensor.scale =
-      Array(pick<DType>({DType::float16, DType::bfloat16, DType::float32, DType::float64}, random),
-            {grouping.groups()});
+  using enum DType;
+  tensor.scale = Array(
+      pick<DType>({float16, bfloat16, float32, float32, float64, float8_e8m0fnu, float8_e4m3fn},
+                  random),
+      grouping.scale_shape());
   for (std::size_t g = 0; g < tensor.scale.count(); ++g) {
-    tensor.scale.set(g, std::exp2(std::uniform_real_distribution(-3.0, 3.0)(random)));
+    const bool any_sign = tensor.scale.dtype() != float8_e8m0fnu && random() % 4 == 0;
+    const double sign = any_sign ? pick<double>({-1, -1, 0}, random) : 1;
+    tensor.scale.set(g, sign * std::exp2(std::uniform_real_distribution(-3.0, 3.0)(random)));
   }
+  if (random() % 4 == 0) tensor.tensor_scale = Array(float32, {}, {0.7});
   if (is_float(codes) || random() % 5 == 0) return tensor;
 
-  const auto stored = pick<DType>({DType::int8, DType::uint8, DType::int32, DType::int64}, random);
+  const auto stored = pick<DType>({int8, uint8, int32, int64, float16, float32}, random);
   std::uniform_int_distribution zero_point(
       static_cast<std::int64_t>(std::max(lowest(codes), lowest(stored))),
       static_cast<std::int64_t>(std::min(highest(codes), highest(stored))));
-  tensor.zero_point = Array(stored, {grouping.groups()});
+  tensor.zero_point = Array(stored, grouping.scale_shape());
   for (std::size_t g = 0; g < tensor.scale.count(); ++g) {
-    tensor.zero_point.set(g, static_cast<double>(zero_point(random)));
+    tensor.zero_point.set(g,
+                          static_cast<double>(zero_point(random)) * (is_float(stored) ? 0.9 : 1));
   }
   return tensor;
 }
@@ -213,8 +266,10 @@ std::string describe(const Quantized& tensor) {
   std::ostringstream text;
   text << to_string(tensor.data.dtype()) << " of";
   for (const std::int64_t size : tensor.grouping.shape) text << ' ' << size;
-  text << ", axis " << tensor.grouping.axis.value_or(99) << ", block " << tensor.grouping.block
-       << ", " << to_string(tensor.scale.dtype()) << ", " << to_string(tensor.zero_point.dtype());
+  for (const std::int64_t size : tensor.grouping.block_shape) text << " /" << size;
+  text << ", times " << tensor.whole_scale() << ", axis " << tensor.grouping.axis.value_or(99)
+       << ", block " << tensor.grouping.block << ", " << to_string(tensor.scale.dtype()) << ", "
+       << to_string(tensor.zero_point.dtype());
   return text.str();
 }
 

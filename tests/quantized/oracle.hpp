@@ -16,9 +16,9 @@ using qccl::DType;
 using Shape = std::vector<std::int64_t>;
 using Random = std::mt19937_64;
 
-inline const std::vector<DType> code_dtypes{DType::int8,       DType::uint8, DType::int32,
-                                            DType::int4,       DType::uint4, DType::float8_e4m3fn,
-                                            DType::float8_e5m2};
+inline const std::vector<DType> code_dtypes{
+    DType::int8,  DType::uint8,         DType::int32,       DType::int4,
+    DType::uint4, DType::float8_e4m3fn, DType::float8_e5m2, DType::float4_e2m1fn};
 inline const std::vector<DType> value_dtypes{DType::float32, DType::float16, DType::bfloat16};
 
 bool is_float(DType dtype);
@@ -62,23 +62,30 @@ struct Grouping {
   Shape shape;
   std::optional<int> axis;
   std::int64_t block = 0;
+  /// Empty, or one for each axis.
+  Shape block_shape;
 
   std::size_t group_of(std::size_t element) const;
-  std::int64_t groups() const;
+  Shape scale_shape() const;
 };
 
-/// Per tensor, per channel and per block, with runs shorter and longer than a vector or a tile.
+/// Per tensor, per channel and per block of either kind, with runs shorter and longer than a vector
+/// or a tile.
 extern const std::vector<Grouping> groupings;
 
 struct Quantized {
   Grouping grouping;
-  Array data, scale, zero_point;
+  Array data, scale, zero_point, tensor_scale;
 
   qccl::QuantizedView view();
+  float whole_scale() const;
+  /// The product of the two scales.
   float scale_at(std::size_t element) const;
   double zero_point_at(std::size_t element) const;
   /// In fp32, where it may overflow.
   float value(std::size_t element) const;
+  /// In units of its scale.
+  float steps_for(float value, std::size_t element) const;
   double code_for(float value, std::size_t element) const;
 };
 

@@ -1,5 +1,6 @@
 #include "qccl/pack.hpp"
 
+#include <cmath>
 #include <cstring>
 
 #include "oracle.hpp"
@@ -23,7 +24,8 @@ Bytes from_hex(std::string_view text) {
   return bytes;
 }
 
-// Written from docs/packed.md. It never changes: a different layout needs a new version.
+// What the first release, commit 3af87c1, writes for golden_tensors. It never changes: a different
+// layout needs a new version.
 const Bytes golden = from_hex(
     "5143434c 01000000 03000000 15000000 0401000000000000"  // header
     "020c060202 02 03"                                      // 24: int8[2, 3] along axis 0
@@ -52,6 +54,24 @@ std::vector<Quantized> golden_tensors() {
           {{}, Array(DType::float32, {1}, {1.5})}};
 }
 
+// Written from docs/packed.md.
+const Bytes golden_2 = from_hex(
+    "5143434c 02000000 01000000 09000000 4600000000000000"  // header
+    "120e0002c0 01 04 02 06"  // 24: float4_e2m1fn[2, 6] in blocks of [1, 4], with a tensor scale
+    "00000000000000"
+    "0000403f 00000000"  // 40: tensor scale 0.75
+    "38 40 00 b8"        // 48: scales 1, 2, 0 and -1
+    "000000000000000000000000"
+    "103254 7698fe");  // 64
+
+Quantized golden_tensor_2() {
+  return {{{2, 6}, {}, 0, {1, 4}},
+          Array(DType::float4_e2m1fn, {2, 6}, {0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -4, -6}),
+          Array(DType::float8_e4m3fn, {2, 2}, {1, 2, 0, -1}),
+          {},
+          Array(DType::float32, {}, {0.75})};
+}
+
 std::vector<QuantizedView> views_of(std::vector<Quantized>& tensors) {
   std::vector<QuantizedView> views;
   views.reserve(tensors.size());
@@ -75,6 +95,8 @@ void check_unpacks_to(std::span<const std::byte> buffer, const std::vector<Quant
     check_part(views[i].data, sent[i].data, 64);
     check_part(views[i].scale, sent[i].scale, 8);
     check_part(views[i].zero_point, sent[i].zero_point, 8);
+    check_part(views[i].tensor_scale, sent[i].tensor_scale, 8);
+    CHECK(std::ranges::equal(views[i].block_shape.sizes(), sent[i].block_shape.sizes()));
     const auto dims = static_cast<int>(sent[i].data.shape().size());
     CHECK(views[i].axis.value_or(-1) == (sent[i].axis ? (*sent[i].axis + dims) % dims : -1));
     CHECK(views[i].block == sent[i].block);
@@ -120,6 +142,19 @@ TEST_CASE("the golden buffer pins version 1") {
   check_unpacks_to(golden, views_of(tensors));
 }
 
+TEST_CASE("the second golden buffer pins version 2") {
+  Quantized tensor = golden_tensor_2();
+  CHECK(qccl::pack(tensor.view()) == golden_2);
+  check_unpacks_to(golden_2, {tensor.view()});
+}
+
+TEST_CASE("packing judges no value") {
+  auto tensors = golden_tensors();
+  tensors[0].scale.set(1, NAN);
+  tensors[0].zero_point.set(1, 1000);
+  check_unpacks_to(qccl::pack(views_of(tensors)), views_of(tensors));
+}
+
 TEST_CASE("mixed lists come back bit for bit from a buffer at any address") {
   Random random(1);
   std::vector<Quantized> tensors;
@@ -127,7 +162,7 @@ TEST_CASE("mixed lists come back bit for bit from a buffer at any address") {
     for (const DType codes : code_dtypes)
       tensors.push_back(random_quantized(codes, grouping, random));
   }
-  for (int dtype = 0; dtype <= static_cast<int>(DType::uint4); ++dtype) {
+  for (int dtype = 0; dtype <= static_cast<int>(DType::float8_e8m0fnu); ++dtype) {
     Array plain(static_cast<DType>(dtype), {dtype % 4, 3});
     for (std::size_t i = 0; i < plain.count(); ++i) plain.set(i, static_cast<double>(random() % 8));
     tensors.push_back({{}, plain});
@@ -173,8 +208,6 @@ TEST_CASE("pack refuses bad arguments before it writes") {
   refuses(buffer, "tensors[2] shares memory with the buffer");
   views[2].data = {tensors[2].data.data(), {1}, {}, qccl::Device::cuda};
   refuses(buffer, "tensors[2] is in CUDA memory");
-  tensors[1].scale.set(0, -2);
-  refuses(buffer, "tensors[1].scale[0] is -2");
 
   const double one = 1;
   views.assign(64, {.data = {&one, {std::int64_t{1} << 52}, {0}}});
@@ -194,7 +227,12 @@ TEST_CASE("unpack refuses every truncation and any extra byte") {
 TEST_CASE("unpack names what is wrong with a buffer") {
   const std::vector<std::pair<Bytes, const char*>> cases{
       {patched(golden, 0, "50"), "not a packed buffer"},
-      {patched(golden, 4, "02"), "has version 2: this qccl reads version 1"},
+      {patched(golden, 4, "03"), "has version 3: this qccl reads versions 1 to 2"},
+      {patched(golden, 4, "02"), "version 2, and its tensors are those of version 1"},
+      {patched(golden_2, 4, "01"), "version 1, and its tensors are those of version 2"},
+      {patched(golden_2, 25, "00"), "a tensor scale but no scale"},
+      {patched(golden_2, 27, "00"), "a block shape but no dimensions"},
+      {patched(golden_2, 30, "00"), "tensor[0] has a block of 0"},
       {patched(golden, 8, "ffffffff"), "4294967295 tensors: the limit is 1048576"},
       {patched(golden, 8, "00001000"), "header is inconsistent"},
       {patched(golden, 8, "04"), "table ends inside packed tensor[3]"},
@@ -206,7 +244,7 @@ TEST_CASE("unpack names what is wrong with a buffer") {
       {patched(golden, 24, "0e"), "which float8_e4m3fn codes do not take"},
       {patched(golden, 25, "06"), "scales of dtype int32"},
       {patched(golden, 25, "00"), "a zero point but no scale"},
-      {patched(golden, 26, "0c"), "zero points of dtype float32"},
+      {patched(golden, 26, "0d"), "zero points of dtype float64"},
       {patched(golden, 27, "11"), "17 dimensions: the limit is 16"},
       {patched(golden, 28, "04"), "axis 2 but 2 dimensions"},
       {patched(golden, 30, "7f"), "its tensors take 452 bytes, and its header says 260"},
@@ -214,16 +252,13 @@ TEST_CASE("unpack names what is wrong with a buffer") {
       {patched(golden, 36, "00"), "tensor[1] has a block of 0"},
       {patched(golden, 37, "00"), "tensor[1] has a malformed size or block"},
       {patched(golden, 46, "01"), "padding before byte 48 is not zero"},
-      {patched(golden, 52, "00000000"), "tensor[0].scale[1] is 0"},
-      {patched(golden, 60, "80"), "tensor[0].zero_point[1] is 128: expected -128 to 127"},
-      {patched(golden, 64, "007c"), "tensor[1].scale[0] is inf"},
       {with_table(1, "0200000100 ffffffffffffffffff01", 64), "malformed"},
       {with_table(1, "0200000200 8080808010 8080808010", 64), "more than 2^52 elements"},
       {with_table(1, "0200000300 00 8080808010 8080808010", 64), "more than 2^52 elements"},
       // These sizes add up to 2^64.
       {with_table(512, "0d00000100 8080808080808008", 6720), "more than 2^60 bytes"},
-      // All is well with 100,000 tensors until their scales, which are zero.
-      {with_table(100'000, "020c000100 00", 1'400'064), "tensor[0].scale[0] is 0"},
+      // All is well with 100,000 tensors until the padding after the first scale.
+      {patched(with_table(100'000, "020c000100 00", 1'400'064), 600'028, "01"), "padding"},
   };
   for (const auto& [buffer, why] : cases) CHECK_THAT(refusal(buffer), ContainsSubstring(why));
 }
@@ -258,7 +293,7 @@ TEST_CASE("a table is parsed without its body, and filling it again allocates no
   CHECK(std::ranges::equal(received.bytes(), std::span(golden).first(45)));
   CHECK(received.parameters_end() == 66);
   CHECK(received.total_bytes() == 260);
-  CHECK(received.entries()[0].zero_point == 56);
+  CHECK(received.entries()[0].parameters[2] == 56);
   CHECK(received.entries()[1].data == 192);
   CHECK(received.entries()[1].layout == sent.entries()[1].layout);
   CHECK(to_string(received.entries()[0].layout) ==

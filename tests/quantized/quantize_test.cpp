@@ -6,6 +6,7 @@
 #include "oracle.hpp"
 #include "pack/pack.hpp"
 #include "qccl/pack.hpp"
+#include "quantized/parameters.hpp"
 #include "support/allocations.hpp"
 #include "support/catch.hpp"
 
@@ -18,7 +19,7 @@ namespace {
 
 Quantized copy_of(const QuantizedView& view, const Grouping& grouping) {
   return {grouping, oracle::copy_of(view.data), oracle::copy_of(view.scale),
-          oracle::copy_of(view.zero_point)};
+          oracle::copy_of(view.zero_point), oracle::copy_of(view.tensor_scale)};
 }
 
 Quantized small_tensor() {
@@ -36,8 +37,9 @@ TEST_CASE("quantize chooses the smallest scales, and dequantize is within half a
     for (const DType codes : code_dtypes) {
       const bool symmetric = is_float(codes) || (lowest(codes) < 0 && random() % 2 == 0);
       Array values = random_values(value_dtypes[random() % 3], grouping.shape, 5, random);
-      const qccl::QuantizedTensor result =
-          qccl::quantize(values.view(), {codes, grouping.axis, grouping.block, symmetric});
+      const qccl::QuantizedTensor result = qccl::quantize(
+          values.view(),
+          {codes, grouping.axis, grouping.block, symmetric, std::span(grouping.block_shape)});
       const Quantized tensor = copy_of(result, grouping);
       INFO(describe(tensor));
       REQUIRE(tensor.data.shape() == grouping.shape);
@@ -46,7 +48,10 @@ TEST_CASE("quantize chooses the smallest scales, and dequantize is within half a
       Array back(DType::float32, grouping.shape);
       qccl::dequantize(result, back.view());
       std::vector<double> below(tensor.scale.count()), above(tensor.scale.count());
-      const double relative = !is_float(codes) ? 3e-7 : highest(codes) == 448 ? 0.0626 : 0.1251;
+      const double relative = !is_float(codes)        ? 3e-7
+                              : highest(codes) == 448 ? 0.0626
+                              : highest(codes) == 6   ? 0.2501
+                                                      : 0.1251;
       std::size_t wrong = 0;
       for (std::size_t i = 0; i < values.count(); ++i) {
         const double value = values.get(i);
@@ -57,6 +62,14 @@ TEST_CASE("quantize chooses the smallest scales, and dequantize is within half a
         if (!(std::abs(back.get(i) - value) <= bound)) ++wrong;
       }
       CHECK(wrong == 0);
+      if (is_float(codes) && !grouping.block_shape.empty()) {
+        for (std::size_t g = 0; g < below.size(); ++g) {
+          const auto ideal = static_cast<float>(std::max(below[g], above[g]) / highest(codes));
+          const double rounded = round_to(values.dtype(), ideal);
+          if (rounded >= 0x1p-14) REQUIRE(tensor.scale.get(g) == rounded);
+        }
+        continue;
+      }
       for (std::size_t g = 0; g < below.size(); ++g) {
         const double ideal = symmetric ? std::max(below[g], above[g]) / highest(codes)
                                        : (below[g] + above[g]) / (highest(codes) - lowest(codes));
@@ -81,8 +94,8 @@ TEST_CASE("strided views give the results of contiguous ones, in bounded scratch
   qccl::dequantize(expected.view(), values.view());
 
   Quantized actual = expected;
-  actual.scale = Array(DType::float32, {grouping.groups()});
-  actual.zero_point = Array(DType::int32, {grouping.groups()});
+  actual.scale = Array(DType::float32, grouping.scale_shape());
+  actual.zero_point = Array(DType::int32, grouping.scale_shape());
   std::vector<std::int8_t> spaced(2 * rows * columns, 99);
   QuantizedView view = actual.view();
   view.data = {&spaced.back(), grouping.shape, {-2 * columns, -2}};
@@ -98,6 +111,60 @@ TEST_CASE("strided views give the results of contiguous ones, in bounded scratch
   check_same(oracle::copy_of(transposed), values);
   const Array between = oracle::copy_of({spaced.data(), {rows * columns}, {2}});
   CHECK(between == Array(DType::int8, {rows * columns}, std::vector<double>(rows * columns, 99)));
+}
+
+TEST_CASE("one pass in stretches gives what calibrating and then quantizing give") {
+  Random random(10);
+  qccl::Scheme scheme =
+      GENERATE(as<qccl::Scheme>{}, qccl::mxfp8, qccl::mxfp4, qccl::nvfp4,
+               qccl::Scheme{.codes = DType::float8_e4m3fn}, qccl::Scheme{.codes = DType::int4});
+  const qccl::detail::DeviceStream in_short_stretches{.codec = *qccl::detail::cpu_codec(),
+                                                      .chunk = 64};
+  for (const Grouping& grouping : groupings) {
+    scheme.axis = grouping.axis;
+    scheme.block = grouping.block;
+    scheme.block_shape = std::span(grouping.block_shape);
+    Array values = random_values(DType::float32, grouping.shape, 3, random);
+    const Quantized actual =
+        copy_of(qccl::detail::quantize(in_short_stretches, values.view(), scheme), grouping);
+    INFO(describe(actual));
+    Quantized expected = actual;
+    for (Array* part : {&expected.scale, &expected.zero_point, &expected.tensor_scale}) {
+      *part = Array(part->dtype(), part->shape());
+    }
+    qccl::calibrate(values.view(), expected.view());
+    for (std::size_t i = 0; i < values.count(); ++i) {
+      expected.data.set(i, expected.code_for(static_cast<float>(values.get(i)), i));
+    }
+    CHECK(qccl::pack(Quantized(actual).view()) == qccl::pack(expected.view()));
+  }
+}
+
+TEST_CASE("blocks that interleave scales with codes, as GGUF's do, are read and written in place") {
+  constexpr std::int64_t blocks = 70;
+  Random random(11);
+  const DType codes = GENERATE(DType::int8, DType::float4_e2m1fn);
+  const auto bytes = static_cast<std::int64_t>(2 + bytes_of(codes, 32));
+  std::vector<std::byte> file(static_cast<std::size_t>(blocks * bytes));
+  const QuantizedView view{
+      .data = {&file[2], codes, {blocks, 32}, {bytes * 8 / static_cast<int>(bits_of(codes)), 1}},
+      .scale = {file.data(), DType::float16, {blocks}, {bytes / 2}},
+      .axis = 0};
+  Array values = random_values(DType::float32, {blocks, 32}, 3, random);
+  qccl::quantize_dynamic(values.view(), view);
+
+  Quantized apart = copy_of(
+      qccl::quantize(values.view(),
+                     {.codes = codes, .axis = 0, .symmetric = true, .scales = DType::float16}),
+      {{blocks, 32}, 0});
+  for (std::int64_t i = 0; i < blocks; ++i) {
+    CHECK(std::equal(&file[i * bytes], &file[i * bytes + 2], apart.scale.data() + 2 * i));
+    CHECK(std::equal(&file[i * bytes + 2], file.data() + (i + 1) * bytes,
+                     apart.data.data() + i * (bytes - 2)));
+  }
+  CHECK(qccl::pack(view) == qccl::pack(apart.view()));
+  qccl::dequantize(view, values.view());
+  for (std::size_t i = 0; i < values.count(); ++i) REQUIRE(values.get(i) == apart.value(i));
 }
 
 TEST_CASE("a malformed view is refused with its cause") {
@@ -128,7 +195,18 @@ TEST_CASE("a malformed view is refused with its cause") {
   refuses("scale has 2 values: expected 1", [](auto& v) { v.axis.reset(); });
   refuses("zero_point has 4 values", [&](auto& v) { v.zero_point = integers; });
   refuses("zero_point has 0 values", [&](auto& v) { v.zero_point = std::span(integers).first(0); });
-  refuses("scale is strided", [&](auto& v) { v.scale = {ones.data(), {2}, {2}}; });
+  refuses("a block shape, and an axis", [](auto& v) { v.block_shape = {3}; });
+  refuses("block sizes for 3 axes but 2", [](auto& v) { v.block_shape = {1, 1, 3}; });
+  refuses("blocks of [1, 0]: expected", [](auto& v) { v.block_shape = {1, 0}; });
+  refuses("scale has the shape [3, 2]: expected [2, 3]", [&](auto& v) {
+    v = {.data = v.data, .scale = {values.data(), {3, 2}}, .block_shape = {1}};
+  });
+  refuses("divide more than 4 axes", [&](auto& v) {
+    v = {.data = {v.data.data(), DType::uint8, {3, 3, 3, 3, 3}},
+         .scale = v.scale,
+         .block_shape = {2, 2, 2, 2, 2}};
+  });
+  refuses("tensor_scale is float32[4]: expected one", [&](auto& v) { v.tensor_scale = ones; });
   refuses("a zero point but no scale", [](auto& v) { v.scale = {}; });
   refuses("input has no scale", [](auto& v) { v = {.data = v.data}; });
   refuses("same device", [&](auto& v) { v.scale = {ones.data(), {2}, {}, Device::cuda}; });
@@ -154,12 +232,14 @@ TEST_CASE("values that do not fit the view are refused") {
   CHECK_THROWS_WITH(qccl::quantize(floats, {.codes = DType::int16}), ContainsSubstring("int16"));
 }
 
-TEST_CASE("a scale must be positive and finite in fp32, and a zero point must be a code") {
+TEST_CASE("a parameter must be finite in fp32, and an integer zero point must be a code") {
   Quantized tensor = small_tensor();
   std::vector<float> values(6);
   const auto error = [&]() -> std::string {
     std::uint32_t faults = 0;
-    qccl::detail::cpu_codec()->inspect(qccl::detail::codes_of(tensor.view()), &faults, {});
+    using namespace qccl::detail;
+    const HeldCodes held(on_host(), layout_of(tensor.view(), "input"), tensor.view());
+    cpu_codec()->inspect(held.codes, &faults, {});
     try {
       qccl::dequantize(tensor.view(), values);
     } catch (const qccl::ArgumentError& refusal) {
@@ -171,12 +251,14 @@ TEST_CASE("a scale must be positive and finite in fp32, and a zero point must be
   };
   for (const DType dtype : {DType::float16, DType::bfloat16, DType::float32, DType::float64}) {
     for (const auto& [scale, text] : std::vector<std::pair<double, std::string>>{
-             {0, "0"}, {-0.0, "-0"}, {-1.5, "-1.5"}, {INFINITY, "inf"}, {NAN, "nan"}}) {
+             {-INFINITY, "-inf"}, {INFINITY, "inf"}, {NAN, "nan"}}) {
       tensor.scale = Array(dtype, {2}, {1, scale});
       CHECK_THAT(error(), ContainsSubstring("input.scale[1] is " + text + ":"));
     }
+    tensor.scale = Array(dtype, {2}, {0, -1.5});
+    CHECK(error().empty());
   }
-  for (const double edge : {0x1p-150, 0x1p128 - 0x1p103}) {
+  for (const double edge : {0x1p103 - 0x1p128, 0x1p128 - 0x1p103}) {
     tensor.scale = Array(DType::float64, {2}, {edge, 1});
     CHECK_THAT(error(), ContainsSubstring("scale[0]"));
     tensor.scale.set(0, std::nextafter(edge, 1));
@@ -188,8 +270,12 @@ TEST_CASE("a scale must be positive and finite in fp32, and a zero point must be
     CHECK_THAT(error(), ContainsSubstring("zero_point[1] is " + std::to_string(zero_point) +
                                           ": expected 0 to 255"));
   }
+  tensor.zero_point = Array(DType::float16, {2}, {-300.5, NAN});
+  CHECK_THAT(error(), ContainsSubstring("zero_point[1] is nan: expected a finite number"));
   tensor.zero_point = Array(DType::uint8, {2}, {0, 255});
   CHECK(error().empty());
+  tensor.tensor_scale = Array(DType::float32, {}, {INFINITY});
+  CHECK_THAT(error(), ContainsSubstring("tensor_scale[0] is inf"));
 }
 
 TEST_CASE("values that cannot be quantized are refused, and outputs stay as they were") {
@@ -207,6 +293,10 @@ TEST_CASE("values that cannot be quantized are refused, and outputs stay as they
   QuantizedView narrow = tensor.view();
   narrow.scale = {narrow.scale.data(), DType::float16, {2}};
   CHECK_THROWS_WITH(qccl::calibrate(values, narrow), ContainsSubstring("too large for float16"));
+  CHECK_THROWS_WITH(qccl::quantize(values, {.scales = DType::float8_e8m0fnu}),
+                    ContainsSubstring("only for float codes"));
+  CHECK_THROWS_WITH(qccl::quantize(values, {.tensor_scale = true}),
+                    ContainsSubstring("only with float8_e4m3fn scales"));
   CHECK(qccl::pack(tensor.view()) == qccl::pack(small_tensor().view()));
 
   values.back() = -INFINITY;

@@ -25,13 +25,16 @@ QCCL_INLINE void write_at(std::byte* array, std::size_t index, T value) {
 QCCL_INLINE float float_at(DType dtype, const std::byte* array, std::size_t index) {
   if (dtype == DType::float32) return read<float>(array, index);
   if (dtype == DType::float64) return static_cast<float>(read<double>(array, index));
+  if (dtype == DType::float8_e8m0fnu) return from_e8m0(read<std::uint8_t>(array, index));
+  if (dtype == DType::float8_e4m3fn) return from_e4m3(read<std::uint8_t>(array, index));
   const Int code = read<std::uint16_t>(array, index);
   return dtype == DType::float16 ? from_half(code) : from_bfloat(code);
 }
 
+/// `dtype` has at least 16 bits.
 QCCL_INLINE void write_float(DType dtype, std::byte* array, std::size_t index, float value) {
   if (dtype == DType::float32) return write_at(array, index, value);
-  if (dtype == DType::float64) return write_at<double>(array, index, value);
+  if (dtype == DType::float64) return write_at(array, index, canonical<double>(value));
   const Int code = dtype == DType::float16 ? to_half(value) : to_bfloat(value);
   write_at(array, index, static_cast<std::uint16_t>(code));
 }
@@ -55,34 +58,44 @@ QCCL_INLINE void write_integer(DType dtype, std::byte* array, std::size_t index,
   array[index / 2] = index % 2 == 0 ? nibble : array[index / 2] | (nibble << 4);
 }
 
+/// A group's parameters. A zero point that is a float is its `shift`.
 struct Parameters {
   float scale;
   Int zero_point;
+  float shift = 0;
+  float tensor_scale = 1;
 };
 
-QCCL_INLINE std::size_t group_of(const Codes& codes, std::size_t index) {
-  return codes.groups == 1 ? 0 : (codes.phase + index) / codes.run % codes.groups;
+QCCL_INLINE float tensor_scale_of(const Codes& codes) {
+  return codes.tensor_scale != nullptr ? read<float>(codes.tensor_scale, 0) : 1;
 }
 
 QCCL_INLINE Parameters parameters_of(const Codes& codes, std::size_t group) {
-  const std::int64_t zero_point =
-      codes.zero_point != nullptr ? integer_at(codes.zero_point_dtype, codes.zero_point, group) : 0;
-  return {float_at(codes.scale_dtype, codes.scale, group), static_cast<Int>(zero_point)};
+  Parameters with{float_at(codes.scale_dtype, codes.scale, group), 0, 0, tensor_scale_of(codes)};
+  if (codes.zero_point == nullptr) return with;
+  if (is_compressible(codes.zero_point_dtype)) {
+    with.shift = float_at(codes.zero_point_dtype, codes.zero_point, group);
+  } else {
+    with.zero_point = static_cast<Int>(integer_at(codes.zero_point_dtype, codes.zero_point, group));
+  }
+  return with;
 }
 
 /// The value of an element, multiplied out in T.
 template <class T>
 QCCL_INLINE T value_at(const Codes& codes, std::size_t index) {
-  const Parameters group = parameters_of(codes, group_of(codes, index));
+  const Parameters group = parameters_of(codes, codes.place_of(index).group);
   float steps = 0;
   if (is_fp8(codes.dtype)) {
     const Int code = read<std::uint8_t>(codes.data, index);
     steps = codes.dtype == DType::float8_e4m3fn ? from_e4m3(code) : from_e5m2(code);
   } else {
     const auto code = static_cast<Int>(integer_at(codes.dtype, codes.data, index));
-    steps = centered<DType::int32>(code, group.zero_point);
+    steps = codes.dtype == DType::float4_e2m1fn
+                ? from_e5m2(e2m1_as_e5m2(code)) * e2m1_over_e5m2
+                : centered<DType::int32>(code, group.zero_point) - group.shift;
   }
-  return static_cast<T>(steps) * static_cast<T>(group.scale);
+  return static_cast<T>(steps) * (static_cast<T>(group.scale) * static_cast<T>(group.tensor_scale));
 }
 
 template <class T>
@@ -112,12 +125,18 @@ QCCL_INLINE double clamp_to(IntegerRange range, double x) {
   return x < lowest ? lowest : (x > highest ? highest : x);
 }
 
-/// An element of Codec::quantize.
-template <DType dtype>
-QCCL_INLINE Int quantize_one(float value, Parameters group) {
-  const float inverse = 1 / group.scale;
+/// A value in units of its scale.
+QCCL_INLINE float steps_of(float value, Recipe recipe, Parameters group) {
+  const float factor = factor_of(recipe, group.scale, group.tensor_scale);
+  if (recipe == Recipe::float8) return value / factor;
   // The reciprocal of a subnormal scale may overflow.
-  const float steps = is_finite(inverse) ? value * inverse : value / group.scale;
+  return is_finite(factor) ? value * factor : value / group.scale / group.tensor_scale;
+}
+
+/// An element of Codec::quantize, given its steps_of.
+template <DType dtype>
+QCCL_INLINE Int code_of(float steps, Parameters group) {
+  if constexpr (!is_float_code(dtype)) steps += group.shift;
   if constexpr (dtype == DType::int32) {
     if (is_nan(steps)) return group.zero_point;
     const double code = round_to_even(saturate(steps, 0x1p32F)) + group.zero_point;
@@ -128,62 +147,9 @@ QCCL_INLINE Int quantize_one(float value, Parameters group) {
 }
 
 /// An element of Codec::observe.
-QCCL_INLINE void widen(Reach& reach, float value) {
-  std::uint32_t& side = bits(value) < 0 ? reach.below : reach.above;
+QCCL_INLINE void widen(Reach& reach, float value, bool two_sided) {
+  std::uint32_t& side = two_sided && bits(value) < 0 ? reach.below : reach.above;
   side = static_cast<std::uint32_t>(max(static_cast<Int>(side), magnitude_bits(value)));
-}
-
-/// The least normal fp32 scale, of at least `least`, that `dtype` holds. Inf if there is none.
-QCCL_INLINE float scale_at_least(double least, DType dtype) {
-  if (least == 0) return 1;
-  const auto near = static_cast<float>(least);
-  const Int up = max(bits(near) + static_cast<Int>(near < least), least_scale_bits);
-  if (dtype == DType::bfloat16) return from_bits((up + 0xFFFF) & ~0xFFFF);
-  if (dtype != DType::float16) return from_bits(up);
-  const Int half = to_half(from_bits(up));
-  return from_half(half + static_cast<Int>(from_half(half) < from_bits(up)));
-}
-
-/// The dtypes that Codec::calibrate chooses parameters for, as ranges.
-struct Coverage {
-  QCCL_INLINE explicit Coverage(const Codes& to)
-      : codes(code_range(to.dtype)),
-        zero_points(zero_point_range(to.dtype, to.zero_point_dtype)),
-        scale_dtype(to.scale_dtype),
-        affine(to.zero_point != nullptr) {}
-
-  IntegerRange codes;
-  IntegerRange zero_points;
-  DType scale_dtype;
-  bool affine;
-};
-
-/// A group of Codec::calibrate.
-QCCL_INLINE Parameters calibrate_one(Reach reach, const Coverage& with) {
-  const Parameters none{from_bits(nan_bits), 0};
-  const double below = std::bit_cast<float>(reach.below);
-  const double above = std::bit_cast<float>(reach.above);
-  const auto lowest = static_cast<double>(with.codes.lowest);
-  const auto highest = static_cast<double>(with.codes.highest);
-  if (!is_finite(below + above) || (!with.affine && lowest == 0 && below > 0)) return none;
-
-  float scale = 0;
-  double zero_point = 0;
-  if (with.affine) {
-    scale = scale_at_least((below + above) / (highest - lowest), with.scale_dtype);
-    const double ideal = lowest + round_to_even(below / scale);
-    zero_point = clamp_to(with.zero_points, ideal);
-    // A zero point that had to move is 0 or the end of a narrower type, with codes on both sides.
-    if (zero_point != ideal) {
-      const double least = std::fmax(below / (zero_point - lowest), above / (highest - zero_point));
-      scale = scale_at_least(least, with.scale_dtype);
-    }
-  } else {
-    const double furthest =
-        from_bits(max(static_cast<Int>(reach.below), static_cast<Int>(reach.above)));
-    scale = scale_at_least(furthest / highest, with.scale_dtype);
-  }
-  return is_finite(scale) ? Parameters{scale, static_cast<Int>(zero_point)} : none;
 }
 
 }  // namespace qccl::detail::scalar

@@ -1,7 +1,8 @@
 #include "codec/codes/parameters.hpp"
 
-#include "codec/codes/element.hpp"
+#include "codec/codes/calibration.hpp"
 #include "codec/codes/ranges.hpp"
+#include "codec/codes/stages.hpp"
 #include "codec/cpu.hpp"
 #include "codec/float_environment.hpp"
 
@@ -9,63 +10,63 @@ namespace qccl::detail {
 namespace {
 
 template <class Bits>
-std::optional<std::size_t> first_outside(const std::byte* values, std::size_t count,
-                                         IntegerRange range) {
-  // Wrapping makes this one unsigned comparison, for signed and unsigned values alike.
-  const auto lowest = static_cast<Bits>(range.lowest);
-  const auto width = static_cast<Bits>(range.highest - range.lowest);
-  const auto outside = [&](std::size_t i) {
-    return static_cast<Bits>(read<Bits>(values, i) - lowest) > width;
-  };
+std::optional<std::size_t> first_invalid(const std::byte* values, std::size_t count,
+                                         ValidBits valid) {
+  const auto invalid = [&](std::size_t i) { return !valid.hold(read<Bits>(values, i)); };
   Bits any = 0;  // A loop with no early exit vectorizes.
-  for (std::size_t i = 0; i < count; ++i) any |= static_cast<Bits>(outside(i));
+  for (std::size_t i = 0; i < count; ++i) any |= static_cast<Bits>(invalid(i));
   if (any == 0) return std::nullopt;
   std::size_t first = 0;
-  while (first + 1 < count && !outside(first)) ++first;
+  while (first + 1 < count && !invalid(first)) ++first;
   return first;
 }
 
-std::optional<std::size_t> first_outside(const std::byte* values, DType dtype, std::size_t count,
-                                         IntegerRange range) {
+std::optional<std::size_t> first_invalid(const std::byte* values, DType dtype, std::size_t count,
+                                         ValidBits valid) {
+  if (values == nullptr || valid.width == valid.mask) return std::nullopt;
   switch (bits_of(dtype)) {
     case 8:
-      return first_outside<std::uint8_t>(values, count, range);
+      return first_invalid<std::uint8_t>(values, count, valid);
     case 16:
-      return first_outside<std::uint16_t>(values, count, range);
+      return first_invalid<std::uint16_t>(values, count, valid);
     case 32:
-      return first_outside<std::uint32_t>(values, count, range);
+      return first_invalid<std::uint32_t>(values, count, valid);
     default:
-      return first_outside<std::uint64_t>(values, count, range);
+      return first_invalid<std::uint64_t>(values, count, valid);
   }
 }
 
 }  // namespace
 
 std::optional<std::size_t> first_bad_scale(const Codes& codes) {
-  return first_outside(codes.scale, codes.scale_dtype, codes.groups, scale_bits(codes.scale_dtype));
+  return first_invalid(codes.scale, codes.scale_dtype, codes.grouping.groups(),
+                       ValidBits::of_float(codes.scale_dtype));
 }
 
 std::optional<std::size_t> first_bad_zero_point(const Codes& codes) {
-  if (codes.zero_point == nullptr) return std::nullopt;
-  return first_outside(codes.zero_point, codes.zero_point_dtype, codes.groups,
-                       zero_point_range(codes.dtype, codes.zero_point_dtype));
+  return first_invalid(codes.zero_point, codes.zero_point_dtype, codes.grouping.groups(),
+                       ValidBits::of_zero_point(codes.dtype, codes.zero_point_dtype));
 }
 
-void cpu::calibrate(const Reach* reach, const Codes& to, Launch /*launch*/) {
+void cpu::calibrate(DType dtype, const Reach* reach, const Codes& to, std::uint32_t* faults) {
   const DefaultFloatEnvironment environment;
-  const Codes codes = to;  // The stores cannot alias a copy.
-  const scalar::Coverage coverage(codes);
-  for (std::size_t group = 0; group < codes.groups; ++group) {
-    const auto [scale, zero_point] = scalar::calibrate_one(reach[group], coverage);
-    scalar::write_float(codes.scale_dtype, codes.scale, group, scale);
-    if (coverage.affine) {
-      scalar::write_integer(codes.zero_point_dtype, codes.zero_point, group, zero_point);
-    }
+  const std::size_t groups = to.grouping.groups();
+  std::size_t group = 0;
+  bool covered = true;
+  if (bits_of(to.scale_dtype) == 8) {
+    group = groups - groups % widest_vector;
+    covered = parameter_stages().choose_scales(reach, group, to);
   }
+  const scalar::Calibrator calibrator(to, dtype);
+  for (; group < groups; ++group) covered &= calibrator.cover(group, reach[group]);
+  if (!covered && faults != nullptr) *faults = 1;
 }
 
 void cpu::inspect(const Codes& codes, std::uint32_t* faults, Launch /*launch*/) {
-  if (first_bad_scale(codes) || first_bad_zero_point(codes)) *faults = 1;
+  if (first_bad_scale(codes) || first_bad_zero_point(codes) ||
+      !scalar::is_finite(scalar::tensor_scale_of(codes))) {
+    *faults = 1;
+  }
 }
 
 }  // namespace qccl::detail

@@ -21,10 +21,26 @@ namespace {
 constexpr DType fp32 = DType::float32;
 
 template <DType dtype>
+QCCL_INLINE Float load_fp8(const std::byte* from) {
+  if constexpr (dtype == DType::float8_e4m3fn) {
+    const Float x = load_e4m3_over_256(from) * splat(256.0F);
+    return select(magnitude(x) > splat(448.0F), from_bits(splat(nan_bits)), x);
+  } else if constexpr (dtype == DType::float8_e8m0fnu) {
+    return from_e8m0(load_narrow<std::uint8_t>(from));
+  } else {
+    const auto codes = load_vector(hn::Rebind<std::uint8_t, FloatTag>{}, from);
+    return widen_halves(
+        hn::ShiftLeft<8>(hn::PromoteTo(hn::Rebind<std::uint16_t, FloatTag>{}, codes)));
+  }
+}
+
+template <DType dtype>
 void scales_from(const std::byte* from, std::size_t count, std::byte* to) {
   std::size_t i = 0;
-  if constexpr (dtype != DType::float64) {
-    for (; i + lanes <= count; i += lanes) {
+  for (; dtype != DType::float64 && i + lanes <= count; i += lanes) {
+    if constexpr (bits_of(dtype) == 8) {
+      store_vector(load_fp8<dtype>(from + i), to + bytes_of(fp32, i));
+    } else {
       store_vector(load<dtype>(from + bytes_of(dtype, i)), to + bytes_of(fp32, i));
     }
   }
@@ -39,8 +55,9 @@ void zero_points_from(const std::byte* from, std::size_t count, std::byte* to) {
 }
 
 void convert_scales(DType dtype, const std::byte* from, std::size_t count, std::byte* to) {
-  visit_among<fp32, DType::float16, DType::bfloat16, DType::float64>(
-      dtype, []<class D>(D) { return scales_from<D::value>; })(from, count, to);
+  visit_among<fp32, DType::float16, DType::bfloat16, DType::float64, DType::float8_e8m0fnu,
+              DType::float8_e4m3fn>(dtype, []<class D>(D) { return scales_from<D::value>; })(
+      from, count, to);
 }
 
 void convert_zero_points(DType dtype, const std::byte* from, std::size_t count, std::byte* to) {
@@ -48,24 +65,55 @@ void convert_zero_points(DType dtype, const std::byte* from, std::size_t count, 
       dtype, []<class D>(D) { return zero_points_from<D::value>; })(from, count, to);
 }
 
-bool invert(const std::byte* scales, std::size_t count, std::byte* to) {
+void multiply(const std::byte* scales, std::size_t count, float tensor_scale, std::byte* to) {
+  std::size_t i = 0;
+  for (; i + lanes <= count; i += lanes) {
+    store_vector(load<fp32>(scales + bytes_of(fp32, i)) * splat(tensor_scale),
+                 to + bytes_of(fp32, i));
+  }
+  for (; i < count; ++i) scalar::write_at(to, i, read<float>(scales, i) * tensor_scale);
+}
+
+bool find_factors(const std::byte* scales, std::size_t count, Recipe recipe, float tensor_scale,
+                  std::byte* to) {
   std::size_t i = 0;
   Int largest = splat(0);
   for (; i + lanes <= count; i += lanes) {
-    const Float inverse = splat(1.0F) / load<fp32>(scales + bytes_of(fp32, i));
-    largest = max(largest, bits(inverse));
-    store_vector(inverse, to + bytes_of(fp32, i));
+    const Float factor =
+        factor_of(recipe, load<fp32>(scales + bytes_of(fp32, i)), splat(tensor_scale));
+    largest = max(largest, magnitude_bits(factor));
+    store_vector(factor, to + bytes_of(fp32, i));
   }
   for (; i < count; ++i) {
-    const float inverse = 1 / read<float>(scales, i);
-    largest = max(largest, bits(splat(inverse)));
-    scalar::write_at(to, i, inverse);
+    const float factor = scalar::factor_of(recipe, read<float>(scales, i), tensor_scale);
+    largest = max(largest, magnitude_bits(splat(factor)));
+    scalar::write_at(to, i, factor);
   }
   return max_of_lanes(largest) < infinity_bits;
 }
 
+bool choose_scales(const Reach* reach, std::size_t count, const Codes& to) {
+  const Recipe recipe = to.recipe;
+  std::byte* const scales = to.scale;
+  const Float highest = splat(static_cast<float>(code_range(to.dtype).highest));
+  const Float tensor_scale = splat(scalar::tensor_scale_of(to));
+  Int largest = splat(0);
+  for (std::size_t i = 0; i < count; i += lanes) {
+    Int below, above;
+    hn::LoadInterleaved2(IntTag{}, reinterpret_cast<const std::int32_t*>(reach + i), below, above);
+    const Int code = scale_code(recipe, max(below, above), highest, tensor_scale);
+    largest = max(largest, code);
+    store_narrow<std::uint8_t>(code, scales + i);
+  }
+  return max_of_lanes(largest) < (recipe == Recipe::mx ? 0xFF : 0x7F);
+}
+
 void spread(const std::byte* from, std::size_t lead, std::size_t repeat, std::size_t count,
             std::byte* to) {
+  if (repeat == 1) {
+    std::copy_n(from, bytes_of(fp32, count), to);
+    return;
+  }
   for (std::size_t entry = 0, start = 0, end = lead; start < count; start = end, end += repeat) {
     const Int value = splat(read<std::int32_t>(from, entry++));
     for (std::size_t i = start; i < std::min(end, count); i += lanes) {
@@ -86,7 +134,7 @@ QCCL_INLINE LaneParameters parameters_at(TileParameters tile, std::size_t first,
     const std::size_t at = bytes_of(fp32, first + k * lanes);
     return {load<fp32>(tile.factors + at), load_vector(IntTag{}, tile.zero_points + at)};
   } else {
-    const std::size_t i = block_of({0, tile.shift}, first, k);
+    const std::size_t i = (first + k * lanes / widest_vector * widest_vector) >> tile.shift;
     return {splat(read<float>(tile.factors, i)), splat(read<std::int32_t>(tile.zero_points, i))};
   }
 }
@@ -99,35 +147,41 @@ struct TensorCode {
   static constexpr bool is_signed = dtype == DType::int8;
 };
 
+/// The values of a quad of float codes, before scaling.
 template <DType dtype>
-QCCL_INLINE Float load_fp8(const std::byte* from) {
-  if constexpr (dtype == DType::float8_e4m3fn) {
-    const Float x = load_e4m3_over_256(from) * splat(256.0F);
-    return select(magnitude(x) > splat(448.0F), from_bits(splat(nan_bits)), x);
+QCCL_INLINE Quad load_float_codes(const std::byte* from, std::size_t first) {
+  Quad values;
+  if constexpr (is_fp8(dtype)) {
+    for (std::size_t k = 0; k < 4; ++k) values[k] = load_fp8<dtype>(from + first + k * lanes);
   } else {
-    const auto codes = load_vector(hn::Rebind<std::uint8_t, FloatTag>{}, from);
-    return widen_halves(
-        hn::ShiftLeft<8>(hn::PromoteTo(hn::Rebind<std::uint16_t, FloatTag>{}, codes)));
+    alignas(Int) std::array<std::byte, quad_size> wider;
+    store_vector(e2m1_as_e5m2(load_code_bytes<TensorCode<dtype>>({from}, first)), wider.data());
+    values = load_float_codes<DType::float8_e5m2>(wider.data(), 0);
+    for (Float& value : values) value *= splat(e2m1_over_e5m2);
   }
+  return values;
 }
 
 template <DType dtype, bool per_lane>
 QCCL_INLINE Quad load_values(const std::byte* from, TileParameters tile, std::size_t first) {
+  Quad values;
   [[maybe_unused]] QuadCodes codes;
-  if constexpr (dtype != DType::int32 && !is_fp8(dtype)) {
+  if constexpr (is_float_code(dtype)) {
+    values = load_float_codes<dtype>(from, first);
+  } else if constexpr (dtype != DType::int32) {
     codes = load_codes<TensorCode<dtype>>({from}, first);
   }
-  Quad values;
   for (std::size_t k = 0; k < 4; ++k) {
     const auto [scale, zero_point] = parameters_at<per_lane>(tile, first, k);
-    [[maybe_unused]] const std::byte* at = from + bytes_of(dtype, first + k * lanes);
-    if constexpr (is_fp8(dtype)) {
-      values[k] = load_fp8<dtype>(at) * scale;
-    } else {
-      if constexpr (dtype == DType::int32) codes[k] = load_vector(IntTag{}, at);
+    if constexpr (!is_float_code(dtype)) {
+      if constexpr (dtype == DType::int32) {
+        codes[k] = load_vector(IntTag{}, from + bytes_of(dtype, first + k * lanes));
+      }
       if constexpr (dtype == DType::int4) codes[k] = signed_nibble(codes[k]);
-      values[k] = centered<dtype>(codes[k], zero_point) * scale;
+      values[k] = tile.float_zero_points ? to_float(codes[k]) - from_bits(zero_point)
+                                         : centered<dtype>(codes[k], zero_point);
     }
+    values[k] *= scale;
   }
   return values;
 }
@@ -156,24 +210,22 @@ std::int32_t dequantize_tile(const std::byte* codes, const TileParameters& tile,
                          : dequantize_quads<dtype, false>(codes, tile, size, addend, to);
 }
 
-/// The quad may lie past the end of the values, where a pointer may not point.
-QCCL_INLINE void prefetch_quad(const std::byte* values, std::size_t first) {
-  const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(values) + bytes_of(fp32, first);
-  for (std::size_t i = 0; i < sizeof(Quad); i += cache_line) {
-    __builtin_prefetch(reinterpret_cast<const void*>(address + i));  // NOLINT(*-no-int-to-ptr)
-  }
-}
-
 template <DType dtype, bool per_lane>
-void quantize_quads(const std::byte* values, TileParameters tile, std::size_t size, std::byte* to) {
+void quantize_quads(const std::byte* values, TileParameters tile, std::size_t size, std::byte* to,
+                    Lookahead next) {
   for (std::size_t first = 0; first < size; first += quad_size) {
     const Quad x = load_quad<fp32>(values, first);
-    // Memory would otherwise be idle while the next tile's reciprocals are taken.
-    if constexpr (per_lane) prefetch_quad(values, first + size);
+    prefetch_quad(next, first);
     QuadCodes codes;
     for (std::size_t k = 0; k < 4; ++k) {
-      const auto [inverse, zero_point] = parameters_at<per_lane>(tile, first, k);
-      codes[k] = narrow_code<dtype>(x[k] * inverse, zero_point);
+      const auto [factor, zero_point] = parameters_at<per_lane>(tile, first, k);
+      if constexpr (is_float_code(dtype)) {
+        codes[k] = narrow_code<dtype>(tile.divides ? x[k] / factor : x[k] * factor, splat(0));
+      } else if (tile.float_zero_points) {
+        codes[k] = narrow_code<dtype>(x[k] * factor + from_bits(zero_point), splat(0));
+      } else {
+        codes[k] = narrow_code<dtype>(x[k] * factor, zero_point);
+      }
       if constexpr (dtype == DType::int4) codes[k] = codes[k] & splat(0xF);
     }
     store_codes<TensorCode<dtype>>(codes, {to}, first);
@@ -182,15 +234,15 @@ void quantize_quads(const std::byte* values, TileParameters tile, std::size_t si
 
 template <DType dtype>
 void quantize_tile(const std::byte* values, const TileParameters& tile, std::size_t size,
-                   std::byte* codes) {
-  return tile.shift == 0 ? quantize_quads<dtype, true>(values, tile, size, codes)
-                         : quantize_quads<dtype, false>(values, tile, size, codes);
+                   std::byte* codes, Lookahead next) {
+  return tile.shift == 0 ? quantize_quads<dtype, true>(values, tile, size, codes, next)
+                         : quantize_quads<dtype, false>(values, tile, size, codes, next);
 }
 
 }  // namespace
 
 ParameterStages make_parameter_stages() {
-  return {convert_scales, convert_zero_points, invert, spread};
+  return {convert_scales, convert_zero_points, multiply, find_factors, choose_scales, spread};
 }
 
 DequantizeStage make_dequantize_stage(DType codes) {

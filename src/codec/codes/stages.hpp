@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "codec/codec.hpp"
+#include "codec/stages.hpp"
 #include "codec/visit.hpp"
 
 // The vector loops of quantize and dequantize, which are compiled for each instruction set. A
@@ -14,15 +15,21 @@ namespace qccl::detail {
 template <class Visitor>
 auto visit_narrow_codes(DType dtype, const Visitor& visitor) {
   return visit_among<DType::int8, DType::uint8, DType::int4, DType::uint4, DType::float8_e4m3fn,
-                     DType::float8_e5m2>(dtype, visitor);
+                     DType::float8_e5m2, DType::float4_e2m1fn>(dtype, visitor);
 }
 
-/// The parameters of a tile: value i takes entry i >> shift. The shift is 0 or at least 5, so a
-/// vector loads one entry a lane or one for all.
+/// The lanes of fp32 in the widest vector.
+inline constexpr std::size_t widest_vector = tile_unit / 4;
+
+/// The parameters of a tile: value i takes entry i >> shift. An entry is for one value or for at
+/// least `widest_vector`, so a vector loads one entry a lane or one for all.
 struct TileParameters {
-  const std::byte* factors;      ///< Scales or their reciprocals, in fp32 at any alignment.
-  const std::byte* zero_points;  ///< In int32 at any alignment.
+  const std::byte* factors;      ///< Scales, or their factor_of, in fp32 at any alignment.
+  const std::byte* zero_points;  ///< In int32 or fp32 at any alignment.
   unsigned shift;
+  bool float_zero_points;
+  /// Quantizing divides by the factors.
+  bool divides;
 };
 
 /// Converts `count` parameters to fp32 or int32.
@@ -31,8 +38,13 @@ using ConvertStage = void (*)(DType, const std::byte* from, std::size_t count, s
 struct ParameterStages {
   ConvertStage convert_scales;
   ConvertStage convert_zero_points;
-  /// Stores reciprocals, and returns whether all of them are finite.
-  bool (*invert)(const std::byte* scales, std::size_t count, std::byte* to);
+  void (*multiply)(const std::byte* scales, std::size_t count, float tensor_scale, std::byte* to);
+  /// Stores the factor_of each scale, and returns whether all of them are finite.
+  bool (*find_factors)(const std::byte* scales, std::size_t count, Recipe, float tensor_scale,
+                       std::byte* to);
+  /// Codec::calibrate for the first `count` 8-bit scales, a multiple of `widest_vector`. Returns
+  /// whether they cover their groups.
+  bool (*choose_scales)(const Reach* reach, std::size_t count, const Codes& to);
   /// Repeats the first 4-byte entry `lead` times and each later one `repeat` times, until `count`
   /// are written. It may write up to a cache line more.
   void (*spread)(const std::byte* from, std::size_t lead, std::size_t repeat, std::size_t count,
@@ -46,7 +58,7 @@ using DequantizeStage = std::int32_t (*)(const std::byte* codes, const TileParam
 
 /// Stores the codes, of at most 8 bits, of fp32 values.
 using QuantizeStage = void (*)(const std::byte* values, const TileParameters&, std::size_t size,
-                               std::byte* codes);
+                               std::byte* codes, Lookahead);
 
 // Each picks the best instruction set that the machine has.
 ParameterStages parameter_stages();

@@ -13,7 +13,8 @@ constexpr std::optional<DType> none;
 constexpr std::optional<int> no_axis;
 
 /// Each code dtype per tensor, per channel and per block, with every dtype of parameter among them.
-/// Most are odd-sized, and every fourth takes several chunks.
+/// Most are odd-sized, and every fourth takes several chunks. So do the last, which have block
+/// shapes.
 std::vector<Spec> assorted() {
   std::vector<Spec> specs;
   for (const DType codes : {DType::int8, DType::uint8, DType::int32, DType::int4, DType::uint4,
@@ -33,6 +34,14 @@ std::vector<Spec> assorted() {
       if (limits.floating() || (limits.lowest < 0 && turn % 4 == 2)) spec.zero_point = none;
     }
   }
+  using enum DType;
+  specs.insert(specs.end(),
+               {{float8_e4m3fn, {70, 288}, no_axis, 0, float8_e8m0fnu, none, {1, 32}},
+                {float4_e2m1fn, {61, 333}, no_axis, 0, float8_e8m0fnu, none, {1, 32}},
+                {float4_e2m1fn, {7, 45, 64}, no_axis, 0, float8_e4m3fn, none, {1, 1, 16}, true},
+                {float8_e4m3fn, {2, 37, 300}, no_axis, 0, float32, none, {1, 16, 128}},
+                {uint4, {50, 401}, no_axis, 0, float16, float16, {16, 1}},
+                {int8, {200, 100}, no_axis, 0, float32, int32, {999, 32}}});
   return specs;
 }
 
@@ -44,6 +53,7 @@ std::vector<Spec> mixed_list() {
           {DType::int64, {}, no_axis, 0, none, none},
           {DType::uint8, {0, 3}},
           {DType::uint4, {77}, no_axis, 16},
+          {DType::float4_e2m1fn, {3, 40}, no_axis, 0, DType::float8_e4m3fn, none, {1, 16}, true},
           {DType::bfloat16, {2, 3}, no_axis, 0, none, none}};
 }
 
@@ -161,7 +171,7 @@ CASE("quantized: a list whose table is larger than a message", .max_ranks = 3) {
   sending.wait();
 }
 
-CASE("quantized: strided codes") {
+CASE("quantized: strided codes and parameters") {
   const Spec spec{DType::int8, {90, 131}, 1};
   const Shape strides = ctx.rank % 2 == 0 ? Shape{1, 91} : Shape{-262, 2};
   const std::vector<Sample> samples = samples_of(spec, ctx.size);
@@ -173,6 +183,9 @@ CASE("quantized: strided codes") {
   expect_same(read(ctx, all.at(ctx.next())), samples[ctx.next()]);
   ctx.comm().broadcast(mine.view(), ctx.last(), ctx.with());
   expect_same(mine.read(), samples.back());
+  ctx.comm().all_reduce(mine.view(), mine.view(), ctx.with());
+  expect_requantized(
+      mine.read(), dequantized_sum(std::vector(ctx.size, samples.back()), Op::sum, DType::float32));
 }
 
 CASE("quantized: all_gather and broadcast dequantize on arrival") {
@@ -265,7 +278,8 @@ CASE("quantized: all_reduce requantizes more groups than it holds at once, empty
   Config config = test_config;
   config.staging_bytes = config.gpu_staging_bytes = 1 << 20;
   Communicator& comm = ctx.connect(config);
-  for (const Spec& spec : {Spec{DType::int4, {6001, 3}, 0}, Spec{DType::int8, {0, 6001}, -1}}) {
+  for (const Spec& spec : {Spec{DType::int4, {6001, 3}, 0}, Spec{DType::int8, {0, 6001}, -1},
+                           Spec{.codes = DType::int4, .shape = {9001, 7}, .block_shape = {3, 2}}}) {
     const Note note(spec.describe());
     const std::vector<Sample> samples = samples_of(spec, ctx.size);
     const Held mine(ctx, samples[ctx.rank]);
@@ -285,14 +299,10 @@ CASE("quantized: only some ranks need give equal counts to dequantize", .min_ran
   expect_values(all.values(), joined(samples, DType::float32));
 }
 
-CASE("quantized: a bad scale or zero point on one rank fails the call on all") {
+CASE("quantized: a bad scale or zero point on one rank fails a call that uses it, on all") {
   const Spec spec{DType::int8, {4, 3000}, 0};
-  const std::array<std::pair<const char*, double>, 6> faults{{{"scale", 0},
-                                                              {"scale", -1},
-                                                              {"scale", inf},
-                                                              {"scale", not_a_number},
-                                                              {"zero", 128},
-                                                              {"zero", -129}}};
+  const std::array<std::pair<const char*, double>, 4> faults{
+      {{"scale", inf}, {"scale", not_a_number}, {"zero", 128}, {"zero", -129}}};
   int turn = 0;
   for (const auto& [word, value] : faults) {
     const int culprit = turn++ % ctx.size;
@@ -300,15 +310,11 @@ CASE("quantized: a bad scale or zero point on one rank fails the call on all") {
     Sample sample = sample_of(spec, ctx.rank);
     if (ctx.rank == culprit) (*word == 's' ? sample.scales : sample.zero_points)[3] = value;
     const Held mine(ctx, sample);
-    const std::vector<Held> outputs = inputs_of(ctx, std::vector(ctx.size, spec), 50);
     const Tensor all(ctx, DType::float32, Values(spec.count() * ctx.size, 1));
     const Tensor one = all.part(0, spec.count());
     const Options options = ctx.with();
     const std::vector<std::function<void()>> calls{
-        [&] { ctx.comm().all_gather(mine.view(), options); },
-        [&] { ctx.comm().all_gather(mine.view(), views_of(outputs), options); },
         [&] { ctx.comm().all_gather(mine.view(), all, options); },
-        [&] { ctx.comm().broadcast(mine.view(), culprit, options); },
         [&] { ctx.comm().broadcast(mine.view(), one, culprit, options); },
         [&] { ctx.comm().all_reduce(mine.view(), one, options); },
         [&] { ctx.comm().all_reduce(mine.view(), mine.view(), options); }};
@@ -319,8 +325,17 @@ CASE("quantized: a bad scale or zero point on one rank fails the call on all") {
     }
     if (!ctx.world().survives_refusal) continue;
     expect_same(mine.read(), sample);
-    expect_from(50, outputs);
     expect_values(all.values(), Values(all.count(), 1));
+    if (ctx.size > 1 && ctx.rank == culprit) {
+      ctx.expect_refusal([&] { ctx.comm().send(mine.view(), ctx.next(), options); }, {word});
+    } else if (ctx.size > 1 && ctx.previous() == culprit) {
+      ctx.expect_refusal([&] { ctx.comm().recv_dequantized(one, culprit, options); }, {word});
+    }
+
+    // A bit-for-bit move judges no value.
+    const std::vector<QuantizedTensor> moved = ctx.comm().all_gather(mine.view(), options);
+    const Sample arrived = read(ctx, moved.at(culprit));
+    expect_values({(*word == 's' ? arrived.scales : arrived.zero_points)[3]}, Values{value});
   }
   check_usable(ctx);
 }

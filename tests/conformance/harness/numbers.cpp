@@ -48,7 +48,7 @@ std::uint64_t mix(std::uint64_t x) {
 /// is prime, so that no two chunks of a tensor are alike.
 const Values& pool_of(DType dtype) {
   constexpr std::size_t length = 30011;
-  constexpr std::size_t dtypes = static_cast<std::size_t>(DType::uint4) + 1;
+  constexpr std::size_t dtypes = static_cast<std::size_t>(DType::float8_e8m0fnu) + 1;
   static std::array<Values, dtypes> pools;
   static std::array<std::once_flag, dtypes> made;
   const auto index = static_cast<std::size_t>(dtype);

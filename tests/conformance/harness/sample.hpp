@@ -21,6 +21,9 @@ struct Spec {
   /// None for a plain tensor.
   std::optional<DType> scale = DType::float32;
   std::optional<DType> zero_point = DType::int32;
+  /// Empty, or one for each axis.
+  Shape block_shape;
+  bool tensor_scale = false;
 
   std::size_t count() const;
   std::size_t groups() const;
@@ -35,6 +38,8 @@ struct Sample {
   Values codes;
   Values scales;
   Values zero_points;
+  /// One value, if there is a tensor scale.
+  Values tensor_scale;
 
   Values dequantized() const;
 };
@@ -56,20 +61,22 @@ void expect_requantized(const Sample& actual, Expected sum);
 
 /// A quantized tensor between guard bytes.
 struct Held {
-  /// Uninitialized, as an output. `strides` are those of the codes.
+  /// Uninitialized, as an output. `strides` are those of the codes; with them, the parameters are
+  /// strided too.
   Held(Context& ctx, const Spec& layout, const Shape& strides = {});
   Held(Context& ctx, const Sample& sample, const Shape& strides = {});
 
   QuantizedView view() const;
   void write(const Sample& sample) const;
   Sample read() const;
-  /// The codes, scales and zero points.
+  /// The codes and the parameters.
   Bytes bytes() const;
 
   Spec spec;
   Tensor codes;
   Tensor scales;
   Tensor zero_points;
+  Tensor tensor_scale;
 };
 
 std::vector<QuantizedView> views_of(const std::vector<Held>& tensors);

@@ -27,9 +27,10 @@ class Kernel {
   }
 
   Codes use_parameters(Codes codes, bool writes) {
-    codes.scale = use(codes.scale, bytes_of(codes.scale_dtype, codes.groups), writes);
-    codes.zero_point =
-        use(codes.zero_point, bytes_of(codes.zero_point_dtype, codes.groups), writes);
+    const std::size_t groups = codes.grouping.groups();
+    codes.tensor_scale = use(codes.tensor_scale, sizeof(float), false);
+    codes.scale = use(codes.scale, bytes_of(codes.scale_dtype, groups), writes);
+    codes.zero_point = use(codes.zero_point, bytes_of(codes.zero_point_dtype, groups), writes);
     return codes;
   }
 
@@ -201,19 +202,22 @@ class SimulatedCodec final : public Codec {
     });
   }
 
-  void observe(DType dtype, const std::byte* from, const Codes& grouping, Reach* reach,
+  void observe(DType dtype, const std::byte* from, const Codes& codes, Reach* reach,
                std::size_t count, Launch how) override {
     Kernel k;
     from = k.use(from, bytes_of(dtype, count), false);
-    reach = k.use(reach, grouping.groups * sizeof(Reach), true);
-    k.launch("observe", how, [=](Codec& c) { c.observe(dtype, from, grouping, reach, count, {}); });
+    reach = k.use(reach, codes.grouping.groups() * sizeof(Reach), true);
+    k.launch("observe", how, [=](Codec& c) { c.observe(dtype, from, codes, reach, count, {}); });
   }
 
-  void calibrate(const Reach* reach, const Codes& to, Launch how) override {
+  void calibrate(DType dtype, const Reach* reach, const Codes& to, std::uint32_t* faults,
+                 Launch how) override {
     Kernel k;
-    reach = k.use(reach, to.groups * sizeof(Reach), false);
-    k.launch("calibrate", how,
-             [=, to = k.use_parameters(to, true)](Codec& c) { c.calibrate(reach, to, {}); });
+    reach = k.use(reach, to.grouping.groups() * sizeof(Reach), false);
+    faults = k.use(faults, sizeof *faults, true);
+    k.launch("calibrate", how, [=, to = k.use_parameters(to, true)](Codec& c) {
+      c.calibrate(dtype, reach, to, faults, {});
+    });
   }
 
   void inspect(const Codes& codes, std::uint32_t* faults, Launch how) override {
