@@ -17,6 +17,7 @@
 #include "codec/targets.hpp"
 #include "format/layout.hpp"
 #include "format/scalar.hpp"
+#include "qccl/quantized.hpp"
 #include "support/memory.hpp"
 #include "support/text.hpp"
 
@@ -60,6 +61,11 @@ class Tensor {
 };
 
 struct Tensors {
+  static const Tensors& shared() {
+    static const Tensors tensors;
+    return tensors;
+  }
+
   Tensor input;
   Tensor output;
   Tensor residual;
@@ -108,8 +114,17 @@ double time_memcpy(const Tensors& tensors, std::size_t count) {
   return best.seconds();
 }
 
+template <class Run>
+void report(benchmark::State& state, std::size_t count, const Run& run) {
+  BestTime best;
+  while (state.KeepRunning()) best.time(run);
+  state.SetItemsProcessed(state.iterations() * static_cast<std::int64_t>(count));
+  state.counters["best_us"] = best.seconds() * 1e6;
+  state.counters["over_memcpy"] = best.seconds() / time_memcpy(Tensors::shared(), count);
+}
+
 void measure(benchmark::State& state, Work work, Format format, DType dtype, std::size_t count) {
-  static const Tensors tensors;
+  const Tensors& tensors = Tensors::shared();
   Codec& codec = *cpu_codec();
   fill_normal(dtype, tensors.input.data(), count);
 
@@ -143,11 +158,34 @@ void measure(benchmark::State& state, Work work, Format format, DType dtype, std
       codec.fuse(format, dtype, {&step, 1}, launch);
     }
   };
-  BestTime best;
-  while (state.KeepRunning()) best.time(run);
-  state.SetItemsProcessed(state.iterations() * static_cast<std::int64_t>(count));
-  state.counters["best_us"] = best.seconds() * 1e6;
-  state.counters["over_memcpy"] = best.seconds() / time_memcpy(tensors, count);
+  report(state, count, run);
+}
+
+/// The public functions, on a matrix.
+void measure_scheme(benchmark::State& state, bool quantizes, const Scheme& scheme, DType dtype,
+                    std::int64_t rows, std::int64_t columns) {
+  const Tensors& tensors = Tensors::shared();
+  const TensorView input(tensors.input.data(), dtype, {rows, columns});
+  const TensorView output(tensors.output.data(), dtype, {rows, columns});
+  fill_normal(dtype, tensors.input.data(), input.count());
+  const QuantizedTensor tensor = quantize(input, scheme);
+  report(state, input.count(),
+         [&] { quantizes ? quantize_dynamic(input, tensor) : dequantize(tensor, output); });
+}
+
+void add_scheme(std::string_view name, const Scheme& scheme) {
+  for (const bool quantizes : {true, false}) {
+    for (const DType dtype : {DType::float32, DType::bfloat16}) {
+      for (const auto& [rows, columns] : {std::pair(4096, 4096), {2011, 5003}, {128, 512}}) {
+        const std::string full = concat(quantizes ? "quantize/" : "dequantize/", name, '/',
+                                        to_string(dtype), '/', rows, 'x', columns);
+        // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): the registry owns it.
+        benchmark::RegisterBenchmark(full.c_str(), measure_scheme, quantizes, scheme, dtype, rows,
+                                     columns)
+            ->Unit(benchmark::kMicrosecond);
+      }
+    }
+  }
 }
 
 void add(Work work, Format format, DType dtype, std::size_t count, const char* size) {
@@ -173,6 +211,12 @@ void add_all() {
       add(work, {encoding}, DType::float32, odd, "1000003");
     }
   }
+  add_scheme("mxfp8", mxfp8);
+  add_scheme("mxfp4", mxfp4);
+  add_scheme("nvfp4", nvfp4);
+  add_scheme("fp8-tiles", {.codes = DType::float8_e4m3fn, .block_shape = {128, 128}});
+  add_scheme("fp8-rows", {.codes = DType::float8_e4m3fn, .block_shape = {128}});
+  add_scheme("int8-channels", {.axis = 0});
 }
 
 /// Takes --target=NAME out of the arguments, and makes the codec use that instruction set.
@@ -202,6 +246,7 @@ bool choose_target(int& argc, char** argv) {
 void print_help() {
   std::puts("qccl-codec-bench [--target=AVX3|AVX2|...]  (AVX3 is Highway's name for AVX-512)");
   std::puts("Cases are work/format/dtype/size, where the size is that of the values in fp32.");
+  std::puts("For quantized tensors they are function/scheme/dtype/shape.");
   benchmark::PrintDefaultHelp();
 }
 

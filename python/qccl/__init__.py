@@ -27,6 +27,7 @@ from ._native import ArgumentError, TimeoutError, TransportError, error_bound, f
 from ._observers import sync_observers
 from ._options import Options
 from ._parts import Quantized
+from ._quantized import dequantize, pack, quantize, unpack
 from ._stats import reset_stats, stats
 from ._tally import Tally
 from ._weights import WeightSync, apply_delta, encode_delta
@@ -49,15 +50,19 @@ __all__ = [
     "apply_delta",
     "broadcast",
     "compress",
+    "dequantize",
     "encode_delta",
     "error_bound",
     "formats",
+    "pack",
+    "quantize",
     "reduce",
     "reduce_scatter",
     "reduce_scatter_tensor",
     "reset_stats",
     "stats",
     "sync_observers",
+    "unpack",
 ]
 
 __version__ = importlib.metadata.version("qccl")

@@ -1,6 +1,6 @@
 from collections.abc import Callable, Sequence
 from datetime import timedelta
-from typing import NoReturn, Protocol
+from typing import Any, NoReturn, Protocol
 
 import torch
 import torch.distributed as dist
@@ -26,8 +26,26 @@ class Codes:
         axis: int | None,
         block: int,
         description: str,
+        block_shape: Sequence[int],
+        tensor_scale: torch.Tensor | None,
+        packed: torch.dtype | None,
         /,
     ) -> None: ...
+    def fields(self) -> tuple[Any, ...]:
+        """Those of a `Quantized`. A plain tensor has no scale."""
+
+def quantize(
+    values: torch.Tensor,
+    scheme: str,
+    axis: int | None,
+    block: int,
+    block_shape: Sequence[int],
+    symmetric: bool,
+    /,
+) -> Codes: ...
+def dequantize(input: Codes, values: torch.Tensor, /) -> None: ...
+def pack(tensors: Sequence[Codes], /) -> torch.Tensor: ...
+def unpack(buffer: torch.Tensor, /) -> list[Codes]: ...
 
 class Work(dist.Work):
     def in_turn(self, future: torch.futures.Future, /) -> torch.futures.Future:

@@ -6,9 +6,10 @@ object, so it becomes a description that ranks compare (src/torch/quantized.cpp)
 """
 
 import hashlib
+import operator
 import re
 import sys
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any
@@ -23,23 +24,49 @@ from . import _native
 
 @dataclass(frozen=True)
 class Quantized:
-    """Codes with their parameters: value = (data - zero_point) * scale.
+    """Codes with their parameters: value = (data - zero_point) * (scale * tensor_scale).
 
-    One scale serves the whole tensor, each index of `axis`, or each `block` consecutive elements.
+    One scale serves the whole tensor, each index of `axis`, or each block. A `block` that is a tuple
+    has a size for each of the last axes, and one that is an int is so many consecutive values.
     A collective writes into the tensors of an output.
+
+    4-bit codes lie in pairs along the last axis, low nibble first. Their `data` has the dtype
+    float4_e2m1fn_x2, or is bytes whose codes `packed` names: torch.int4, torch.uint4 or
+    torch.float4_e2m1fn_x2.
     """
 
     data: Tensor
     scale: Tensor
     zero_point: Tensor | None = None
     axis: int | None = None
-    block: int = 0
+    block: int | tuple[int, ...] = 0
+    tensor_scale: Tensor | None = None
+    packed: torch.dtype | None = None
 
     def __post_init__(self) -> None:
-        for name in ("data", "scale", "zero_point"):
+        for name in ("data", "scale", "zero_point", "tensor_scale"):
             value = getattr(self, name)
-            if not isinstance(value, Tensor) and (value is not None or name != "zero_point"):
+            if not isinstance(value, Tensor) and (value is not None or name in ("data", "scale")):
                 raise TypeError(f"{name} must be a tensor, not {type(value).__name__}")
+        if not isinstance(self.packed, torch.dtype | None):
+            raise TypeError(f"packed must be a dtype such as torch.uint4, not {self.packed!r}")
+        run, sizes = split_block(self.block)
+        object.__setattr__(self, "block", sizes or run)
+        if self.data.dtype == torch.float4_e2m1fn_x2 and self.packed is None:
+            object.__setattr__(self, "packed", self.data.dtype)
+
+    @property
+    def shape(self) -> torch.Size:
+        """That of the values."""
+        sizes = self.data.shape
+        return torch.Size((*sizes[:-1], 2 * sizes[-1])) if self.packed and sizes else sizes
+
+
+def split_block(block: int | Sequence[int]) -> tuple[int, tuple[int, ...]]:
+    """A number of consecutive values and a size for each axis, of which `block` is one."""
+    if isinstance(block, Iterable):
+        return 0, tuple(map(operator.index, block))
+    return operator.index(block), ()
 
 
 class Immovable(Exception):
@@ -79,9 +106,13 @@ def parts_of(value: Any) -> list[_native.Codes]:
         return [_plain(_ready(value), "")]
     if not isinstance(value, Quantized):
         return list(_parts("tensor", value, ""))
-    scale, zero_point = _ready(value.scale), value.zero_point
-    zero_point = None if zero_point is None else _ready(zero_point)
-    return [_native.Codes(_inner(value.data), scale, zero_point, value.axis, value.block, "")]
+    scale, zero_point, tensor_scale = (
+        part if part is None else _ready(part)
+        for part in (value.scale, value.zero_point, value.tensor_scale)
+    )
+    run, sizes = split_block(value.block)
+    data, axis, packed = _inner(value.data), value.axis, value.packed
+    return [_native.Codes(data, scale, zero_point, axis, run, "", sizes, tensor_scale, packed)]
 
 
 def _parts(name: str, tensor: Any, description: str) -> Iterator[_native.Codes]:
@@ -107,7 +138,7 @@ def _parts(name: str, tensor: Any, description: str) -> Iterator[_native.Codes]:
 
 
 def _plain(tensor: Tensor, description: str) -> _native.Codes:
-    return _native.Codes(tensor, None, None, None, 0, description)
+    return _native.Codes(tensor, None, None, None, 0, description, (), None, None)
 
 
 def _inner(tensor: Tensor) -> Tensor:

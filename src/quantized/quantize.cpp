@@ -18,7 +18,7 @@ namespace {
 template <class T>
 class Tally {
  public:
-  explicit Tally(const DeviceStream& on) : on_(on), memory_(on.codec.allocate(sizeof(T))) {
+  explicit Tally(const DeviceStream& on) : on_(on), memory_(on.codec.borrow(sizeof(T), on.stream)) {
     on.codec.zero(memory_.get(), sizeof(T), on.launch());
   }
 
@@ -46,7 +46,6 @@ Tally<Reach> reach_of(const DeviceStream& on, const TensorView& values) {
   Tally<Reach> reach(on);
   const Walk walk(on, values, {}, dense_layout(values));
   walk.observe(walk.all(), {}, reach.get());
-  on.codec.synchronize(on.stream);
   return reach;
 }
 
@@ -73,12 +72,11 @@ void cover(const DeviceStream& on, const TensorView& values, const Layout& layou
   const Walk walk(on, values, output.data, layout);
   const Calibration calibration(on, layout, walk.grouping(),
                                 walk.stretch() / walk.grouping().band_elements());
-  const auto memory = on.codec.allocate(calibration.bytes());
+  const auto memory = on.codec.borrow(calibration.bytes(), on.stream);
   const Tally<std::uint32_t> faults(on);
   if (layout.tensor_scale) {
     const Tally<Reach> reach = reach_of(on, values);
     calibration.choose_tensor_scale(reach.get(), 1, memory.get(), faults.get());
-    on.codec.synchronize(on.stream);
   }
   for (std::size_t i = 0; i < calibration.stretches(); ++i) {
     const auto [first, count, first_group, codes, reach] = calibration.open(i, memory.get());

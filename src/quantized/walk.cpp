@@ -8,7 +8,7 @@ namespace qccl::detail {
 
 Walk::Pieces::Pieces(const DeviceStream& on, const TensorView& view, std::size_t step)
     : on_(on), view_(strided(view)), dtype_(view.dtype()) {
-  if (!view.contiguous()) scratch_ = on.codec.allocate(bytes_of(dtype_, step));
+  if (!view.contiguous()) scratch_ = on.codec.borrow(bytes_of(dtype_, step), on.stream);
 }
 
 std::byte* Walk::Pieces::at(Piece piece) const {

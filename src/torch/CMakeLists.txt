@@ -9,6 +9,7 @@ Python_add_library(qccl_python MODULE WITH_SOABI
   communicators.cpp
   compressor.cpp
   dispatch.cpp
+  functions.cpp
   gpu_call.cpp
   gpu_checker.cpp
   gpu_transfer.cpp

@@ -6,7 +6,7 @@
 namespace qccl::pytorch {
 namespace {
 
-constexpr std::array<std::pair<at::ScalarType, DType>, 18> dtypes{{
+constexpr std::array<std::pair<at::ScalarType, DType>, 19> dtypes{{
     {at::kFloat, DType::float32},
     {at::kBFloat16, DType::bfloat16},
     {at::kHalf, DType::float16},
@@ -22,6 +22,7 @@ constexpr std::array<std::pair<at::ScalarType, DType>, 18> dtypes{{
     {at::kUInt64, DType::uint64},
     {at::kFloat8_e4m3fn, DType::float8_e4m3fn},
     {at::kFloat8_e5m2, DType::float8_e5m2},
+    {at::kFloat8_e8m0fnu, DType::float8_e8m0fnu},
     {at::kQInt8, DType::int8},
     {at::kQUInt8, DType::uint8},
     {at::kQInt32, DType::int32},
@@ -71,6 +72,12 @@ DType core_dtype(at::ScalarType dtype) {
   const auto* known = std::ranges::find(dtypes, c10::toRealValueType(dtype),
                                         [](const auto& pair) { return pair.first; });
   return known != dtypes.end() ? known->second : DType::byte;
+}
+
+at::ScalarType torch_dtype(DType dtype) {
+  const auto* known =
+      std::ranges::find(dtypes, dtype, [](const auto& pair) { return pair.second; });
+  return known != dtypes.end() ? known->first : at::kByte;
 }
 
 std::string name_of(at::ScalarType dtype) {

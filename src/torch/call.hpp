@@ -19,6 +19,8 @@ std::vector<TensorView> views_of(std::span<const at::Tensor> tensors);
 
 /// DType::byte if the core has no name for it.
 DType core_dtype(at::ScalarType dtype);
+/// uint8 if PyTorch has no name for it.
+at::ScalarType torch_dtype(DType dtype);
 std::string name_of(at::ScalarType dtype);
 
 /// SUM for the ops that the core lacks.

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "torch/call.hpp"
 
@@ -16,6 +18,14 @@ struct Codes {
   /// Lines that say what else gives the codes their meaning, such as the name and attributes of the
   /// subclass that they are part of. They do not move, so a receiver must have the sender's.
   std::string description;
+  std::vector<std::int64_t> block_shape;
+  std::optional<at::Tensor> tensor_scale;
+  /// The dtype of the 4-bit codes, if each element of `data` holds two.
+  std::optional<at::ScalarType> packed;
+
+  /// The tensors of a view, whose memory `owner` keeps.
+  static Codes of(const QuantizedView& view, c10::Device device,
+                  const std::shared_ptr<void>& owner);
 
   QuantizedView view() const;
   /// The data, and then the parameters that it has, in the order of a QuantizedView's members.

@@ -23,6 +23,8 @@ OnGpu on_gpu(c10::Stream stream) {
   return cuda::on(static_cast<cudaStream_t>(stream.native_handle()));
 }
 
+Functions gpu_functions() { return {cuda::quantize, cuda::dequantize, cuda::pack, cuda::unpack}; }
+
 bool is_capturing(c10::Stream stream) {
   const c10::DeviceGuard guard(stream.device());
   cudaStreamCaptureStatus status{};

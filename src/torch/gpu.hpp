@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "qccl/delta.hpp"
+#include "qccl/quantized.hpp"
 #include "qccl/transport.hpp"
 
 // All that the backend needs from CUDA and NCCL themselves. In a build without them, no_gpu.cpp
@@ -16,6 +17,15 @@ std::unique_ptr<Transport> gpu_transport(std::unique_ptr<Transport> host, bool o
 
 /// The way to the tensors of the stream's GPU, for weight deltas.
 OnGpu on_gpu(c10::Stream stream);
+
+/// The functions of qccl/cuda_functions.hpp, or the host's with the same arguments.
+struct Functions {
+  QuantizedTensor (*quantize)(const TensorView&, const Scheme&, Stream);
+  void (*dequantize)(const QuantizedView&, const TensorView&, Stream);
+  std::span<std::byte> (*pack)(const QuantizedViews&, std::span<std::byte>, Stream);
+  std::vector<QuantizedView> (*unpack)(std::span<const std::byte>, Stream);
+};
+Functions gpu_functions();
 
 /// Whether a CUDA graph is being captured on the stream.
 bool is_capturing(c10::Stream stream);

@@ -9,6 +9,7 @@
 
 #include "torch/backend.hpp"
 #include "torch/compressor.hpp"
+#include "torch/functions.hpp"
 #include "torch/interpreter.hpp"
 #include "torch/round_trip.hpp"
 #include "torch/weights.hpp"
@@ -87,11 +88,38 @@ void add_settings(py::module_& module) {
       .def_readwrite("lossless", &Settings::lossless);
 }
 
-void add_backend(py::module_& module) {
+void add_quantized(py::module_& module) {
+  using Optional = std::optional<at::Tensor>;
+  using Sizes = std::vector<std::int64_t>;
   py::class_<Codes>(module, "Codes")
-      .def(py::init<at::Tensor, std::optional<at::Tensor>, std::optional<at::Tensor>,
-                    std::optional<int>, std::int64_t, std::string>());
+      .def(py::init<at::Tensor, Optional, Optional, std::optional<int>, std::int64_t, std::string,
+                    Sizes, Optional, std::optional<at::ScalarType>>())
+      .def("fields", [](const Codes& c) {
+        const py::object block =
+            c.block_shape.empty() ? py::cast(c.block) : py::cast(c.block_shape);
+        return py::make_tuple(c.data, c.scale, c.zero_point, c.axis, block, c.tensor_scale,
+                              c.packed);
+      });
+  module.def(
+      "quantize",
+      [](const at::Tensor& values, std::string_view name, std::optional<int> axis,
+         std::int64_t block, const Sizes& block_shape, bool symmetric) {
+        Scheme scheme = scheme_named(name);
+        if (axis || block != 0 || !block_shape.empty()) {
+          scheme.axis = axis;
+          scheme.block = block;
+          scheme.block_shape = std::span(block_shape);
+        }
+        scheme.symmetric = symmetric;
+        return quantize_tensor(values, scheme);
+      },
+      Unlocked());
+  module.def("dequantize", dequantize_tensor, Unlocked());
+  module.def("pack", pack_tensors, Unlocked());
+  module.def("unpack", unpack_tensors, Unlocked());
+}
 
+void add_backend(py::module_& module) {
   py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
       .def(py::init([](c10::intrusive_ptr<c10d::Backend> inner, Backend::Split split,
                        decltype(GpuRoute::make_stock) make_stock, c10::Device stock_device,
@@ -192,6 +220,7 @@ PYBIND11_MODULE(_native, module) {
   add_errors(module);
   add_work(module);
   add_settings(module);
+  add_quantized(module);
   add_backend(module);
   add_compressor(module);
   add_weights(module);

@@ -18,6 +18,8 @@ std::unique_ptr<Transport> gpu_transport(std::unique_ptr<Transport> /*host*/, bo
 
 OnGpu on_gpu(c10::Stream /*stream*/) { reject_gpu(); }
 
+Functions gpu_functions() { reject_gpu(); }
+
 bool is_capturing(c10::Stream /*stream*/) { reject_gpu(); }
 
 void ignore_captures(c10::Device /*device*/) { reject_gpu(); }

@@ -19,10 +19,10 @@ class StateViews {
         std::string name = key;
         if (!part.description.empty()) name += detail::concat(" part ", i, " ", part.description);
         add(weights, name, part.data);
-        name += part.scale ? detail::concat(" axis ", part.axis.value_or(-1), " block ", part.block)
-                           : "";
+        name += part.grouping();
         if (part.scale) add(weights, name + " scale", *part.scale);
         if (part.zero_point) add(weights, name + " zero point", *part.zero_point);
+        if (part.tensor_scale) add(weights, name + " tensor scale", *part.tensor_scale);
       }
     }
     return weights;
