@@ -30,6 +30,7 @@ from ._parts import Quantized
 from ._quantized import dequantize, pack, quantize, unpack
 from ._stats import reset_stats, stats
 from ._tally import Tally
+from ._transfers import irecv, isend, recv, send
 from ._weights import WeightSync, apply_delta, encode_delta
 
 __all__ = [
@@ -54,12 +55,16 @@ __all__ = [
     "encode_delta",
     "error_bound",
     "formats",
+    "irecv",
+    "isend",
     "pack",
     "quantize",
+    "recv",
     "reduce",
     "reduce_scatter",
     "reduce_scatter_tensor",
     "reset_stats",
+    "send",
     "stats",
     "sync_observers",
     "unpack",

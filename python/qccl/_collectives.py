@@ -7,7 +7,7 @@ bfloat16 are compressed; `qccl.stats()` counts the calls that travel exact all t
 import functools
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeGuard, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -17,6 +17,7 @@ from torch.distributed import ProcessGroup, ReduceOp, Work
 from . import _native
 from ._backend import backend_of, is_member, resolve, with_format
 from ._feedback import ErrorFeedback
+from ._items import Tensors, device_of, items_of
 from ._parts import Immovable, Quantized, _ready, check_movable, is_composite, parts_of
 
 Op = ReduceOp | ReduceOp.RedOpType
@@ -46,8 +47,7 @@ def _each(step: Callable[[Any], R], values: Iterable[Any], group: ProcessGroup |
         try:
             results.append(step(value))
         except Immovable as reason:
-            tensor = value.data if isinstance(value, Quantized) else value
-            backend_of(group).refuse(str(reason), tensor.device)
+            backend_of(group).refuse(str(reason), device_of(value))
     return results
 
 
@@ -60,6 +60,18 @@ def _group_for(group: ProcessGroup | None, format: str, *tensors: object) -> Pro
 
 def _parts(values: Iterable[Tensor | Quantized], group: ProcessGroup | None) -> list[_native.Codes]:
     return [part for parts in _each(parts_of, values, group) for part in parts]
+
+
+def _is_plain(value: object) -> TypeGuard[Tensor]:
+    return isinstance(value, Tensor) and not is_composite(value)
+
+
+def _is_floats(value: object) -> bool:
+    return _is_plain(value) and value.is_floating_point()
+
+
+def _has_codes(value: object) -> bool:
+    return isinstance(value, Quantized) or (isinstance(value, Tensor) and value.is_quantized)
 
 
 def _rank_in(group: ProcessGroup | None, global_rank: int | None, group_rank: int | None) -> int:
@@ -174,27 +186,29 @@ def reduce_scatter_tensor(
 
 @_not_compiled
 def all_gather(
-    tensor_list: Sequence[Tensor | Quantized],
-    tensor: Tensor | Quantized,
+    tensor_list: Sequence[Tensors],
+    tensor: Tensors,
     group: ProcessGroup | None = None,
     async_op: bool = False,
     *,
     format: str = "exact",
 ) -> Work | None:
-    """Also takes `Quantized` and tensor subclasses, whose parts arrive bit for bit. A quantized
-    input is dequantized on arrival if the outputs are float tensors."""
+    """Also takes `Quantized`, tensor subclasses, and dicts and lists of tensors, which arrive bit
+    for bit. A quantized input is dequantized on arrival if the outputs are float tensors."""
     if not is_member(group):
         return None
-    formatted = _group_for(group, format, tensor, *tensor_list)
-    has_codes = isinstance(tensor, Quantized) or tensor.is_quantized
-    dequantize = has_codes and all(
-        isinstance(output, Tensor) and not is_composite(output) and output.is_floating_point()
-        for output in tensor_list
-    )
-    if not dequantize and not any(map(is_composite, (tensor, *tensor_list))):
-        return dist.all_gather(list(tensor_list), tensor, formatted, async_op)  # type: ignore
-    inputs, outputs = _parts([tensor], group), _parts(tensor_list, group)
-    work = backend_of(formatted).all_gather_codes(outputs, inputs, dequantize, async_op)
+    values: list[Any] = [tensor, *tensor_list]
+    formatted = _group_for(group, format, *values)
+    dequantize = _has_codes(tensor) and all(map(_is_floats, tensor_list))
+    if not dequantize and all(map(_is_plain, values)):
+        return dist.all_gather(values[1:], values[0], formatted, async_op)
+    backend = backend_of(formatted)
+    if dequantize or all(isinstance(value, Quantized) for value in values):
+        inputs, outputs = _parts(values[:1], group), _parts(values[1:], group)
+        work = backend.all_gather_codes(outputs, inputs, dequantize, async_op)
+    else:
+        mine, *theirs = _each(items_of, values, group)
+        work = backend.all_gather_items(theirs, mine, async_op)
     return work if async_op else None
 
 
@@ -213,28 +227,34 @@ def all_gather_into_tensor(
 
 @_not_compiled
 def broadcast(
-    tensor: Tensor | Quantized,
+    tensor: Tensors,
     src: int | None = None,
     group: ProcessGroup | None = None,
     async_op: bool = False,
     group_src: int | None = None,
     *,
     format: str = "exact",
+    keep_source: bool = False,
 ) -> Work | None:
-    """Also takes `Quantized` and tensor subclasses, whose parts arrive bit for bit. With a lossy
-    format the source's tensor changes too, to what the others receive."""
+    """Also takes `Quantized`, tensor subclasses, and dicts and lists of tensors. With a lossy
+    format the source's tensors change too, to what the others receive, unless `keep_source`."""
     if not is_member(group):
         return None
     formatted, root = _group_for(group, format, tensor), _rank_in(group, src, group_src)
-    if isinstance(tensor, torch.Tensor) and not is_composite(tensor):
-        if not (tensor.is_floating_point() and tensor.element_size() == 1):
-            return dist.broadcast(tensor, None, formatted, async_op, root)
+    if isinstance(tensor, Quantized):
+        work = backend_of(formatted).broadcast_codes(_parts([tensor], group), root, async_op)
+    elif not _is_plain(tensor):
+        (items,) = _each(items_of, [tensor], group)
+        work = backend_of(formatted).broadcast_items(items, root, keep_source, async_op)
+    elif keep_source and not tensor.is_quantized:
+        work = backend_of(formatted).broadcast_keeping_source(_ready(tensor), root, async_op)
+    elif not (tensor.is_floating_point() and tensor.element_size() == 1):
+        return dist.broadcast(tensor, None, formatted, async_op, root)
+    else:
         # That would pass fp8 on as bytes, and so hide ranks that differ on which fp8 it is.
         options = dist.BroadcastOptions()
         options.rootRank, options.asyncOp = root, async_op
-        pending = formatted.broadcast([tensor], options)
-        return pending if async_op else None
-    work = backend_of(formatted).broadcast_codes(_parts([tensor], group), root, async_op)
+        work = formatted.broadcast([tensor], options)
     return work if async_op else None
 
 

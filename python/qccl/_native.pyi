@@ -1,6 +1,6 @@
 from collections.abc import Callable, Sequence
 from datetime import timedelta
-from typing import Any, NoReturn, Protocol
+from typing import Any, NoReturn, Protocol, TypeAlias
 
 import torch
 import torch.distributed as dist
@@ -47,6 +47,8 @@ def dequantize(input: Codes, values: torch.Tensor, /) -> None: ...
 def pack(tensors: Sequence[Codes], /) -> torch.Tensor: ...
 def unpack(buffer: torch.Tensor, /) -> list[Codes]: ...
 
+_Items: TypeAlias = Sequence[tuple[str, Sequence[Codes]]]
+
 class Work(dist.Work):
     def in_turn(self, future: torch.futures.Future, /) -> torch.futures.Future:
         """A future with the same result, whose callbacks follow the collectives called so far."""
@@ -89,6 +91,17 @@ class Backend(c10d.Backend):
     def broadcast_codes(
         self, tensors: Sequence[Codes], root: int, async_: bool, /
     ) -> dist.Work: ...
+    def broadcast_keeping_source(
+        self, tensor: torch.Tensor, root: int, async_: bool, /
+    ) -> dist.Work: ...
+    def all_gather_items(
+        self, outputs: Sequence[_Items], input: _Items, async_: bool, /
+    ) -> dist.Work: ...
+    def broadcast_items(
+        self, items: _Items, root: int, keeps_source: bool, async_: bool, /
+    ) -> dist.Work: ...
+    def send_items(self, items: _Items, peer: int, tag: int, /) -> dist.Work: ...
+    def recv_items(self, items: _Items, peer: int | None, tag: int, /) -> dist.Work: ...
     def stats(self) -> list[tuple[str, str, dict[str, int]]]:
         """A format, a collective and their counters, for each pair in use."""
     def reset_stats(self) -> None: ...

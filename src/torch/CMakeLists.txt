@@ -9,6 +9,7 @@ Python_add_library(qccl_python MODULE WITH_SOABI
   communicators.cpp
   compressor.cpp
   dispatch.cpp
+  encoded.cpp
   functions.cpp
   gpu_call.cpp
   gpu_checker.cpp
@@ -18,13 +19,17 @@ Python_add_library(qccl_python MODULE WITH_SOABI
   group.cpp
   interruptible.cpp
   letter.cpp
+  manifest.cpp
   mesh.cpp
   tagged_transfers.cpp
   tagged_progress.cpp
   module.cpp
   movements.cpp
   scoped_timeout.cpp
+  parcel.cpp
+  parcel_calls.cpp
   quantized.cpp
+  quantizer.cpp
   reductions.cpp
   residuals.cpp
   round_trip.cpp

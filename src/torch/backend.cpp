@@ -2,6 +2,7 @@
 
 #include "torch/collectives.hpp"
 #include "torch/interpreter.hpp"
+#include "torch/parcel_calls.hpp"
 
 namespace qccl::pytorch {
 namespace {
@@ -107,7 +108,7 @@ WorkPtr Backend::broadcast(TensorList& tensors, const c10d::BroadcastOptions& op
   return submit({"qccl:broadcast", OpType::BROADCAST, tensors, tensors}, options,
                 Collective::broadcast, [](const Call& call, const Task& task) {
                   const at::Tensor& tensor = task.inputs[0];
-                  tensor.is_quantized() ? broadcast_quantized(call, tensor)
+                  tensor.is_quantized() ? pytorch::broadcast(call, Parcel{{tensor}})
                                         : broadcast_dense(call, tensor);
                 });
 }
@@ -119,7 +120,9 @@ WorkPtr Backend::allgather(Nested& outputs, TensorList& inputs,
       Collective::all_gather, [](const Call& call, const Task& task) {
         const at::Tensor& input = task.inputs[0];
         if (input.is_quantized() || std::ranges::any_of(task.outputs, &at::Tensor::is_quantized)) {
-          return all_gather_quantized(call, task.outputs, input);
+          std::vector<Parcel> parcels;
+          for (const at::Tensor& output : task.outputs) parcels.push_back({{output}});
+          return all_gather(call, parcels, Parcel{{input}});
         }
         all_gather(call, task.outputs, task.inputs,
                    unless_equal(call.counts(task.outputs, "output")));
@@ -219,6 +222,40 @@ WorkPtr Backend::broadcast_codes(std::vector<Codes> tensors, int root, bool asyn
       [=](const Call& call, const Task&) { pytorch::broadcast(call, tensors); }, false);
 }
 
+WorkPtr Backend::broadcast_keeping_source(at::Tensor tensor, int root, bool async) {
+  return submit({"qccl:broadcast", OpType::BROADCAST, {tensor}, {tensor}},
+                c10d::BroadcastOptions{.rootRank = root, .asyncOp = async}, Collective::broadcast,
+                [](const Call& call, const Task& task) {
+                  if (call.stock || !call.is_root()) return broadcast_dense(call, task.inputs[0]);
+                  call.conclude(Collective::broadcast, view_of(task.inputs[0]), {}, call.options);
+                });
+}
+
+WorkPtr Backend::all_gather_items(const std::vector<Items>& outputs, const Items& input,
+                                  bool async) {
+  const Parcel mine = Parcel::of(input).pinned();
+  std::vector<Parcel> all;
+  Nested tensors;
+  for (const Items& items : outputs) {
+    tensors.push_back(all.emplace_back(Parcel::of(items).pinned()).tensors);
+  }
+  return submit(
+      {"qccl:all_gather", OpType::ALLGATHER, mine.tensors, flatten(tensors)},
+      c10d::AllgatherOptions{.asyncOp = async}, Collective::all_gather,
+      [=](const Call& call, const Task&) { all_gather(call, all, mine); }, false);
+}
+
+WorkPtr Backend::broadcast_items(const Items& items, int root, bool keeps_source, bool async) {
+  Parcel parcel = Parcel::of(items);
+  return submit(
+      {"qccl:broadcast", OpType::BROADCAST, {}, std::move(parcel.tensors)},
+      c10d::BroadcastOptions{.rootRank = root, .asyncOp = async}, Collective::broadcast,
+      [labels = std::move(parcel.labels), keeps_source](const Call& call, const Task& task) {
+        pytorch::broadcast(call, Parcel{task.outputs, labels}, keeps_source);
+      },
+      false);
+}
+
 void Backend::refuse(const std::string& reason, c10::Device device) {
   const Task task{"qccl:collective", OpType::UNKNOWN, {at::empty({0}, device)}, {}, false};
   group_->submit(task,
@@ -226,9 +263,42 @@ void Backend::refuse(const std::string& reason, c10::Device device) {
                  {}, {});
 }
 
+Task Backend::transfer(OpType type, TensorList tensors,
+                       std::optional<std::vector<Label>> labels) const {
+  const bool sends = type == OpType::SEND;
+  Task task{.title = sends ? "qccl:send" : "qccl:recv",
+            .type = type,
+            .format = format_.empty() ? exact : parse_format(format_),
+            .labels = std::move(labels)};
+  (sends ? task.inputs : task.outputs) = std::move(tensors);
+  return task;
+}
+
+WorkPtr Backend::send(TensorList& tensors, int peer, int tag) {
+  return group_->send(transfer(OpType::SEND, tensors), peer, tag);
+}
+
+WorkPtr Backend::send_items(const Items& items, int peer, int tag) {
+  auto [tensors, labels] = Parcel::of(items);
+  return group_->send(transfer(OpType::SEND, std::move(tensors), std::move(labels)), peer, tag);
+}
+
+WorkPtr Backend::receive(Task task, std::optional<int> peer, int tag) {
+  if (peer && *peer < 0) detail::reject("recv: the peer is ", *peer, ", which is not a rank");
+  return group_->receive(std::move(task), peer.value_or(Mesh::any_peer), tag);
+}
+
 WorkPtr Backend::recv(TensorList& tensors, int peer, int tag) {
-  if (peer < 0) detail::reject("recv: the peer is ", peer, ", which is not a rank");
-  return group_->receive(tensors, peer, tag);
+  return receive(transfer(OpType::RECV, tensors), peer, tag);
+}
+
+WorkPtr Backend::recvAnysource(TensorList& tensors, int tag) {
+  return receive(transfer(OpType::RECV, tensors), std::nullopt, tag);
+}
+
+WorkPtr Backend::recv_items(const Items& items, std::optional<int> peer, int tag) {
+  auto [tensors, labels] = Parcel::of(items);
+  return receive(transfer(OpType::RECV, std::move(tensors), std::move(labels)), peer, tag);
 }
 
 /// Until the stock backend is connected, a batch of transfers needs every rank. Programs that start

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "torch/group.hpp"
+#include "torch/parcel.hpp"
 #include "torch/quantized.hpp"
 #include "torch/torch_backend.hpp"
 
@@ -56,16 +57,19 @@ class Backend final : public TorchBackend {
   WorkPtr all_gather_codes(std::vector<Codes> outputs, std::vector<Codes> inputs, bool dequantize,
                            bool async);
   WorkPtr broadcast_codes(std::vector<Codes> tensors, int root, bool async);
+  /// A lossy format leaves the root's tensor as it is.
+  WorkPtr broadcast_keeping_source(at::Tensor tensor, int root, bool async);
+  /// For dicts, lists and subclasses. With no peer, a receive is from any.
+  WorkPtr all_gather_items(const std::vector<Items>& outputs, const Items& input, bool async);
+  WorkPtr broadcast_items(const Items& items, int root, bool keeps_source, bool async);
+  WorkPtr send_items(const Items& items, int peer, int tag);
+  WorkPtr recv_items(const Items& items, std::optional<int> peer, int tag);
   /// Takes the place of a collective on `device`, and fails it on every rank.
   void refuse(const std::string& reason, c10::Device device);
 
-  WorkPtr send(TensorList& tensors, int peer, int tag) override {
-    return group_->send(tensors, peer, tag);
-  }
+  WorkPtr send(TensorList& tensors, int peer, int tag) override;
   WorkPtr recv(TensorList& tensors, int peer, int tag) override;
-  WorkPtr recvAnysource(TensorList& tensors, int tag) override {
-    return group_->receive(tensors, Mesh::any_peer, tag);
-  }
+  WorkPtr recvAnysource(TensorList& tensors, int tag) override;
 
   WorkPtr barrier(const c10d::BarrierOptions&) override;
   void monitoredBarrier(const c10d::BarrierOptions& options, bool /*wait_all_ranks*/) override {
@@ -104,6 +108,9 @@ class Backend final : public TorchBackend {
   WorkPtr submit(Task task, const CallOptions& options, Collective opening, Group::Body body,
                  bool standard = true);
 
+  Task transfer(c10d::OpType type, TensorList tensors,
+                std::optional<std::vector<Label>> labels = {}) const;
+  WorkPtr receive(Task task, std::optional<int> peer, int tag);
   WorkPtr host_barrier(const c10d::BarrierOptions& options);
 
   std::shared_ptr<Group> group_;

@@ -67,6 +67,16 @@ class Call {
     }
   }
 
+  /// Returns `step()`, and refuses the call if that throws ArgumentError. It must not use the core.
+  template <class Step>
+  auto checked(Step step) const {
+    try {
+      return step();
+    } catch (const ArgumentError& error) {
+      refuse(error.what());
+    }
+  }
+
   /// Makes the collective's last call of the core, or if it is `early` starts it.
   void conclude(Collective collective, const Tensors& input, const Tensors& output,
                 const Options& with) const;

@@ -3,21 +3,27 @@
 #include <c10/core/StreamGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
+#include "torch/encoded.hpp"
 #include "torch/interruptible.hpp"
+#include "torch/letter.hpp"
 #include "torch/stock.hpp"
 
 namespace qccl::pytorch {
 
 GpuTransfer::GpuTransfer(std::shared_ptr<Communicators> group, c10d::OpType type, at::Tensor tensor,
-                         int peer, std::uint64_t sequence)
+                         Format format, int peer, std::uint64_t sequence)
     : c10d::Work(group->mesh().rank(), type),
       group_(std::move(group)),
       tensor_(std::move(tensor)),
+      format_(format),
+      why_exact_(why_transfer_is_exact(*group_, tensor_, format, peer)),
       peer_(peer),
       sequence_(sequence) {
   const at::AutoDispatchBelowADInplaceOrView untracked;
   buffer_ = memory_ = stock::with_known_dtype(tensor_.tensor_data());
-  if (!memory_.is_contiguous()) {
+  if (lossy()) {
+    buffer_ = (type == c10d::OpType::SEND ? encode_tensor : room_for_encoded)(memory_, format);
+  } else if (!memory_.is_contiguous()) {
     buffer_ =
         type == c10d::OpType::SEND ? memory_.contiguous() : memory_.new_empty(memory_.sizes());
   }
@@ -39,8 +45,8 @@ WorkPtr GpuTransfer::post(bool batched) {
 void GpuTransfer::follow(WorkPtr work) {
   gpu_call_->ends_with(work);
   const bool sends = opType_ == c10d::OpType::SEND;
-  group_->count(sends ? Collective::send : Collective::recv, buffer_.nbytes(),
-                sends ? buffer_.nbytes() : 0);
+  group_->count(sends ? Collective::send : Collective::recv, memory_.nbytes(),
+                sends ? buffer_.nbytes() : 0, format_, why_exact_);
   const std::lock_guard lock(mutex_);
   stock_work_ = std::move(work);
   state_ = State::posted;
@@ -56,7 +62,7 @@ void GpuTransfer::join() {
   pytorch::join(*stock_work_, buffer_.device());
   if (opType_ == c10d::OpType::RECV && !buffer_.is_same(memory_)) {
     const at::AutoDispatchBelowADInplaceOrView untracked;
-    memory_.copy_(buffer_);
+    lossy() ? decode_tensor(bytes_in(buffer_), format_, memory_) : void(memory_.copy_(buffer_));
     if (const auto stream = current_stream(buffer_.device())) {
       c10::impl::VirtualGuardImpl(stream->device_type())
           .recordDataPtrOnStream(buffer_.storage().data_ptr(), *stream);

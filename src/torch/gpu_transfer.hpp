@@ -4,12 +4,12 @@
 
 namespace qccl::pytorch {
 
-/// A send or receive on the stock backend. It adds to that backend's work a contiguous copy of a
-/// strided tensor, and word of the group's failure.
+/// A send or receive on the stock backend. It adds to that backend's work the encoded form of a
+/// lossy tensor or a contiguous copy of a strided one, and word of the group's failure.
 class GpuTransfer final : public c10d::Work {
  public:
-  GpuTransfer(std::shared_ptr<Communicators> group, c10d::OpType type, at::Tensor tensor, int peer,
-              std::uint64_t sequence);
+  GpuTransfer(std::shared_ptr<Communicators> group, c10d::OpType type, at::Tensor tensor,
+              Format format, int peer, std::uint64_t sequence);
 
   const std::shared_ptr<GpuCall>& gpu_call() const { return gpu_call_; }
 
@@ -35,11 +35,14 @@ class GpuTransfer final : public c10d::Work {
   std::uint64_t getSequencenumber() const override { return sequence_; }
 
  private:
+  bool lossy() const { return format_.encoding != Encoding::exact && why_exact_ == nullptr; }
   void join();
 
   std::shared_ptr<Communicators> group_;
   /// The program's tensor, its memory at the time of the call, and what NCCL is given of that.
   at::Tensor tensor_, memory_, buffer_;
+  Format format_;
+  ExactReason why_exact_;
   int peer_;
   std::uint64_t sequence_;
   std::shared_ptr<GpuCall> gpu_call_;

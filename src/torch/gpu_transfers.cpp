@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "support/messages.hpp"
-#include "torch/quantized.hpp"
+#include "torch/parcel.hpp"
 
 namespace qccl::pytorch {
 namespace {
@@ -18,9 +18,10 @@ constexpr int announcement_tag = std::numeric_limits<int>::min();
 /// What the two ends of a transfer on NCCL must have in common.
 struct Announcement {
   std::int64_t tag, batched, dtype, count;
+  Format format;
 
-  static Announcement of(const at::Tensor& tensor, int tag, bool batched) {
-    return {tag, batched, static_cast<std::int64_t>(tensor.scalar_type()), tensor.numel()};
+  static Announcement of(const at::Tensor& tensor, Format format, int tag, bool batched) {
+    return {tag, batched, static_cast<std::int64_t>(tensor.scalar_type()), tensor.numel(), format};
   }
   static at::Tensor room() { return at::empty({sizeof(Announcement)}, at::kByte); }
   static Announcement& in(const at::Tensor& room) {
@@ -36,8 +37,22 @@ void compare(int sender, const Announcement& sent, int receiver, const Announcem
   };
   expect("tag", [](const auto& a) { return std::to_string(a.tag); });
   expect("batching", [](const auto& a) { return std::string(a.batched ? "a batch" : "none"); });
+  expect("format", [](const auto& a) { return to_string(a.format); });
   expect("dtype", [](const auto& a) { return name_of(static_cast<at::ScalarType>(a.dtype)); });
   expect("count", [](const auto& a) { return std::to_string(a.count); });
+}
+
+/// The results of `twin` for the tensors, tied as those are.
+TensorList twins_of(const TensorList& tensors, auto twin) {
+  TensorList twins;
+  for (const std::size_t first : ties_of(tensors))
+    twins.push_back(first < twins.size() ? twins[first] : twin(tensors[first]));
+  return twins;
+}
+
+at::Tensor copy_on_host(const at::Tensor& tensor) {
+  if (tensor.is_quantized()) detail::in_call("send", [&] { return Parameters::of(tensor); });
+  return tensor.tensor_data().cpu();
 }
 
 }  // namespace
@@ -45,8 +60,9 @@ void compare(int sender, const Announcement& sent, int receiver, const Announcem
 GpuTransfers::GpuTransfers(std::shared_ptr<Communicators> group, TaggedTransfers& tagged)
     : group_(std::move(group)), tagged_(tagged) {}
 
-bool GpuTransfers::on_nccl(const at::Tensor& tensor) const {
-  return group_->on_nccl(tensor.device()) && !tensor.is_quantized();
+bool GpuTransfers::on_nccl(const Task& task, const TensorList& tensors) const {
+  return !task.labels && tensors.size() == 1 && group_->on_nccl(tensors[0].device()) &&
+         !tensors[0].is_quantized();
 }
 
 /// A work for TaggedTransfers that goes the same way as `task`.
@@ -57,34 +73,32 @@ c10::intrusive_ptr<Work> GpuTransfers::beside(const Task& task, const at::Tensor
 }
 
 WorkPtr GpuTransfers::send(Task task, std::uint64_t sequence, int peer, int tag) {
-  const at::Tensor tensor = task.inputs[0];
-  check_readable(view_of(tensor), "send: the tensor");
-  if (!on_nccl(tensor)) {
-    if (const char* defect = tensor.is_quantized() ? quantizer_defect(tensor) : nullptr) {
-      detail::reject("send: the tensor is refused: ", defect);
-    }
-    task.inputs = {tensor.tensor_data().cpu()};
+  for (const at::Tensor& each : task.inputs) check_readable(view_of(each), "send: the tensor");
+  if (!on_nccl(task, task.inputs)) {
+    task.inputs = twins_of(task.inputs, copy_on_host);
     const auto work = c10::make_intrusive<Work>(std::move(task), group_, sequence);
     tagged_.send(work, peer, tag);
     return work;
   }
 
+  const at::Tensor tensor = task.inputs[0];
   group_->use_gpu(tensor.device());
   const auto transfer =
-      c10::make_intrusive<GpuTransfer>(group_, OpType::SEND, tensor, peer, sequence);
+      c10::make_intrusive<GpuTransfer>(group_, OpType::SEND, tensor, task.format, peer, sequence);
   const at::Tensor room = Announcement::room();
   const std::lock_guard lock(mutex_);
-  Announcement::in(room) = Announcement::of(tensor, tag, batch_.has_value());
+  Announcement::in(room) = Announcement::of(tensor, task.format, tag, batch_.has_value());
   tagged_.send(beside(task, at::empty({0})), peer, tag);
   tagged_.send(beside(task, room), peer, announcement_tag);
   return submit(transfer);
 }
 
 WorkPtr GpuTransfers::receive(Task task, std::uint64_t sequence, int peer, int tag) {
-  const at::Tensor tensor = task.outputs[0];
-  check_writable(view_of(tensor), "recv: the tensor");
-  if (!on_nccl(tensor)) return receive_through_host(std::move(task), sequence, peer, tag);
+  for (const at::Tensor& each : task.outputs) check_writable(view_of(each), "recv: the tensor");
+  if (!on_nccl(task, task.outputs))
+    return receive_through_host(std::move(task), sequence, peer, tag);
 
+  const at::Tensor tensor = task.outputs[0];
   group_->use_gpu(tensor.device());
   const auto placeholder = beside(task, at::empty({0}));
   tagged_.receive(placeholder, peer, tag);
@@ -95,12 +109,12 @@ WorkPtr GpuTransfers::receive(Task task, std::uint64_t sequence, int peer, int t
   }
 
   const auto transfer =
-      c10::make_intrusive<GpuTransfer>(group_, OpType::RECV, tensor, peer, sequence);
+      c10::make_intrusive<GpuTransfer>(group_, OpType::RECV, tensor, task.format, peer, sequence);
   const at::Tensor room = Announcement::room();
   const auto announced = beside(task, room);
   const std::lock_guard lock(mutex_);
   tagged_.receive(announced, peer, announcement_tag);
-  const auto wanted = Announcement::of(tensor, tag, batch_.has_value());
+  const auto wanted = Announcement::of(tensor, task.format, tag, batch_.has_value());
   transfer->gpu_call()->set_checked(false);
   announced->getFuture()->addCallback(
       [=, group = group_, call = transfer->gpu_call()](c10::ivalue::Future& arrival) {
@@ -116,23 +130,23 @@ WorkPtr GpuTransfers::receive(Task task, std::uint64_t sequence, int peer, int t
 }
 
 WorkPtr GpuTransfers::receive_through_host(Task task, std::uint64_t sequence, int peer, int tag) {
-  const at::Tensor tensor = task.outputs[0];
-  const at::Tensor memory = tensor.is_quantized() ? tensor : tensor.tensor_data();
-  const at::Tensor on_host = at::empty(tensor.sizes(), tensor.scalar_type());
-  const auto earlier_work = std::make_shared<GpuCall>(GpuCall::Kind::transfer, tensor.device());
+  const TensorList results = task.outputs;
+  const Parcel outputs = Parcel{results, task.labels.value_or(std::vector<Label>())}.pinned();
+  const TensorList on_host = twins_of(results, [](const at::Tensor& tensor) {
+    return at::empty(tensor.sizes(), tensor.scalar_type());
+  });
+  const auto on_gpu = std::ranges::find_if(results, &at::Tensor::is_cuda);
+  const c10::Device device = on_gpu != results.end() ? on_gpu->device() : at::kCPU;
+  const auto earlier_work = std::make_shared<GpuCall>(GpuCall::Kind::transfer, device);
   earlier_work->ends_here();
 
-  task.outputs = {on_host};
+  task.outputs = on_host;
   const auto work = c10::make_intrusive<Work>(std::move(task), group_, sequence);
-  work->set_result(tensor, [=] {
-    const auto stream = pooled_stream(memory.device());
+  work->set_result(results, [=] {
+    const auto stream = pooled_stream(device);
     const c10::OptionalStreamGuard guard(stream);
     earlier_work->block_current_stream();
-    if (memory.is_quantized()) {
-      assign_quantized(memory, on_host.to(memory.device()));
-    } else {
-      memory.copy_(on_host);
-    }
+    detail::in_call("recv", [&] { assign(outputs, on_host); });
     if (stream) stream->synchronize();
   });
   tagged_.receive(work, peer, tag);

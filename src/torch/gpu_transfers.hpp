@@ -16,13 +16,13 @@ namespace qccl::pytorch {
 /// check it. A placeholder under the program's tag finds the sender for a receive from any rank,
 /// and fails a receive that expects a host tensor.
 ///
-/// Quantized tensors, whose parameters are on the host, and all tensors of a group without NCCL go
-/// through TaggedTransfers whole.
+/// Parcels, which their receiver must check before they are written, and all tensors of a group
+/// without NCCL go through TaggedTransfers whole.
 class GpuTransfers {
  public:
   GpuTransfers(std::shared_ptr<Communicators> group, TaggedTransfers& tagged);
 
-  /// `task` has one tensor. These throw as TaggedTransfers's do.
+  /// These throw as TaggedTransfers's do.
   WorkPtr send(Task task, std::uint64_t sequence, int peer, int tag);
   WorkPtr receive(Task task, std::uint64_t sequence, int peer, int tag);
 
@@ -33,7 +33,7 @@ class GpuTransfers {
  private:
   using TransferPtr = c10::intrusive_ptr<GpuTransfer>;
 
-  bool on_nccl(const at::Tensor& tensor) const;
+  bool on_nccl(const Task& task, const TensorList& tensors) const;
   c10::intrusive_ptr<Work> beside(const Task& task, const at::Tensor& tensor) const;
   WorkPtr receive_through_host(Task task, std::uint64_t sequence, int peer, int tag);
   WorkPtr submit(const TransferPtr& transfer);

@@ -200,12 +200,12 @@ void Group::await_gpu(GpuCall& earlier_work) {
 }
 
 bool Group::is_on_gpu(const TensorList& tensors) const {
-  return tensors.size() == 1 && tensors[0].defined() &&
-         (tensors[0].is_cuda() || communicators_->on_nccl(tensors[0].device()));
+  return std::ranges::any_of(tensors, [&](const at::Tensor& tensor) {
+    return tensor.defined() && (tensor.is_cuda() || communicators_->on_nccl(tensor.device()));
+  });
 }
 
-WorkPtr Group::send(TensorList tensors, int peer, int tag) {
-  Task task{"qccl:send", OpType::SEND, std::move(tensors)};
+WorkPtr Group::send(Task task, int peer, int tag) {
   const std::uint64_t sequence = admit(task);
   if (is_on_gpu(task.inputs)) {
     return batched(gpu_transfers_.send(std::move(task), sequence, peer, tag));
@@ -215,8 +215,7 @@ WorkPtr Group::send(TensorList tensors, int peer, int tag) {
   return batched(work);
 }
 
-WorkPtr Group::receive(TensorList tensors, int peer, int tag) {
-  Task task{"qccl:recv", OpType::RECV, {}, std::move(tensors)};
+WorkPtr Group::receive(Task task, int peer, int tag) {
   const std::uint64_t sequence = admit(task);
   if (is_on_gpu(task.outputs)) {
     return batched(gpu_transfers_.receive(std::move(task), sequence, peer, tag));

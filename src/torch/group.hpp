@@ -28,8 +28,8 @@ class Group {
   /// Runs `body` after the collectives before it. A task that is not async has finished, or thrown,
   /// when this returns, and one on NCCL has been enqueued. An empty `format` is exact.
   c10::intrusive_ptr<Work> submit(Task task, Terms terms, std::string format, Body body);
-  WorkPtr send(TensorList tensors, int peer, int tag);
-  WorkPtr receive(TensorList tensors, int peer, int tag);
+  WorkPtr send(Task task, int peer, int tag);
+  WorkPtr receive(Task task, int peer, int tag);
 
   Communicators& communicators() { return *communicators_; }
   /// The number of calls so far.

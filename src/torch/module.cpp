@@ -138,6 +138,11 @@ void add_backend(py::module_& module) {
       .def("refuse", &Backend::refuse, Unlocked())
       .def("all_gather_codes", &Backend::all_gather_codes, Unlocked())
       .def("broadcast_codes", &Backend::broadcast_codes, Unlocked())
+      .def("broadcast_keeping_source", &Backend::broadcast_keeping_source, Unlocked())
+      .def("all_gather_items", &Backend::all_gather_items, Unlocked())
+      .def("broadcast_items", &Backend::broadcast_items, Unlocked())
+      .def("send_items", &Backend::send_items, Unlocked())
+      .def("recv_items", &Backend::recv_items, Unlocked())
       .def_property_readonly(
           "exact_below_bytes",
           [](Backend& backend) { return backend.group().communicators().exact_below_bytes(); })

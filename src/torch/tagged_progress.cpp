@@ -29,19 +29,25 @@ TaggedTransfers::~TaggedTransfers() {
   drain(Clock::time_point::max());
 }
 
+/// Returns the step's error, which fails the group unless it is an ArgumentError. Call it without
+/// the lock.
+std::exception_ptr TaggedTransfers::attempt(const std::function<void()>& step) {
+  try {
+    step();
+    return nullptr;
+  } catch (const ArgumentError&) {
+    return std::current_exception();
+  } catch (const std::exception& failure) {
+    fail(failure.what());
+    return std::current_exception();
+  }
+}
+
 /// Takes the transfer's last step, unless the group has failed. Call it without the lock.
 void TaggedTransfers::settle(const TransferPtr& transfer, bool succeeded,
                              const std::function<void()>& last_step) {
-  std::exception_ptr error;
-  try {
-    if (succeeded) last_step();
-  } catch (const ArgumentError&) {
-    error = std::current_exception();
-  } catch (const std::exception& failure) {
-    error = std::current_exception();
-    fail(failure.what());
-  }
-  transfer->tensor.reset();
+  std::exception_ptr error = succeeded ? attempt(last_step) : nullptr;
+  transfer->cargo.parcel.tensors.clear();
 
   const Lock lock(mutex_);
   if (!succeeded) {
@@ -243,7 +249,10 @@ void TaggedTransfers::fail(std::string cause) {
 void TaggedTransfers::close(const std::string& cause) {
   Lock lock(mutex_);
   if (closed_.empty()) closed_ = cause;
-  const std::vector<TransferPtr> unmatched = matcher_.take_all_receives();
+  std::vector<TransferPtr> unmatched = matcher_.take_all_receives();
+  // A group that is only closing waits for its verdicts, which the peers could not send afterwards.
+  if (!failure_.empty())
+    std::ranges::move(verdicts_.take_all_receives(), std::back_inserter(unmatched));
   for (const TransferPtr& receive : unmatched) --unmatched_from(receive->peer);
   lock.unlock();
   for (const TransferPtr& receive : unmatched) settle(receive, false, {});

@@ -1,8 +1,11 @@
 #include "torch/tagged_transfers.hpp"
 
+#include <climits>
+
 #include "support/text.hpp"
 #include "torch/call.hpp"
-#include "torch/quantized.hpp"
+#include "torch/encoded.hpp"
+#include "torch/parcel_calls.hpp"
 
 namespace qccl::pytorch {
 namespace {
@@ -18,6 +21,9 @@ constexpr std::size_t envelope_bytes = sizeof(Notice) + Notice::most_enclosed;
 /// A payload on the mesh goes in pieces, so that a slow transfer is not taken for a silence. Of
 /// sizes from 128 KiB to 64 MiB, this is also the quickest.
 constexpr std::size_t piece_bytes = std::size_t{512} << 10;
+
+/// From this delay on, a communicator's staging memory for one peer may not fill the link.
+constexpr std::chrono::milliseconds long_round_trip{1};
 
 std::unique_ptr<Channel> notice_channel(Mesh& mesh, Communicator& host, bool sends, int peer) {
   return host.shares_memory(peer)
@@ -52,16 +58,25 @@ TaggedTransfers::Peer::Peer(Mesh& mesh, Communicator& host, int rank,
 TaggedTransfers::TaggedTransfers(Communicators& communicators)
     : communicators_(communicators), mesh_(communicators.mesh()), host_(communicators.host()) {}
 
-void TaggedTransfers::check(const TensorList& tensors, std::optional<int> peer,
-                            const char* call) const {
-  if (tensors.size() != 1) detail::reject(call, " takes one tensor, not ", tensors.size());
-  if (const char* defect = view_of(tensors[0]).defect()) {
-    detail::reject(call, ": the tensor ", defect);
+Cargo TaggedTransfers::cargo_of(const Task& task, std::optional<int> peer) const {
+  const bool sends = task.type == c10d::OpType::SEND;
+  const TensorList& tensors = sends ? task.inputs : task.outputs;
+  const char* const call = sends ? "send" : "recv";
+  if (!task.labels && tensors.size() != 1) {
+    detail::reject(call, " takes one tensor, not ", tensors.size());
   }
+  detail::in_call(call, [&] {
+    for (const at::Tensor& tensor : tensors)
+      (sends ? check_readable : check_writable)(view_of(tensor), "the tensor");
+  });
   if (peer && (*peer < 0 || *peer >= mesh_.size() || *peer == mesh_.rank())) {
     detail::reject(call, ": on rank ", mesh_.rank(), ", the peer is ", *peer,
                    ", but must be another rank below ", mesh_.size());
   }
+  const Notice::Kind kind = task.labels      ? Notice::Kind::labelled
+                            : task.announces ? Notice::Kind::announcement
+                                             : Notice::Kind::tensor;
+  return {Parcel{tensors, task.labels.value_or(std::vector<Label>())}.pinned(), kind, task.format};
 }
 
 TaggedTransfers::Peer& TaggedTransfers::peer_at(int rank) {
@@ -94,53 +109,79 @@ void TaggedTransfers::admit(const TransferPtr& transfer) {
   alert_monitor();
 }
 
-Route TaggedTransfers::route_for(const at::Tensor& tensor, int rank, bool announces) {
-  if (announces) return Route::enclosed;
-  if (!is_plain_bytes(tensor)) return Route::communicator;
-  if (tensor.nbytes() <= Notice::most_enclosed &&
-      (peer_at(rank).unreceived += bytes_a_letter + tensor.nbytes()) <= most_unreceived) {
-    return Route::enclosed;
+/// Gives the notice its route, and makes its kind `encoded` where the tensor is to be.
+void TaggedTransfers::choose_route(Notice& notice, const Cargo& cargo, int rank, bool lossy) {
+  notice.route = notice.kind == Notice::Kind::announcement ? Route::enclosed : Route::communicator;
+  if (notice.kind != Notice::Kind::tensor || notice.is_parcel()) return;
+  if (!lossy && !is_plain_bytes(cargo.parcel.tensors[0])) return;
+
+  if (lossy) notice.kind = Notice::Kind::encoded;
+  const std::size_t bytes = notice.bytes();
+  const bool direct =
+      lossy ? host_.round_trip() >= long_round_trip : bytes > 0 && !host_.compresses(rank, bytes);
+  const Lock lock(mutex_);
+  if (bytes <= Notice::most_enclosed &&
+      (peer_at(rank).unreceived += bytes_a_letter + bytes) <= most_unreceived) {
+    notice.route = Route::enclosed;
+  } else if (direct && !host_.shares_memory(rank)) {
+    notice.route = Route::mesh;
+  } else {
+    notice.kind = Notice::Kind::tensor;
   }
-  const bool compresses = host_.compresses(rank, tensor.nbytes());
-  return compresses || host_.shares_memory(rank) || tensor.nbytes() == 0 ? Route::communicator
-                                                                         : Route::mesh;
 }
 
 void TaggedTransfers::send(const c10::intrusive_ptr<Work>& work, int rank, int tag) {
-  check(work->task().inputs, rank, "send");
-  // A tensor object of our own, since the program may give its one other memory: `p.data = q`.
-  const at::Tensor tensor = work->task().inputs[0].tensor_data();
-  if (const char* defect = tensor.is_quantized() ? quantizer_defect(tensor) : nullptr) {
-    detail::reject("send: the tensor is refused: ", defect);
+  const auto send =
+      std::make_shared<Transfer>(Transfer{true, rank, tag, work, cargo_of(work->task(), rank)});
+  const Cargo& cargo = send->cargo;
+  const Format format = cargo.format;
+  Notice notice = cargo.notice(tag);
+  std::shared_ptr<Shipment> shipment;
+  ExactReason why_exact = nullptr;
+  if (notice.is_parcel()) {
+    shipment = detail::in_call("send", [&] {
+      return std::make_shared<Shipment>(cargo.parcel, format, communicators_.exact_below_bytes());
+    });
+  } else {
+    why_exact = why_transfer_is_exact(communicators_, cargo.parcel.tensors[0], format, rank);
   }
-  const auto send = std::make_shared<Transfer>(Transfer{true, rank, tag, work, tensor});
-  const bool announces = work->task().announces;
+  const bool named = format.encoding != Encoding::exact;
+  choose_route(notice, cargo, rank, named && why_exact == nullptr);
+  const Route route = notice.route;
+  // What travels, unless the communicator is to make that.
+  at::Tensor payload;
+  if (route != Route::communicator) payload = cargo.parcel.tensors[0];
+  if (notice.kind == Notice::Kind::encoded) payload = encode_tensor(payload, format);
 
   const Lock lock(mutex_);
   check_open("send");
-  const Route route = route_for(tensor, rank, announces);
-  const Envelope envelope(tensor, tag, route, announces, host_.compresses(rank, tensor.nbytes()));
+  if (named || notice.kind == Notice::Kind::labelled) notice.serial = 1 + serials_++ % INT_MAX;
+  const std::span enclosed = route == Route::enclosed ? bytes_in(payload) : std::span<std::byte>();
+  const Envelope envelope(notice, enclosed, host_.compresses(rank, enclosed.size()));
   Peer& peer = peer_at(rank);
   admit(send);
   send->queue = &peer.notices_out;
 
   const std::size_t wire_bytes =
-      envelope.bytes().size() + (route == Route::mesh ? tensor.nbytes() : 0);
+      envelope.bytes().size() + (route == Route::mesh ? payload.nbytes() : 0);
   const auto saved_bytes = static_cast<std::int64_t>(envelope.saved_bytes());
-  const auto conclude = [=, this, &peer](bool succeeded) {
-    settle(send, succeeded, [&] {
-      if (route == Route::communicator) {
-        const ScopedTimeout limit = timeout_for(peer.payloads_out);
-        send->tensor.is_quantized() ? send_quantized(host_, send->tensor, rank, {})
-                                    : host_.send(Tensors(view_of(send->tensor)), rank);
-      } else if (!announces) {
-        communicators_.count(Collective::send, send->tensor.nbytes(), wire_bytes, exact, nullptr,
-                             saved_bytes);
-      }
-      if (route == Route::enclosed) return;
-      const Lock held(mutex_);
-      peer.unreceived = 0;
-    });
+  const auto last_step = [=, this, &peer] {
+    const TensorList& tensors = send->cargo.parcel.tensors;
+    if (route == Route::communicator) {
+      const ScopedTimeout limit = timeout_for(peer.payloads_out);
+      shipment ? send_parcel(host_, *shipment, rank, format)
+               : host_.send(Tensors(view_of(tensors[0])), rank, {.format = format});
+    } else if (notice.kind != Notice::Kind::announcement) {
+      communicators_.count(Collective::send, tensors[0].nbytes(), wire_bytes, format, why_exact,
+                           saved_bytes);
+    }
+    if (route == Route::enclosed) return;
+    const Lock held(mutex_);
+    peer.unreceived = 0;
+  };
+  const auto conclude = [=, this](bool succeeded) {
+    if (!succeeded || notice.serial == 0) return settle(send, succeeded, last_step);
+    await_verdict(send, notice.serial, attempt(last_step));
   };
   if (route == Route::enclosed) {
     return peer.notices_out.push(
@@ -153,18 +194,55 @@ void TaggedTransfers::send(const c10::intrusive_ptr<Work>& work, int rank, int t
   };
   peer.notices_out.push(
       {.message = envelope.bytes(), .owner = envelope.memory(), .then = announced});
-  if (route == Route::mesh) push_pieces(peer.payloads_out, tensor);
+  if (route == Route::mesh) push_pieces(peer.payloads_out, payload);
   peer.payloads_out.push({.blocks = route == Route::communicator, .then = conclude});
   if (peer.payloads_out.blocks()) delegate(&peer.notices_out);
 }
 
+/// For a send whose last step has ended with `error`, if any. Call it without the lock.
+void TaggedTransfers::await_verdict(const TransferPtr& send, int serial, std::exception_ptr error) {
+  Lock lock(mutex_);
+  if (!send->error) send->error = std::move(error);
+  if (!failure_.empty()) {
+    lock.unlock();
+    return settle(send, false, {});
+  }
+  if (const auto verdict = verdicts_.post(send->peer, serial, send)) {
+    lock.unlock();
+    return hear(send, *verdict);
+  }
+  Peer& peer = peer_at(send->peer);
+  ++peer.unmatched;
+  send->queue = &peer.notices_in;
+  listen_to(send->peer);
+  alert_monitor();
+}
+
+void TaggedTransfers::hear(const TransferPtr& send, const std::string& verdict) {
+  settle(send, true, [&] {
+    if (!verdict.empty()) detail::reject("send: ", verdict);
+  });
+}
+
+/// Tells the letter's sender how its receive has ended, if it wants to know.
+void TaggedTransfers::answer(const Letter& letter, std::string_view error) {
+  if (letter.notice().serial == 0) return;
+  error = error.substr(0, Notice::most_enclosed);
+  const Notice verdict{.route = Route::enclosed,
+                       .kind = Notice::Kind::verdict,
+                       .tag = letter.notice().serial,
+                       .count = std::ssize(error)};
+  const Envelope envelope(verdict, std::as_bytes(std::span(error)), false);
+  const Lock lock(mutex_);
+  peer_at(letter.peer())
+      .notices_out.push({.message = envelope.bytes(), .owner = envelope.memory()});
+  alert_monitor();
+}
+
 void TaggedTransfers::receive(const c10::intrusive_ptr<Work>& work, int rank, int tag) {
-  check(work->task().outputs, rank == Mesh::any_peer ? std::nullopt : std::optional(rank), "recv");
-  const at::Tensor& output = work->task().outputs[0];
-  check_writable(view_of(output), "recv: the tensor");
-  // As for a send, unless the program's tensor object is to get the sender's scales.
-  const auto receive = std::make_shared<Transfer>(
-      Transfer{false, rank, tag, work, output.is_quantized() ? output : output.tensor_data()});
+  const auto peer = rank == Mesh::any_peer ? std::nullopt : std::optional(rank);
+  const auto receive =
+      std::make_shared<Transfer>(Transfer{false, rank, tag, work, cargo_of(work->task(), peer)});
 
   Lock lock(mutex_);
   check_open("recv");
@@ -209,6 +287,13 @@ void TaggedTransfers::sort(int rank, std::span<std::byte> envelope) {
   const auto incoming = std::make_shared<Incoming>(Incoming{{communicators_, rank, envelope}});
   const int tag = incoming->letter.notice().tag;
   Lock lock(mutex_);
+  if (incoming->letter.notice().kind == Notice::Kind::verdict) {
+    const std::optional<TransferPtr> send = verdicts_.take_receive(rank, tag);
+    if (!send) return verdicts_.keep(rank, tag, incoming->letter.text());
+    --unmatched_from(rank);
+    lock.unlock();
+    return hear(*send, incoming->letter.text());
+  }
   const std::optional<TransferPtr> receive = matcher_.take_receive(rank, tag);
   if (receive) --unmatched_from((*receive)->peer);
   if (!incoming->claimed) {
@@ -221,7 +306,6 @@ void TaggedTransfers::sort(int rank, std::span<std::byte> envelope) {
 
 /// It may release the lock for a while.
 void TaggedTransfers::match(const TransferPtr& receive, const IncomingPtr& incoming, Lock& lock) {
-  const at::Tensor& output = receive->tensor;
   const Route route = incoming->letter.notice().route;
   receive->peer = incoming->letter.peer();
   receive->work->set_source(receive->peer);
@@ -229,11 +313,16 @@ void TaggedTransfers::match(const TransferPtr& receive, const IncomingPtr& incom
   StepQueue& queue = peer.payloads_in;
   receive->queue = &queue;
 
-  const bool announces = receive->work->task().announces;
   const auto deliver = [=, this, &queue](bool succeeded) {
     settle(receive, succeeded, [&] {
       const ScopedTimeout limit = timeout_for(queue);
-      incoming->letter.deliver(receive->tensor, announces);
+      try {
+        incoming->letter.deliver(receive->cargo);
+      } catch (const ArgumentError& error) {
+        answer(incoming->letter, error.what());
+        detail::reject("recv: ", error.what());
+      }
+      answer(incoming->letter, {});
     });
   };
   if (route == Route::enclosed) {
@@ -246,10 +335,10 @@ void TaggedTransfers::match(const TransferPtr& receive, const IncomingPtr& incom
     const IncomingPtr next = std::move(peer.unclaimed.front());
     peer.unclaimed.pop_front();
     next->claimed = true;
-    if (next != incoming || !next->letter.fits(output, announces)) {
+    if (next != incoming || !next->letter.fits(receive->cargo)) {
       set_aside(next);
     } else if (route == Route::mesh) {
-      push_pieces(queue, output);
+      push_pieces(queue, receive->cargo.parcel.tensors[0]);
     }
   }
   queue.push({.blocks = route == Route::communicator, .then = deliver});

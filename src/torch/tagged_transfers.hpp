@@ -22,6 +22,9 @@ namespace qccl::pytorch {
 /// enclosed in its notice. The others are payloads, which follow in the order sent. Each arrives
 /// straight into its receive, unless a later one is wanted first: then it waits in a copy.
 ///
+/// A send that names a format or has labels ends with its receiver's verdict, so that both hear of
+/// a disagreement. The tensor does not wait for that.
+///
 /// A thread that waits for a transfer does that transfer's work, and only such a thread looks at
 /// the timeout. Within a millisecond, a monitor thread gives workers whatever nobody waits for.
 /// tagged_transfers.cpp has the protocol, and tagged_progress.cpp the threads, failures and
@@ -50,7 +53,7 @@ class TaggedTransfers : public std::enable_shared_from_this<TaggedTransfers> {
     bool sends;
     int peer, tag;
     c10::intrusive_ptr<Work> work;
-    at::Tensor tensor;
+    Cargo cargo;
     /// What it is waiting for. Null while that is a notice from any peer.
     StepQueue* queue = nullptr;
     /// The threads that are waiting for it, one of which will complete its work.
@@ -79,7 +82,7 @@ class TaggedTransfers : public std::enable_shared_from_this<TaggedTransfers> {
     StepQueue notices_out, payloads_out, notices_in, payloads_in;
     /// What has been enclosed since the peer last took a payload.
     std::size_t unreceived = 0;
-    /// The receives that name this peer and have no letter yet.
+    /// The receives that name this peer and have no letter yet, and the sends with no verdict.
     std::size_t unmatched = 0;
     /// Memory for notices, used in turn, and the number that have been posted.
     at::Tensor envelopes;
@@ -90,11 +93,14 @@ class TaggedTransfers : public std::enable_shared_from_this<TaggedTransfers> {
 
   // tagged_transfers.cpp
 
-  void check(const TensorList& tensors, std::optional<int> peer, const char* call) const;
+  Cargo cargo_of(const Task& task, std::optional<int> peer) const;
   Peer& peer_at(int rank);
   void check_open(const char* call) const;
   void admit(const TransferPtr& transfer);
-  Notice::Route route_for(const at::Tensor& tensor, int rank, bool announces);
+  void choose_route(Notice& notice, const Cargo& cargo, int rank, bool lossy);
+  void await_verdict(const TransferPtr& send, int serial, std::exception_ptr error);
+  void hear(const TransferPtr& send, const std::string& verdict);
+  void answer(const Letter& letter, std::string_view error);
   void listen_to(int rank);
   void sort(int rank, std::span<std::byte> envelope);
   void match(const TransferPtr& receive, const IncomingPtr& incoming, Lock& lock);
@@ -104,6 +110,7 @@ class TaggedTransfers : public std::enable_shared_from_this<TaggedTransfers> {
 
   // tagged_progress.cpp
 
+  std::exception_ptr attempt(const std::function<void()>& step);
   void settle(const TransferPtr& transfer, bool succeeded, const std::function<void()>& last_step);
   void complete(Transfer& transfer, Lock& lock);
   bool wait(Transfer& transfer, Clock::time_point deadline, Clock::duration waited);
@@ -130,6 +137,9 @@ class TaggedTransfers : public std::enable_shared_from_this<TaggedTransfers> {
   /// Those that have been used.
   std::map<int, Peer> peers_;
   Matcher<TransferPtr, IncomingPtr> matcher_;
+  /// Pairs sends with their verdicts, by their serial numbers.
+  Matcher<TransferPtr, std::string> verdicts_;
+  std::uint32_t serials_ = 0;
   /// The transfers that are not settled, and of those the unmatched receives from any peer.
   std::size_t unfinished_ = 0, unmatched_from_any_ = 0;
   /// Why no more transfers are taken, and why those under way have failed. Empty until then.

@@ -4,11 +4,13 @@
 #include <torch/version.h>
 
 #include <chrono>
+#include <optional>
 #include <string>
 #include <torch/csrc/distributed/c10d/Types.hpp>
 #include <torch/csrc/distributed/c10d/Work.hpp>
 #include <vector>
 
+#include "qccl/format.hpp"
 #include "qccl/op.hpp"
 
 namespace qccl::pytorch {
@@ -16,6 +18,16 @@ namespace qccl::pytorch {
 using TensorList = std::vector<at::Tensor>;
 using WorkPtr = c10::intrusive_ptr<c10d::Work>;
 using FuturePtr = c10::intrusive_ptr<c10::ivalue::Future>;
+
+/// What gives a tensor its meaning among those of a dict, a list or a subclass.
+struct Label {
+  /// As errors call it.
+  std::string name;
+  /// As Codes::description.
+  std::string description;
+  /// It is a value of its own, and no part of a quantized one.
+  bool compressible = false;
+};
 
 /// What PyTorch has asked for.
 struct Task {
@@ -27,6 +39,9 @@ struct Task {
   std::chrono::milliseconds timeout = c10d::kUnsetTimeout;
   /// For a send or receive: its small host tensor only describes one that travels over NCCL.
   bool announces = false;
+  /// For a send or receive: the format that it names, and the labels of its tensors if it has them.
+  Format format = exact;
+  std::optional<std::vector<Label>> labels;
 
   std::string_view name() const { return std::string_view(title).substr(sizeof "qccl"); }
 

@@ -98,8 +98,8 @@ void Work::set_on_gpu(std::optional<c10::Stream> side_stream) {
   gpu_call_ = std::make_shared<GpuCall>(GpuCall::Kind::collective, task_.device(), borrowed);
 }
 
-void Work::set_result(at::Tensor result, std::function<void()> deliver) {
-  results_ = {std::move(result)};
+void Work::set_result(TensorList results, std::function<void()> deliver) {
+  results_ = std::move(results);
   deliver_ = std::move(deliver);
 }
 

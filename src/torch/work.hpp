@@ -32,8 +32,8 @@ class Work final : public c10d::Work {
   void set_on_gpu(std::optional<c10::Stream> side_stream);
   /// Makes `wait` call `progress` rather than sleep.
   void set_progress(Progress progress) { progress_ = std::move(progress); }
-  /// `deliver` is to end the task, by making `result` of its output.
-  void set_result(at::Tensor result, std::function<void()> deliver);
+  /// `deliver` is to end the task, by making `results` of its outputs.
+  void set_result(TensorList results, std::function<void()> deliver);
 
   const Task& task() const { return task_; }
   /// Null unless it is on a GPU.

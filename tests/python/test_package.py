@@ -36,6 +36,12 @@ def test_diloco_in_int2_ends_within_a_percent_of_exact(tmp_path, monkeypatch):
     assert int2[0] < 1.01 * exact[0] < 2 and int2[1] < exact[1] / 10
 
 
+def test_a_pipeline_in_int8_ends_within_three_thousandths_of_exact(tmp_path, monkeypatch):
+    output = run_example(tmp_path, monkeypatch, "pipeline.py").replace(",", "")
+    exact, int8 = ([float(x) for x in run] for run in re.findall(r"loss (\S+) (\d+) bytes", output))
+    assert int8[0] < 1.003 * exact[0] < 2.2 and int8[1] < exact[1] / 3
+
+
 @pytest.mark.parametrize("example", ["ddp.py", "fsdp.py"])
 def test_example(tmp_path, monkeypatch, example):
     output = run_example(tmp_path, monkeypatch, example)

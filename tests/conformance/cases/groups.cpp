@@ -123,10 +123,10 @@ struct Parcel {
   Values expected;
 };
 
-CASE("send: any count and layout arrives exact, whatever the format", .min_ranks = 2) {
+CASE("send: any count and layout arrives exact", .min_ranks = 2) {
   constexpr std::array layouts{Layout::dense, Layout::list, Layout::misaligned, Layout::transposed,
                                Layout::reversed};
-  const Options options = ctx.with({.format = int4});
+  const Options options = ctx.with();
   std::size_t turn = 0;
   for (const DType dtype : {DType::float32, DType::byte, DType::bfloat16}) {
     for (const std::size_t count : {0, 1, 1000, 40001}) {
