@@ -19,7 +19,7 @@ class CpuCodec final : public Codec {
     if (launch.streaming && bytes >= least_streamed) {
       stream_copy(from, to, bytes);
     } else {
-      std::copy_n(from, bytes, to);
+      cached_copy(from, to, bytes);
     }
   }
 

@@ -13,6 +13,9 @@ namespace qccl::detail {
 /// Copies bytes, and makes them visible to other threads as ordinary stores would.
 void stream_copy(const std::byte* from, std::byte* to, std::size_t bytes);
 
+/// Copies bytes by ordinary stores. Unlike memcpy, it is quick wherever the two ranges lie.
+void cached_copy(const std::byte* from, std::byte* to, std::size_t bytes);
+
 /// Streams a range that is produced a tile at a time. Tiles need not end on a cache line: the
 /// bytes after the last whole line wait for the next tile.
 class TileStream {

@@ -32,6 +32,19 @@ TEST_CASE("copy and zero write their range and nothing else", "[copy]") {
   });
 }
 
+TEST_CASE("copy is right between ranges that lie almost alike in their pages", "[copy]") {
+  constexpr std::size_t page = 4096, size = 3001;
+  std::mt19937 random(2);
+  for_each_target([&] {
+    for (const std::size_t ahead : {1, 16, 31}) {
+      Bytes memory = random_bytes(2 * page, random), expected = memory;
+      std::copy_n(memory.data(), size, expected.data() + page + ahead);
+      codec().copy(memory.data(), memory.data() + page + ahead, size, {});
+      REQUIRE(difference(memory, expected) == "none");
+    }
+  });
+}
+
 /// Where a view's i-th byte is.
 std::byte* address_of(const Strided& view, std::size_t i) {
   std::byte* address = view.data + i % view.run;
