@@ -19,14 +19,20 @@ bool mpi_finalized() {
 
 MpiComm::MpiComm(MPI_Comm parent) {
   // MPI can run out of communicators, and reports that to the parent's handler, which by default
-  // ends the job. The duplicate inherits the one that is set meanwhile.
+  // ends the job.
   MPI_Errhandler handler = MPI_ERRHANDLER_NULL;
   MPI_Comm_get_errhandler(parent, &handler);
   MPI_Comm_set_errhandler(parent, MPI_ERRORS_RETURN);
-  const int code = MPI_Comm_dup(parent, &comm);
+  // MPI_Comm_dup would run the application's callbacks to copy its attributes, and may keep hints
+  // that let messages overtake each other.
+  MPI_Group group = MPI_GROUP_NULL;
+  MPI_Comm_group(parent, &group);
+  const int code = MPI_Comm_create(parent, group, &comm);
+  MPI_Group_free(&group);
   MPI_Comm_set_errhandler(parent, handler);
   MPI_Errhandler_free(&handler);
-  if (code != MPI_SUCCESS) fail_mpi(code, "mpi_transport: MPI_Comm_dup");
+  if (code != MPI_SUCCESS) fail_mpi(code, "mpi_transport: MPI_Comm_create");
+  MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
   MPI_Comm_rank(comm, &rank);
   MPI_Comm_size(comm, &size);
   peers_ = std::vector<Peer>(static_cast<std::size_t>(size));

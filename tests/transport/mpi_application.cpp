@@ -154,7 +154,7 @@ void communicators_run_out() {
     try {
       qccl::mpi_transport(MPI_COMM_WORLD)->abort();
     } catch (const qccl::TransportError& error) {
-      expect(std::string(error.what()).find("MPI_Comm_dup") != std::string::npos, error.what());
+      expect(std::string(error.what()).find("MPI_Comm_create") != std::string::npos, error.what());
       failed = 1;
     }
   }
