@@ -64,6 +64,6 @@ set(QCCL_MPI_TEST_ENVIRONMENT
   OMPI_MCA_mpi_yield_when_idle=1
   OMPI_MCA_pml=ob1 OMPI_MCA_btl_tcp_if_include=lo OMPI_MCA_oob_tcp_if_include=lo)
 
-foreach(part codec cuda_codec quantized core transport conformance faults fuzz perf gpu)
+foreach(part codec cuda_codec quantized core transport conformance faults fuzz perf gpu pmpi c)
   add_subdirectory(${part})
 endforeach()

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 #include <optional>
 #include <set>
 #include <string>
@@ -65,11 +64,6 @@ class SharedNeighbours final : public Neighbours {
   std::unique_ptr<shm::Host> host_;
   std::vector<const shm::Peer*> peers_;
 };
-
-std::string_view environment(const char* name) {
-  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
-  return value != nullptr ? value : "";
-}
 
 bool wants_shared_memory(const SharedTransport& shared, const Config& config) {
   // There it carries no data, only word of a neighbor's end.

@@ -12,6 +12,12 @@
 
 namespace qccl::detail {
 
+/// Empty if the variable is not set.
+inline std::string_view environment(const char* name) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
+  return value != nullptr ? value : "";
+}
+
 /// An environment variable that turns something on or off. It takes 1, true, on or yes, and 0,
 /// false, off or no, in any letter case. Unset or empty, it has its default.
 class Switch {
@@ -41,10 +47,7 @@ class Switch {
   }
 
  private:
-  std::string text() const {
-    const char* value = std::getenv(name_);  // NOLINT(concurrency-mt-unsafe)
-    return value != nullptr ? value : "";
-  }
+  std::string text() const { return std::string(environment(name_)); }
 
   const char* name_;
   bool by_default_;

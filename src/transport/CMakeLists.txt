@@ -3,12 +3,11 @@ target_sources(qccl PRIVATE alarm.cpp gloo_mesh.cpp local.cpp liveness.cpp trans
   shm/transport.cpp)
 
 if(QCCL_HAS_MPI)
-  qccl_add_component(mpi mpi.cpp mpi_comm.cpp)
-  target_link_libraries(qccl_mpi PUBLIC MPI::MPI_CXX)
+  qccl_add_component(mpi mpi.cpp mpi_comm.cpp ABOVE qccl LINKS MPI::MPI_CXX)
 endif()
 
 if(QCCL_HAS_GLOO)
   qccl_add_component(gloo
-    gloo/context.cpp gloo/io_thread.cpp gloo/sigpipe.cpp gloo/transport.cpp)
-  target_link_libraries(qccl_gloo PUBLIC gloo)
+    gloo/context.cpp gloo/io_thread.cpp gloo/sigpipe.cpp gloo/transport.cpp
+    ABOVE qccl LINKS gloo)
 endif()

@@ -1,0 +1,31 @@
+if(NOT TARGET qccl_shared)
+  return()
+endif()
+
+# Strict C99 against the shared libraries, as a C user has them.
+enable_language(C)
+add_executable(test_c_api collectives.c errors.c functions.c harness.c quantized.c)
+set_target_properties(test_c_api PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF LINKER_LANGUAGE CXX)
+target_compile_options(test_c_api PRIVATE -O0 -Wall -Wextra -Wno-missing-field-initializers -pedantic-errors)
+target_link_libraries(test_c_api PRIVATE qccl_shared)
+add_test(NAME test_c_api COMMAND test_c_api)
+set_tests_properties(test_c_api PROPERTIES LABELS sanitize TIMEOUT 120)
+qccl_collect_sanitized_tests()
+
+foreach(component gloo nccl)
+  if(TARGET qccl_${component}_shared)
+    add_executable(test_c_${component} ${component}.c)
+    set_target_properties(test_c_${component} PROPERTIES C_STANDARD 99 LINKER_LANGUAGE CXX)
+    target_link_libraries(test_c_${component} PRIVATE qccl_${component}_shared)
+    add_test(NAME test_c_${component} COMMAND test_c_${component})
+  endif()
+endforeach()
+
+set(libraries)
+foreach(library qccl qccl_mpi qccl_gloo qccl_cuda qccl_nccl)
+  if(TARGET ${library}_shared)
+    list(APPEND libraries $<TARGET_FILE:${library}_shared> $<TARGET_FILE:${library}>)
+  endif()
+endforeach()
+add_test(NAME test_exports
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/exports.py ${CMAKE_NM} ${PROJECT_SOURCE_DIR}/include ${libraries})
