@@ -50,7 +50,18 @@ QCCL_INLINE Int transposed_max(const Int* vectors) {
   if constexpr (count > 1) {
     const Int low = transposed_max<count / 2>(vectors);
     const Int high = transposed_max<count / 2>(vectors + count / 2);
+#if HWY_TARGET == HWY_AVX2
+    // Shuffles across the vector's halves are slow, and only the last level needs one.
+    if constexpr (count == lanes) {
+      return max(hn::ConcatLowerLower(IntTag{}, high, low),
+                 hn::ConcatUpperUpper(IntTag{}, high, low));
+    }
+    const __m256 a = from_bits(low).raw, b = from_bits(high).raw;
+    return max(bits(Float{_mm256_shuffle_ps(a, b, 0x88)}),
+               bits(Float{_mm256_shuffle_ps(a, b, 0xDD)}));
+#else
     return max(hn::ConcatEven(IntTag{}, high, low), hn::ConcatOdd(IntTag{}, high, low));
+#endif
   }
 #endif
   return *vectors;

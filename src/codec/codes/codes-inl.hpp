@@ -36,7 +36,10 @@ QCCL_INLINE Int scale_code(Recipe recipe, Int furthest, Float highest, Float ten
     return select(furthest < splat(infinity_bits), max(exponent, splat(0)), splat(0xFF));
   }
   const Float ideal = from_bits(furthest) / highest / tensor_scale;
-  return to_e4m3(from_bits(max(magnitude_bits(ideal), bits(splat(least_normal_e4m3)))));
+  // The upper limit is what the code of NaN would otherwise stand for.
+  const Int bounded =
+      min(max(magnitude_bits(ideal), bits(splat(least_normal_e4m3))), bits(splat(480.0F)));
+  return round_magnitude<3, 7>(from_bits(bounded)) & splat(0x7F);
 }
 
 /// What a recipe multiplies values by, or what the float8 recipe divides them by, to have them in

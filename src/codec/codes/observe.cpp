@@ -50,6 +50,25 @@ QCCL_INLINE Reaches reaches_of(const std::byte* from, std::size_t count) {
   return all;
 }
 
+/// As reaches_of, for many values. A core fetches several streams from memory nearly twice as fast
+/// as one.
+template <DType dtype, bool two_sided>
+Reaches reaches_of_many(const std::byte* from, std::size_t count) {
+  constexpr std::size_t streams = 4;
+  const std::size_t each = count / streams / lanes * lanes;
+  // The streams leave out fewer values than these last ones.
+  Reaches all = reaches_of<dtype, two_sided>(from + bytes_of(dtype, count - streams * lanes),
+                                             streams * lanes);
+  for (std::size_t i = 0; i < each; i += lanes) {
+    Reaches some{splat(0), splat(0)};
+    for (std::size_t k = 0; k < streams; ++k) {
+      some = widen<two_sided>(some, load<dtype>(from + bytes_of(dtype, k * each + i)));
+    }
+    all = {max(all.below, some.below), max(all.above, some.above)};
+  }
+  return all;
+}
+
 /// Values that all belong to one group, and are the first of `left`.
 template <DType dtype, bool two_sided>
 QCCL_INLINE void observe_run(const std::byte* from, std::size_t count, std::size_t left,
@@ -59,7 +78,9 @@ QCCL_INLINE void observe_run(const std::byte* from, std::size_t count, std::size
       scalar::widen(reach, scalar::float_at(dtype, from, i), two_sided);
     return;
   }
-  const Reaches all = reaches_of<dtype, two_sided>(from, count);
+  constexpr std::size_t many = std::size_t{1} << 14;
+  const Reaches all = count < many ? reaches_of<dtype, two_sided>(from, count)
+                                   : reaches_of_many<dtype, two_sided>(from, count);
   merge(reach.below, all.below);
   merge(reach.above, all.above);
 }
