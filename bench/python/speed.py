@@ -2,12 +2,15 @@
 
 tools/shaped-link 1gbit python bench/python/speed.py all_reduce
 tools/shaped-link 1gbit python bench/python/speed.py ddp
+tools/shaped-link 1gbit python bench/python/speed.py fsdp
+python bench/python/speed.py ddp --gpu
 tools/shaped-link 1gbit python bench/python/speed.py ddp --autocast --format none int8
 tools/shaped-link none python bench/python/speed.py exact
 tools/shaped-link none python bench/python/speed.py pending
 """
 
 import argparse
+import os
 import statistics
 import time
 from collections.abc import Callable
@@ -19,6 +22,9 @@ import torch.distributed as dist
 from launch import run_ranks
 from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import fp16_compress_hook
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
+from torch.distributed.fsdp.wrap import ModuleWrapPolicy
 from torch.nn.parallel import DistributedDataParallel
 
 import qccl
@@ -68,8 +74,9 @@ def compare(calls: dict[str, Callable], formats: list[str], rounds: int) -> None
         notes = []
         if name in formats:
             notes = [f"{times[other] / seconds:.2f}x {other}" for other in baselines]
-            notes.append(bytes_ratio(calls[name]))
-        say(f"{name:<10}{1000 * seconds:8.1f} ms  {', '.join(notes)}")
+            if not torch.cuda.is_initialized():
+                notes.append(bytes_ratio(calls[name]))
+        say(f"{name:<14}{1000 * seconds:8.1f} ms  {', '.join(notes)}")
 
 
 def all_reduce(options: argparse.Namespace) -> None:
@@ -79,36 +86,85 @@ def all_reduce(options: argparse.Namespace) -> None:
     compare(calls, options.format, options.rounds)
 
 
+def training_step(model: nn.Module, options: argparse.Namespace) -> Callable:
+    """Forward, backward and SGD, on one sample a rank."""
+    optimizer = torch.optim.SGD(model.parameters(), 1e-3)
+    x = torch.randn(1, 1024, device=device_of(model))
+
+    def step() -> None:
+        optimizer.zero_grad()
+        with torch.autocast(x.device.type, torch.bfloat16, enabled=options.autocast):
+            loss = model(x).sum()
+        loss.backward()
+        optimizer.step()
+        if x.is_cuda:
+            torch.cuda.synchronize()
+
+    step()  # DDP has one bucket in its first step.
+    return step
+
+
+def device_of(model: nn.Module) -> torch.device:
+    return next(model.parameters()).device
+
+
+def take_a_gpu() -> torch.device:
+    if torch.cuda.device_count() < dist.get_world_size():
+        # NCCL lets ranks share a GPU if it takes them for separate hosts.
+        os.environ.update(
+            NCCL_HOSTID=str(dist.get_rank()), NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1"
+        )
+    torch.cuda.set_device(dist.get_rank() % torch.cuda.device_count())
+    return torch.device("cuda", torch.cuda.current_device())
+
+
+def compare_steps(wrap: Callable, options: argparse.Namespace, hook: bool = False) -> None:
+    """Each format on the backend "qccl", and as the one added line of a job on Gloo or NCCL."""
+    device, backend = (take_a_gpu(), "nccl") if options.gpu else ("cpu", "gloo")
+    stock = dist.new_group(backend=backend)
+
+    def model_on(group: dist.ProcessGroup) -> nn.Module:
+        layers = (nn.Linear(1024, 1024, bias=False, device=device) for _ in range(VALUES >> 20))
+        return wrap(nn.Sequential(*layers), group)
+
+    models = {backend: model_on(stock)}
+    if hook:
+        models["fp16 hook"] = model_on(stock)
+        models["fp16 hook"].register_comm_hook(stock, fp16_compress_hook)
+    baselines = len(models)
+    for format in options.format:
+        models[format] = model_on(dist.group.WORLD)
+        if format != "none":
+            models[f"{format} on {backend}"] = model_on(stock)
+            for name in (format, f"{format} on {backend}"):
+                qccl.compress(models[name], format)
+    steps = {name: training_step(model, options) for name, model in models.items()}
+    compare(steps, list(models)[baselines:], options.rounds)
+
+
 def ddp(options: argparse.Namespace) -> None:
-    """A whole step: forward, backward and SGD, on one sample a rank."""
+    def wrap(model: nn.Module, group: dist.ProcessGroup) -> nn.Module:
+        return DistributedDataParallel(model, process_group=group)
 
-    def step_of(group: dist.ProcessGroup | None, attach: Callable) -> Callable:
-        layers = (nn.Linear(1024, 1024, bias=False) for _ in range(VALUES >> 20))
-        model = DistributedDataParallel(nn.Sequential(*layers), process_group=group)
-        attach(model)
-        optimizer, x = torch.optim.SGD(model.parameters(), 1e-3), torch.randn(1, 1024)
+    compare_steps(wrap, options, hook=True)
 
-        def step() -> None:
-            optimizer.zero_grad()
-            with torch.autocast("cpu", torch.bfloat16, enabled=options.autocast):
-                loss = model(x).sum()
-            loss.backward()
-            optimizer.step()
 
-        step()  # DDP has one bucket in its first step.
-        return step
+def fsdp(options: argparse.Namespace) -> None:
+    def wrap(model: nn.Module, group: dist.ProcessGroup) -> nn.Module:
+        mesh = DeviceMesh.from_group(group, device_of(model).type)
+        for module in (*model.children(), model):
+            fully_shard(module, mesh=mesh)
+        return model
 
-    gloo = dist.new_group(backend="gloo")
-    calls = {
-        "gloo": step_of(gloo, lambda model: None),
-        "fp16 hook": step_of(
-            gloo, lambda model: model.register_comm_hook(gloo, fp16_compress_hook)
-        ),
-    }
-    for name in options.format:
-        attach = partial(qccl.compress, format=name) if name != "none" else lambda model: None
-        calls[name] = step_of(None, attach)
-    compare(calls, options.format, options.rounds)
+    compare_steps(wrap, options)
+
+
+def fsdp1(options: argparse.Namespace) -> None:
+    def wrap(model: nn.Module, group: dist.ProcessGroup) -> nn.Module:
+        policy, device = ModuleWrapPolicy([nn.Linear]), device_of(model)
+        return FullyShardedDataParallel(model, group, auto_wrap_policy=policy, device_id=device)
+
+    compare_steps(wrap, options)
 
 
 def send_back_and_forth(x: torch.Tensor, group: dist.ProcessGroup | None) -> None:
@@ -163,15 +219,18 @@ def pending(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    benchmarks = {function.__name__: function for function in (all_reduce, ddp, exact, pending)}
+    benchmarks = {
+        function.__name__: function for function in (all_reduce, ddp, fsdp, fsdp1, exact, pending)
+    }
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("benchmark", choices=benchmarks)
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--format", nargs="+", default=["int8"], help="`none` is ddp as it is")
-    parser.add_argument("--autocast", action="store_true", help="for ddp")
+    parser.add_argument("--format", nargs="+", default=["int8"], help="`none` leaves out compress")
+    parser.add_argument("--autocast", action="store_true", help="for a training step")
+    parser.add_argument("--gpu", action="store_true", help="likewise, beside NCCL")
     parser.add_argument(
         "--collective", nargs="+", choices=EXACT, default=["all_reduce"], help="for exact"
     )

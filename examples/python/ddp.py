@@ -18,13 +18,13 @@ if torch.cuda.device_count() >= int(os.environ["LOCAL_WORLD_SIZE"]):
     device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
     torch.cuda.set_device(device)
 
-dist.init_process_group("qccl")  # The first of two changed lines.
+dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
 torch.manual_seed(0)
 teacher = nn.Linear(64, 16, device=device).requires_grad_(False)
 model = nn.parallel.DistributedDataParallel(
     nn.Sequential(nn.Linear(64, 512), nn.GELU(), nn.Linear(512, 16)).to(device)
 )
-qccl.compress(model, format)  # The second.
+qccl.compress(model, format)  # The one added line.
 
 optimizer = torch.optim.AdamW(model.parameters(), lr=2e-3)
 torch.manual_seed(1 + dist.get_rank())

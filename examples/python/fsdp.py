@@ -20,14 +20,14 @@ if torch.cuda.device_count() >= int(os.environ["LOCAL_WORLD_SIZE"]):
     device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
     torch.cuda.set_device(device)
 
-dist.init_process_group("qccl")  # The first of two changed lines.
+dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
 torch.manual_seed(0)
 teacher = nn.Linear(64, 16, device=device).requires_grad_(False)
 model = nn.Sequential(nn.Linear(64, 512), nn.GELU(), nn.Linear(512, 16))
 mesh = init_device_mesh(device.type, (dist.get_world_size(),))
 for module in (model[0], model[2], model):
     fully_shard(module, mesh=mesh)
-qccl.compress(model, format)  # The second. Parameters travel exact, bar a parameter_format.
+qccl.compress(model, format)  # The one added line. Parameters still travel exact.
 
 optimizer = torch.optim.AdamW(model.parameters(), lr=2e-3)
 torch.manual_seed(1 + dist.get_rank())

@@ -1,8 +1,7 @@
 """Collectives for quantized tensors, as a backend of `torch.distributed`.
 
-dist.init_process_group("qccl")     # exact, so safe for a whole job
-model = DistributedDataParallel(model)
-qccl.compress(model, "int8")        # gradients only
+model = DistributedDataParallel(model)   # on Gloo, NCCL or the backend "qccl"
+qccl.compress(model, "int8")             # gradients only
 """
 
 import importlib.metadata
@@ -23,6 +22,7 @@ from ._collectives import (
 )
 from ._compress import Compression, compress
 from ._feedback import ErrorFeedback
+from ._groups import process_group
 from ._native import ArgumentError, TimeoutError, TransportError, error_bound, formats
 from ._observers import sync_observers
 from ._options import Options
@@ -58,6 +58,7 @@ __all__ = [
     "irecv",
     "isend",
     "pack",
+    "process_group",
     "quantize",
     "recv",
     "reduce",

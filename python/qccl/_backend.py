@@ -27,6 +27,7 @@ class Membership:
 
     store: dist.Store
     name: str
+    description: str
     rank: int
     global_ranks: list[int]
     timeout: timedelta
@@ -34,17 +35,25 @@ class Membership:
 
 def create(group: Any, options: object) -> _native.Backend:
     """Called by PyTorch, with its description of the group and the user's `pg_options`."""
-    if options is None:
-        options = Options()
-    if not isinstance(options, Options):
-        raise TypeError(f"a qccl group takes qccl.Options, not {type(options).__name__}")
-    stock = _stock_nccl if options.gpu == "nccl" else None
-    return connect(membership_of(group), options, stock, torch.device("cuda"))
+    return connect_with(membership_of(group), options)
 
 
 def membership_of(group: Any) -> Membership:
     ranks = list(group.global_ranks_in_group or range(group.group_size))
-    return Membership(group.store, group.group_id, group.group_rank, ranks, group.timeout)
+    description = getattr(group, "group_desc", "")  # Only the flight recorder of 2.16 shows it.
+    return Membership(
+        group.store, group.group_id, description, group.group_rank, ranks, group.timeout
+    )
+
+
+def connect_with(group: Membership, options: object) -> _native.Backend:
+    if options is None:
+        options = Options()
+    if not isinstance(options, Options):
+        raise TypeError(f"a qccl group takes qccl.Options, not {type(options).__name__}")
+    group = replace(group, timeout=options.timeout or group.timeout)
+    stock = _stock_nccl if options.gpu == "nccl" else None
+    return connect(group, options, stock, torch.device("cuda"))
 
 
 def connect(
@@ -60,11 +69,12 @@ def connect(
     _workarounds.record_format(group.name, options.format)
     store = fresh_store(group.store, group.rank, len(group.global_ranks), group.timeout)
 
-    def split(
-        store: dist.Store, ranks: list[int], name: str, timeout: timedelta
-    ) -> _native.Backend:
+    def split(store: dist.Store, ranks: list[int], given: Any) -> _native.Backend:
         members = [group.global_ranks[rank] for rank in ranks]
-        part = Membership(store, name, ranks.index(group.rank), members, timeout)
+        description, rank = getattr(given, "group_desc", ""), ranks.index(group.rank)
+        part = Membership(store, given.group_name, description, rank, members, given._timeout)
+        if isinstance(given, Options):
+            return connect_with(part, given)
         return connect(part, options, make_stock, stock_device)
 
     for_stock = replace(group, store=dist.PrefixStore("stock", store))
@@ -76,6 +86,7 @@ def connect(
         group.timeout,
         "" if options.format == "exact" else options.format,
         settings_of(options),
+        _native.GroupLabel(group.name, group.description, group.global_ranks),
     )
 
 
@@ -92,7 +103,8 @@ def _make_stock_for(
     name = f"{group.name}:{ends[0]}-{ends[1]}"
     members = [group.global_ranks[end] for end in ends]
     store = dist.PrefixStore(name, group.store)
-    return make(Membership(store, name, ends.index(group.rank), members, group.timeout), device)
+    rank = ends.index(group.rank)
+    return make(replace(group, store=store, name=name, rank=rank, global_ranks=members), device)
 
 
 def _stock_nccl(group: Membership, device: torch.device) -> Any:
@@ -133,17 +145,25 @@ def _new_threads_do_not_preempt() -> Iterator[None]:
         yield
 
 
-def find_backend(group: dist.ProcessGroup) -> _native.Backend | None:
+def backends_in(group: dist.ProcessGroup) -> Iterator[Any]:
     for device in group._device_types:
         backend = group._get_backend(device)
-        backend = getattr(backend, "wrapped_pg", backend)  # TORCH_DISTRIBUTED_DEBUG=DETAIL
+        yield getattr(backend, "wrapped_pg", backend)  # TORCH_DISTRIBUTED_DEBUG=DETAIL
+
+
+def find_backend(group: dist.ProcessGroup) -> _native.Backend | None:
+    for backend in backends_in(group):
         if isinstance(backend, _native.Backend):
             return backend
     return None
 
 
+unlisted: weakref.WeakSet[dist.ProcessGroup] = weakref.WeakSet()
+"""The qccl groups that are not in PyTorch's tables."""
+
+
 def all_backends() -> list[_native.Backend]:
-    found = map(find_backend, dist.distributed_c10d._world.pg_map)
+    found = map(find_backend, [*dist.distributed_c10d._world.pg_map, *unlisted])
     return [backend for backend in found if backend is not None]
 
 
@@ -174,15 +194,16 @@ def with_format(group: dist.ProcessGroup | None, format: str) -> dist.ProcessGro
         return group
     known = _formatted.setdefault(group, {})
     if format not in known:
-        backend = backend_of(group).with_format(format)
-        twin = dist.ProcessGroup(group.get_group_store(), group.rank(), group.size())
-        twin._set_default_backend(dist.ProcessGroup.BackendType.CUSTOM)
-        for device in ("cpu", "cuda"):
-            twin._register_backend(
-                torch.device(device), dist.ProcessGroup.BackendType.CUSTOM, backend
-            )
-        known[format] = twin
+        known[format] = as_group(backend_of(group).with_format(format), group.get_group_store())
     return known[format]
+
+
+def as_group(backend: _native.Backend, store: dist.Store) -> dist.ProcessGroup:
+    group = dist.ProcessGroup(store, backend.rank(), backend.size())
+    group._set_default_backend(dist.ProcessGroup.BackendType.CUSTOM)
+    for device in ("cpu", "cuda"):
+        group._register_backend(torch.device(device), dist.ProcessGroup.BackendType.CUSTOM, backend)
+    return group
 
 
 def is_member(group: dist.ProcessGroup | None) -> bool:

@@ -2,35 +2,34 @@
 
 import contextlib
 import math
-import sys
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, Protocol
 
 import torch
 from torch import nn
 from torch.distributed import ProcessGroup
-from torch.nn.parallel import DistributedDataParallel
 
 from . import _native
 from ._backend import backend_of
 from ._ddp import DdpCompression, Scaler
+from ._deepspeed import DeepSpeedCompression
 from ._feedback import check_version
-from ._tally import Tally, real
+from ._flat import Gradient
+from ._tally import Tally
+from ._wrappers import Wrappers
 
 _STATE_VERSION = 1
-# What wrappers add to the names of their models' parameters.
-_WRAPPERS = ("_orig_mod", "_checkpoint_wrapped_module")
-
-Gradient = tuple[torch.dtype, Sequence[int], str | None]
-"""Its dtype, its shape and any format of its own."""
 
 
-class _Measurable(Protocol):
+class _Attached(Protocol):
     tallies: dict[int, Tally] | None
 
+    @property
+    def process_groups(self) -> list[ProcessGroup]: ...
+    def gradients(self) -> list[Gradient]: ...
     def collect(self) -> None: ...
 
 
@@ -42,7 +41,7 @@ class Compression:
         self,
         format: str,
         replicas: Mapping[str, DdpCompression],
-        measurable: Sequence[_Measurable],
+        measurable: Sequence[_Attached],
         names: Mapping[int, str],
     ) -> None:
         self.format = format
@@ -96,11 +95,15 @@ def compress(
     scaler: Scaler | None = None,
     parameter_format: str = "exact",
 ) -> Compression:
-    """Makes the gradients of a DDP, FSDP2 or HSDP model travel in `format`. Every rank calls it,
-    and may call it again between steps to change the settings.
+    """Makes a model's gradients travel in `format`. The job may stay on Gloo or NCCL: qccl then
+    makes a group of its own beside the model's, which ends with that one.
+
+    Every rank of the model's group calls it, and no other need. Call it again between steps to
+    change the settings. It raises where it cannot attach, and warns where nothing would shrink.
 
     Args:
-        model: A model that is already wrapped or sharded, on a qccl group. It may be compiled.
+        model: Under DistributedDataParallel, `fully_shard`, FullyShardedDataParallel or either
+            `replicate`, or a DeepSpeed engine of ZeRO's stages 0 to 2. It may be compiled.
         format: Such as "int8", or "int4:64" for blocks of 64.
         formats: Other formats for some parameters, such as {"lm_head": "exact"}. A key is the name
             of a parameter or a module, and may have wildcards. The last one that matches counts.
@@ -116,72 +119,54 @@ def compress(
             "wrapped or sharded model"
         )
     format, parameter_format = map(_native.canonical_format, (format, parameter_format))
-    model = getattr(model, "_orig_mod", model)  # What torch.compile wraps.
-    replicas = {
-        name: module
-        for name, module in model.named_modules()
-        if isinstance(module, DistributedDataParallel)
-    }
-    # No model is sharded unless this slow import has been made.
-    fsdp = sys.modules.get("torch.distributed.fsdp")
-    sharded = [module for module in model.modules() if fsdp and isinstance(module, fsdp.FSDPModule)]
-
-    if not replicas and not sharded:
-        raise TypeError(
-            f"{type(model).__name__} has no DistributedDataParallel or fully_shard module in it: "
-            "wrap or shard the model first, and pass the result"
+    found = Wrappers(model)
+    if error_feedback and (found.fsdp2 or found.fsdp1 or found.deepspeed):
+        raise ValueError("error feedback applies to DDP only, not to FSDP or DeepSpeed")
+    if not found.fsdp2 and parameter_format != "exact":
+        raise ValueError(
+            "parameter_format applies to FSDP2 only, and this model has no fully_shard"
         )
-    if sharded and error_feedback:
-        raise ValueError("error feedback applies to DDP only, and this model uses fully_shard")
-    if not sharded and parameter_format != "exact":
-        raise ValueError("parameter_format applies to FSDP2 only: DDP sends no parameters")
-    names = {id(p): _plain_name(name, replicas) for name, p in model.named_parameters()}
-    own = _own_formats(model, replicas, formats or {})
+    keys = found.named_keys()
+    own = _own_formats([*keys, *((found.plain(name), key) for name, key in keys)], formats or {})
 
-    attached = {name: DdpCompression.of(ddp) for name, ddp in replicas.items()}
-    measurable: list[_Measurable] = [*attached.values()]
-    for name, ddp in replicas.items():
-        attached[name].configure(format, own, bool(error_feedback), scaler)
-        gradients = [
-            (p.dtype, real(p).shape, own.get(id(p))) for p in ddp.parameters() if p.requires_grad
-        ]
-        _warn_if_exact(format, [ddp.process_group], gradients)
-    if sharded:
+    replicas = {name: DdpCompression.of(ddp) for name, ddp in found.ddp.items()}
+    for replica in replicas.values():
+        replica.configure(format, own, bool(error_feedback), scaler)
+    attached: list[_Attached] = [*replicas.values()]
+    attached += (DeepSpeedCompression(engine, format, own) for engine in found.deepspeed.values())
+    # These imports are slow, unless the program has made them to shard its model.
+    if found.fsdp2:
         from ._fsdp import ShardedCompression
 
-        shards = ShardedCompression(sharded, format, own, parameter_format)
-        measurable.append(shards)
-        _warn_if_exact(format, shards.process_groups, shards.gradients())
-    return Compression(format, attached, measurable, names)
+        attached.append(ShardedCompression([*found.fsdp2.values()], format, own, parameter_format))
+    if found.fsdp1:
+        from ._fsdp1 import Fsdp1Compression
+
+        attached.append(Fsdp1Compression([*found.fsdp1.values()], format, own))
+
+    for part in attached:
+        _warn_if_exact(format, part)
+    names: dict[int, str] = {}
+    for name, key in keys:
+        names.setdefault(key, found.plain(name))
+    return Compression(format, replicas, attached, names)
 
 
-def _plain_name(name: str, replicas: Iterable[str]) -> str:
-    """A parameter's name as it was before its model was wrapped."""
-    for replica in replicas:
-        prefix = f"{replica}." if replica else ""
-        if name.startswith(f"{prefix}module."):
-            name = prefix + name.removeprefix(f"{prefix}module.")
-    return ".".join(part for part in name.split(".") if part not in _WRAPPERS)
-
-
-def _own_formats(
-    model: nn.Module, replicas: Iterable[str], formats: Mapping[str, str]
-) -> dict[int, str]:
-    """The formats that `formats` gives to parameters, by their ids."""
-    named = [
-        (spelling, parameter)
-        for name, parameter in model.named_parameters(remove_duplicate=False)
-        for spelling in (name, _plain_name(name, replicas))
-    ]
+def _own_formats(named: Sequence[tuple[str, int]], formats: Mapping[str, str]) -> dict[int, str]:
+    """The formats that `formats` gives to parameters, by their keys."""
     own: dict[int, str] = {}
-    for key, format in formats.items():
-        if not isinstance(key, str):
-            raise TypeError(f"a key of formats must be a name, not a {type(key).__name__}")
+    for pattern, format in formats.items():
+        if not isinstance(pattern, str):
+            raise TypeError(f"a key of formats must be a name, not a {type(pattern).__name__}")
         matches = [
-            id(p) for name, p in named if fnmatchcase(name, key) or fnmatchcase(name, f"{key}.*")
+            key
+            for name, key in named
+            if fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")
         ]
         if not matches:
-            raise ValueError(f"formats has {key!r}, which matches none of the model's parameters")
+            raise ValueError(
+                f"formats has {pattern!r}, which matches none of the model's parameters"
+            )
         own |= dict.fromkeys(matches, _native.canonical_format(format))
     return own
 
@@ -198,9 +183,8 @@ def why_exact(
     return _native.why_exact(like, format, ranks, exact_below)
 
 
-def _warn_if_exact(
-    format: str, groups: Sequence[ProcessGroup], gradients: Sequence[Gradient]
-) -> None:
+def _warn_if_exact(format: str, part: _Attached) -> None:
+    groups, gradients = part.process_groups, part.gradients()
     if format == "exact" or not groups:
         return
     ranks = max(group.size() for group in groups)
@@ -220,6 +204,8 @@ def _warn_if_exact(
         reason = f"the gradients, because they are smaller than {least} bytes"
     elif not any(own or _native.is_matrix(shape) for _, shape, own in gradients):
         reason = "the gradients, because none is a matrix; name those to compress in `formats`"
+    elif not getattr(part, "saves_bytes", True):
+        reason = "these gradients, because FSDP1's layout would cost all that it saves"
     else:
         return
     warnings.warn(f"qccl.compress: {format} does not apply to {reason}", stacklevel=3)

@@ -13,6 +13,8 @@ from torch.nn.parallel import DistributedDataParallel
 
 from . import _native
 from ._backend import backend_of
+from ._flat import Gradient
+from ._groups import carrier_of
 from ._tally import Tally, real
 
 # Beyond these, a residual that followed the scale would overflow or vanish.
@@ -49,11 +51,12 @@ class DdpCompression:
         self._module, self._group = ddp.module, ddp.process_group
         begin_step = weakref.WeakMethod(self._begin_step)
         self._scaler: Scaler | None = None
+        self._formats: Mapping[int, str] = {}
         # Each parameter's errors by its id, while they are being measured.
         self.tallies: dict[int, Tally] | None = None
         self._compressor = _native.Compressor(
             ddp.reducer,
-            backend_of(ddp.process_group),
+            backend_of(carrier_of(ddp.process_group)),
             lambda: begin_step()(),  # type: ignore[misc]
         )
 
@@ -72,7 +75,15 @@ class DdpCompression:
             }
             self._restore({"residuals": zeros, "loss_scale": 1.0})
         self._compressor.configure(format, feedback, own)
-        self._scaler = scaler
+        self._scaler, self._formats = scaler, formats
+
+    @property
+    def process_groups(self) -> list[dist.ProcessGroup]:
+        return [carrier_of(self._group)]
+
+    def gradients(self) -> list[Gradient]:
+        trained = (p for p in self._module.parameters() if p.requires_grad)
+        return [(p.dtype, real(p).shape, self._formats.get(id(p))) for p in trained]
 
     def _compressible(self, parameters: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Those whose gradients DDP averages as dense floats of 32 bits or fewer."""
@@ -95,13 +106,15 @@ class DdpCompression:
         return type(None), ()
 
     def _follow_group(self) -> None:
-        """An elastic job moves DDP to another group between steps, and tells no hook."""
+        """An elastic job moves DDP to another group between steps, and tells no hook. The residuals
+        were owed to the old group."""
         if (ddp := self._ddp()) is not None and ddp.process_group is not self._group:
-            self._compressor.move_to(backend_of(ddp.process_group))
+            self._compressor.load([], self._compressor.loss_scale)
             self._group = ddp.process_group
 
     def _begin_step(self) -> _native.Step:
         self._follow_group()
+        self._compressor.move_to(backend_of(carrier_of(self._group)))
         ddp, gain = self._ddp(), 1.0
         if ddp is not None and ddp._join_config.enable and not ddp._divide_by_initial_world_size:
             # A rank that has joined runs the hook too, but outside any backward pass.

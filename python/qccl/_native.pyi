@@ -7,6 +7,7 @@ import torch.distributed as dist
 from torch._C import _distributed_c10d as c10d
 
 exact_below_bytes: int
+feeds_flight_recorder: bool
 
 class ArgumentError(ValueError, RuntimeError):
     """An argument is bad, or ranks disagree on one. The group stays usable."""
@@ -69,17 +70,21 @@ class Settings:
     shared_memory: bool
     lossless: bool | None
 
+class GroupLabel:
+    def __init__(self, name: str, description: str, global_ranks: Sequence[int], /) -> None: ...
+
 class Backend(c10d.Backend):
     exact_below_bytes: int
     def __init__(
         self,
         inner: c10d.Backend,
-        split: Callable[[dist.Store, list[int], str, timedelta], Backend],
+        split: Callable[[dist.Store, list[int], c10d.Backend.Options], Backend],
         make_stock: Callable[[torch.device, int | None], c10d.Backend] | None,
         stock_device: torch.device,
         timeout: timedelta,
         format: str,
         settings: Settings,
+        label: GroupLabel,
         /,
     ) -> None: ...
     def with_format(self, format: str, /) -> Backend: ...
@@ -102,7 +107,7 @@ class Backend(c10d.Backend):
     ) -> dist.Work: ...
     def send_items(self, items: _Items, peer: int, tag: int, /) -> dist.Work: ...
     def recv_items(self, items: _Items, peer: int | None, tag: int, /) -> dist.Work: ...
-    def stats(self) -> list[tuple[str, str, dict[str, int]]]:
+    def stats(self) -> list[tuple[str, str, dict[str, float]]]:
         """A format, a collective and their counters, for each pair in use."""
     def reset_stats(self) -> None: ...
     def abandon(self, awaits_checks: bool, /) -> None:

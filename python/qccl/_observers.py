@@ -9,11 +9,10 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from ._wrappers import without_wrappers
+
 Group = dist.ProcessGroup | None
 Range = tuple[Tensor, Tensor]
-
-# PyTorch's wrappers put these into names, and ranks need not wrap alike.
-_WRAPPED = {"_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module"}
 
 
 class _Layout(NamedTuple):
@@ -64,7 +63,7 @@ def _observers_in(model: nn.Module) -> dict[str, Any]:
     model = getattr(model, "_orig_mod", model)
     model = model.module if isinstance(model, DistributedDataParallel) else model
     return {
-        ".".join(part for part in name.split(".") if part not in _WRAPPED): module
+        without_wrappers(name): module
         for name, module in model.named_modules()
         if hasattr(module, "calculate_qparams") or _has_range(module)
     }

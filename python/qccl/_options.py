@@ -1,11 +1,14 @@
 """The settings of a process group."""
 
+import functools
 import numbers
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from datetime import timedelta
-from typing import Literal
+from typing import Any, Literal
 
-from . import _native
+from torch._C._distributed_c10d import Backend
+
+from . import _native, _workarounds
 
 _SIZES = ("staging_bytes", "gpu_staging_bytes", "chunk_bytes", "exact_below_bytes")
 _KINDS = {
@@ -18,16 +21,18 @@ _KINDS = {
 
 
 @dataclass(frozen=True)
-class Options:
-    """For `pg_options` of `init_process_group` and `new_group`. New groups do not inherit them.
+class Options(Backend.Options):
+    """For `pg_options` of `init_process_group`, `new_group` and `split_group`, and for
+    `backend_override` of `init_device_mesh`. `new_group` does not inherit them.
 
     A setting that is None keeps its default. The sizes and the link's figures must be the same on
     all ranks.
 
     Attributes:
-        format: For every float collective of the group but broadcast, whatever it carries. Leave
-            the default group exact: losses and metrics pass through it.
+        format: For every float collective of the group but broadcast and scatter, whatever it
+            carries. Leave the default group exact: losses and metrics pass through it.
         gpu: Whether GPU tensors travel over NCCL, or compressed through host memory.
+        timeout: Replaces the group's, for the functions that take none. 30 minutes.
         exact_below_bytes: A smaller call travels exact although it names a format. 32 KiB.
         staging_bytes: The most staging memory that the group holds on the host. 64 MiB.
         gpu_staging_bytes: The same on the GPU. 256 MiB.
@@ -42,6 +47,7 @@ class Options:
     format: str = "exact"
     _: KW_ONLY
     gpu: Literal["nccl", "host"] = "nccl"
+    timeout: timedelta | None = None
     exact_below_bytes: int | None = None
     staging_bytes: int | None = None
     gpu_staging_bytes: int | None = None
@@ -56,7 +62,26 @@ class Options:
         _native.canonical_format(self.format)
         if self.gpu not in ("nccl", "host"):
             raise ValueError(f"gpu is {self.gpu!r}: expected 'nccl' or 'host'")
+        if not isinstance(self.timeout, timedelta | None):
+            raise TypeError(f"timeout is {self.timeout!r}: expected a datetime.timedelta")
+        if self.timeout is not None and self.timeout < timedelta(milliseconds=1):
+            raise ValueError(f"timeout is {self.timeout!r}: expected a millisecond or more")
         settings_of(self)
+        super().__init__("qccl", *filter(None, [self.timeout]))
+        _workarounds.let_options_name_their_backend()
+
+    # The base class has no state of its own to keep, and cannot be copied or pickled in every
+    # version of PyTorch.
+
+    def __copy__(self) -> "Options":
+        return replace(self)
+
+    def __deepcopy__(self, memo: object) -> "Options":
+        return replace(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return functools.partial(type(self), **values), ()
 
 
 def settings_of(options: Options) -> _native.Settings:

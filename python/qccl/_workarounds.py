@@ -1,6 +1,7 @@
 """Corrects what PyTorch assumes of a backend that is not one of its own."""
 
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -21,6 +22,23 @@ def install() -> None:
     # Code such as ShardedTensor.gather takes any device of a backend's but the CPU to be there.
     if torch.cuda.device_count() == 0:
         dist.Backend.backend_capability["qccl"] = ["cpu"]
+    # PyTorch's own entries would double those of src/torch/flight_log.cpp, and have no format.
+    if _native.feeds_flight_recorder:
+        dist.distributed_c10d._FR_SELF_RECORDING_BACKENDS.add("qccl")  # type: ignore
+
+
+@functools.cache
+def let_options_name_their_backend() -> None:
+    """Given options alone, a mesh keeps the job's backend, and Gloo would ignore qccl's."""
+    meshes: Any = dist.device_mesh
+    normalize = meshes._normalize_backend_override
+
+    def named(*args: Any, **kwargs: Any) -> Iterator[tuple[str | None, Any]]:
+        for backend, options in normalize(*args, **kwargs):
+            is_ours = getattr(options, "backend", None) == "qccl"
+            yield backend or ("qccl" if is_ours else None), options
+
+    meshes._normalize_backend_override = named
 
 
 def _keep_new_groups_from_splitting() -> None:

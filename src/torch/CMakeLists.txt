@@ -10,6 +10,7 @@ Python_add_library(qccl_python MODULE WITH_SOABI
   compressor.cpp
   dispatch.cpp
   encoded.cpp
+  flight_log.cpp
   functions.cpp
   gpu_call.cpp
   gpu_checker.cpp

@@ -52,7 +52,8 @@ WorkPtr Backend::submit(Task task, const CallOptions& options, Collective openin
   if constexpr (requires { options.reduceOp; }) terms.op = options.reduceOp;
   task.async = options.asyncOp;
   task.timeout = options.timeout;
-  const std::string& format = task.type == OpType::BROADCAST ? broadcast_format_ : format_;
+  const bool may_copy_weights = task.type == OpType::BROADCAST || task.type == OpType::SCATTER;
+  const std::string& format = may_copy_weights ? broadcast_format_ : format_;
   return group_->submit(std::move(task), std::move(terms), format, std::move(body));
 }
 
@@ -338,7 +339,7 @@ c10::intrusive_ptr<c10d::Backend> Backend::split(const c10::intrusive_ptr<c10d::
   if (!split_) detail::reject("this qccl group cannot be split; use new_group");
   if (std::ranges::find(ranks, getRank()) == ranks.end()) return nullptr;
   auto backend = last_split_name_ == options->group_name ? last_split_.lock() : nullptr;
-  if (!backend) backend = split_(store, ranks, options->group_name, options->timeout);
+  if (!backend) backend = split_(store, ranks, options);
   if (eager_device_) backend->eagerConnectSingleDevice(*eager_device_);
   last_split_ = c10::weak_intrusive_ptr(backend);
   last_split_name_ = options->group_name;

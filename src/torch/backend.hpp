@@ -12,12 +12,12 @@ class Backend final : public TorchBackend {
  public:
   using Nested = std::vector<TensorList>;
   using Milliseconds = std::chrono::milliseconds;
-  /// Makes the backend of a new group from its store, its ranks in this one, its name and timeout.
+  /// Makes the backend of a new group from its store, its ranks in this one, and its options.
   using Split = std::function<c10::intrusive_ptr<Backend>(
-      c10::intrusive_ptr<c10d::Store>, std::vector<int>, std::string, Milliseconds)>;
+      c10::intrusive_ptr<c10d::Store>, std::vector<int>, c10::intrusive_ptr<Options>)>;
 
-  /// Every collective that can be compressed uses `format`, but for broadcast, by which frameworks
-  /// copy a model's weights. Empty means exact.
+  /// Every collective that can be compressed uses `format`, but for broadcast and scatter, by which
+  /// frameworks copy a model's weights. Empty means exact.
   Backend(std::shared_ptr<Group> group, Split split, std::string format);
 
   Group& group() const { return *group_; }

@@ -44,6 +44,7 @@ Task ExtendedCall::task(bool async) const {
     task.title = "qccl:all_gather", task.type = OpType::_ALLGATHER_BASE;
   }
   if (residual) task.inputs.push_back(*residual);
+  task.has_residual = residual.has_value();
   return task;
 }
 

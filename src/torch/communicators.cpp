@@ -175,8 +175,9 @@ void Communicators::connect_stock(c10::Device device) {
 }
 
 void Communicators::count(Collective collective, std::size_t logical_bytes, std::size_t wire_bytes,
-                          Format format, ExactReason why_exact, std::int64_t saved_bytes) {
-  counters_.record(collective, format, logical_bytes, wire_bytes, why_exact, saved_bytes);
+                          Format format, ExactReason why_exact, std::int64_t saved_bytes,
+                          Clock::duration time) {
+  counters_.record(collective, format, logical_bytes, wire_bytes, why_exact, saved_bytes, time);
 }
 
 std::vector<Counter> Communicators::stats() const {

@@ -71,7 +71,8 @@ class Communicators : public std::enable_shared_from_this<Communicators> {
 
   /// Counts a call that no communicator of the core's has seen.
   void count(Collective collective, std::size_t logical_bytes, std::size_t wire_bytes,
-             Format format = exact, ExactReason why_exact = nullptr, std::int64_t saved_bytes = 0);
+             Format format = exact, ExactReason why_exact = nullptr, std::int64_t saved_bytes = 0,
+             Clock::duration time = {});
   std::vector<Counter> stats() const;
   void reset_stats();
 

@@ -42,12 +42,6 @@ void Compressor::configure(const std::string& format, bool feedback,
   if (own_formats_ != before) buckets_.clear();
 }
 
-void Compressor::move_to(c10::intrusive_ptr<Backend> backend) {
-  if (backend == backend_) return;
-  backend_ = std::move(backend);
-  residuals_ = {};
-}
-
 void Compressor::settle_residuals(double factor) {
   if (std::exchange(spent_, false)) residuals_ = {};
   residuals_.rescale(factor);

@@ -36,8 +36,8 @@ class Compressor {
   /// that there are still count in the next step. Throws ArgumentError for an unknown format.
   void configure(const std::string& format, bool feedback,
                  const std::vector<std::pair<at::Tensor, std::string>>& own_formats);
-  /// Averages over `backend` from now on. Residuals that were owed to another group are dropped.
-  void move_to(c10::intrusive_ptr<Backend> backend);
+  /// Averages over `backend` from now on.
+  void move_to(c10::intrusive_ptr<Backend> backend) { backend_ = std::move(backend); }
 
   c10::intrusive_ptr<c10::ivalue::Future> reduce(const c10d::GradBucket& gradients);
 

@@ -60,24 +60,6 @@ bool GpuCall::ended() {
   return ended_;
 }
 
-FuturePtr GpuCall::result() {
-  const std::lock_guard lock(mutex_);
-  if (!result_future_) {
-    result_future_ = c10::make_intrusive<c10::ivalue::Future>(c10::AnyEnumType::get());
-    if (result_) result_future_->markCompleted(static_cast<std::uint8_t>(*result_));
-  }
-  return result_future_;
-}
-
-void GpuCall::publish(c10d::WorkResult result) {
-  std::unique_lock lock(mutex_);
-  if (result_) return;
-  result_ = result;
-  const FuturePtr future = result_future_;
-  lock.unlock();
-  if (future) future->markCompleted(static_cast<std::uint8_t>(result));
-}
-
 void GpuCall::block_current_stream() {
   const std::lock_guard lock(mutex_);
   if (end_) end_->block(*current_stream(device_));

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <optional>
 
+#include "torch/result_future.hpp"
 #include "torch/task.hpp"
 
 namespace qccl::pytorch {
@@ -43,10 +44,8 @@ class GpuCall {
   /// Whether its result can be relied on.
   bool settled() { return ended() && checked_; }
 
-  /// A future of its c10d::WorkResult, by which PyTorch's flight recorder follows it.
-  FuturePtr result();
-  /// Completes that future, unless it has been.
-  void publish(c10d::WorkResult result);
+  FuturePtr result() { return result_.get(); }
+  void publish(c10d::WorkResult result) { result_.publish(result); }
 
   /// After `ends_here`, makes this thread's current stream wait for the end.
   void block_current_stream();
@@ -64,8 +63,7 @@ class GpuCall {
   std::optional<c10::Event> end_;
   WorkPtr work_;
   TensorList borrowed_;
-  std::optional<c10d::WorkResult> result_;
-  FuturePtr result_future_;
+  ResultFuture result_;
 };
 
 }  // namespace qccl::pytorch

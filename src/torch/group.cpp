@@ -10,12 +10,13 @@ namespace qccl::pytorch {
 using c10d::OpType;
 
 Group::Group(c10::intrusive_ptr<c10d::Backend> inner, GpuRoute route, const Settings& settings,
-             std::chrono::milliseconds timeout)
+             std::chrono::milliseconds timeout, GroupLabel label)
     : communicators_(
           std::make_shared<Communicators>(std::move(inner), std::move(route), settings, timeout)),
       tagged_(std::make_shared<TaggedTransfers>(*communicators_)),
       gpu_transfers_(communicators_, *tagged_),
-      checker_(*communicators_) {}
+      checker_(*communicators_),
+      flight_log_(*communicators_, std::move(label)) {}
 
 /// Returns the task's number.
 std::uint64_t Group::admit(const Task& task) {
@@ -36,7 +37,7 @@ c10::intrusive_ptr<Work> Group::submit(Task task, Terms terms, std::string forma
   const bool async = task.async, is_barrier = task.type == OpType::BARRIER;
   const bool on_nccl = !is_barrier && communicators_->on_nccl(device);
   const std::uint64_t sequence = admit(task);
-  const auto work = c10::make_intrusive<Work>(std::move(task), communicators_, sequence);
+  const auto work = c10::make_intrusive<Work>(std::move(task), communicators_, sequence, format);
   work->set_worker(collectives_);
 
   if (on_nccl || device.is_cuda()) {
@@ -44,6 +45,7 @@ c10::intrusive_ptr<Work> Group::submit(Task task, Terms terms, std::string forma
     std::call_once(side_stream_made_, [&] { side_stream_ = pooled_stream(device, true); });
     work->set_on_gpu(side_stream_);
   }
+  flight_log_.record(work->task(), format, terms.root, work);
   const std::shared_ptr<GpuCall> earlier_work = is_barrier ? mark_current_stream() : nullptr;
 
   const auto pending = std::make_shared<Pending>(
@@ -136,6 +138,7 @@ void Group::enqueue_on_nccl(const Work& work, const Arguments& arguments, const 
   communicators_->watchdog().watch(work.gpu_call());
   if (!checks_first) checker_.check(std::move(signature), work.gpu_call());
 
+  const Clock::time_point start = Clock::now();
   try {
     Call call(to_stock ? communicators_->host() : communicators_->for_gpu(), arguments.terms(),
               arguments.format(), stream);
@@ -148,7 +151,7 @@ void Group::enqueue_on_nccl(const Work& work, const Arguments& arguments, const 
     communicators_->abort();
     std::rethrow_exception(communicators_->failure());
   }
-  if (to_stock) stock::count(arguments, *communicators_);
+  if (to_stock) stock::count(arguments, *communicators_, Clock::now() - start);
 }
 
 void Group::await_checks(ScopedTimeout& limit) {
@@ -208,20 +211,26 @@ bool Group::is_on_gpu(const TensorList& tensors) const {
 WorkPtr Group::send(Task task, int peer, int tag) {
   const std::uint64_t sequence = admit(task);
   if (is_on_gpu(task.inputs)) {
-    return batched(gpu_transfers_.send(std::move(task), sequence, peer, tag));
+    const WorkPtr work = gpu_transfers_.send(task, sequence, peer, tag);
+    flight_log_.record(task, {}, peer, work);
+    return batched(work);
   }
   const auto work = c10::make_intrusive<Work>(std::move(task), communicators_, sequence);
   tagged_->send(work, peer, tag);
+  flight_log_.record(work->task(), {}, peer, work);
   return batched(work);
 }
 
 WorkPtr Group::receive(Task task, int peer, int tag) {
   const std::uint64_t sequence = admit(task);
   if (is_on_gpu(task.outputs)) {
-    return batched(gpu_transfers_.receive(std::move(task), sequence, peer, tag));
+    const WorkPtr work = gpu_transfers_.receive(task, sequence, peer, tag);
+    flight_log_.record(task, {}, peer, work);
+    return batched(work);
   }
   const auto work = c10::make_intrusive<Work>(std::move(task), communicators_, sequence);
   tagged_->receive(work, peer, tag);
+  flight_log_.record(work->task(), {}, peer, work);
   return batched(work);
 }
 

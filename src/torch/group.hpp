@@ -8,6 +8,7 @@
 #include "torch/arguments.hpp"
 #include "torch/call.hpp"
 #include "torch/communicators.hpp"
+#include "torch/flight_log.hpp"
 #include "torch/gpu_checker.hpp"
 #include "torch/gpu_transfers.hpp"
 #include "torch/tagged_transfers.hpp"
@@ -22,7 +23,7 @@ class Group {
   using Body = std::function<void(Call&, const Task&)>;
 
   Group(c10::intrusive_ptr<c10d::Backend> inner, GpuRoute route, const Settings& settings,
-        std::chrono::milliseconds timeout);
+        std::chrono::milliseconds timeout, GroupLabel label);
   ~Group() { close(brief); }
 
   /// Runs `body` after the collectives before it. A task that is not async has finished, or thrown,
@@ -77,6 +78,7 @@ class Group {
   std::shared_ptr<TaggedTransfers> tagged_;
   GpuTransfers gpu_transfers_;
   GpuChecker checker_;
+  FlightLog flight_log_;
   /// For the asynchronous collectives on a GPU.
   std::optional<c10::Stream> side_stream_;
   std::once_flag side_stream_made_;

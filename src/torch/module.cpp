@@ -58,6 +58,7 @@ py::list stats_of(Backend& backend) {
         to_string(counter.format), to_string(counter.collective),
         py::dict("calls"_a = counter.calls, "logical_bytes"_a = counter.logical_bytes,
                  "wire_bytes"_a = counter.wire_bytes, "saved_bytes"_a = counter.saved_bytes,
+                 "seconds"_a = std::chrono::duration<double>(counter.time).count(),
                  "exact_calls"_a = why.total(), "exact_for_dtype"_a = why.dtype,
                  "exact_for_op"_a = why.op, "exact_for_size"_a = why.size,
                  "exact_for_link"_a = why.link)));
@@ -120,15 +121,21 @@ void add_quantized(py::module_& module) {
 }
 
 void add_backend(py::module_& module) {
+  py::class_<GroupLabel>(module, "GroupLabel")
+      .def(py::init<std::string, std::string, std::vector<std::uint64_t>>());
+  module.attr("feeds_flight_recorder") = FlightLog::supported;
+
   py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
       .def(py::init([](c10::intrusive_ptr<c10d::Backend> inner, Backend::Split split,
                        decltype(GpuRoute::make_stock) make_stock, c10::Device stock_device,
-                       Backend::Milliseconds timeout, std::string format,
-                       const Settings& settings) {
+                       Backend::Milliseconds timeout, std::string format, const Settings& settings,
+                       GroupLabel label) {
         const GpuRoute route{std::move(make_stock), stock_device.type()};
         std::shared_ptr<Group> group;
-        without_gil(
-            [&] { group = std::make_shared<Group>(std::move(inner), route, settings, timeout); });
+        without_gil([&] {
+          group =
+              std::make_shared<Group>(std::move(inner), route, settings, timeout, std::move(label));
+        });
         return c10::make_intrusive<Backend>(std::move(group), std::move(split), std::move(format));
       }))
       .def("with_format",

@@ -147,14 +147,15 @@ bool takes(const Arguments& arguments, Communicators& communicators) {
          std::ranges::all_of(arguments.parts(), suits);
 }
 
-void count(const Arguments& arguments, Communicators& communicators) {
+void count(const Arguments& arguments, Communicators& communicators, Clock::duration time) {
   const Collective collective = arguments.terms().opening;
   const auto ranks = static_cast<std::size_t>(communicators.mesh().size());
   for (const Arguments::Part& part : arguments.parts()) {
     // What a ring sends, on average over its ranks.
     const std::size_t laps = collective == Collective::all_reduce ? 2 : 1;
     communicators.count(collective, part.bytes, laps * part.bytes * (ranks - 1) / ranks,
-                        arguments.format(), why_exact(arguments, part, communicators));
+                        arguments.format(), why_exact(arguments, part, communicators), 0,
+                        std::exchange(time, {}));
   }
 }
 

@@ -12,7 +12,7 @@ namespace qccl::pytorch::stock {
 /// Whether the stock backend serves the call, which is so if qccl has nothing to add to it.
 bool takes(const Arguments& arguments, Communicators& communicators);
 /// Enters such a call in the group's counters.
-void count(const Arguments& arguments, Communicators& communicators);
+void count(const Arguments& arguments, Communicators& communicators, Clock::duration time);
 
 /// The tensor under a dtype that NCCL knows, with the same bytes in the same places.
 at::Tensor with_known_dtype(const at::Tensor& tensor);

@@ -5,6 +5,7 @@
 
 #include <chrono>
 #include <optional>
+#include <span>
 #include <string>
 #include <torch/csrc/distributed/c10d/Types.hpp>
 #include <torch/csrc/distributed/c10d/Work.hpp>
@@ -31,7 +32,7 @@ struct Label {
 
 /// What PyTorch has asked for.
 struct Task {
-  /// As the profiler shows it: "qccl:" and the name of the call.
+  /// "qccl:" and the name of the call.
   const char* title;
   c10d::OpType type;
   TensorList inputs, outputs;
@@ -42,6 +43,13 @@ struct Task {
   /// For a send or receive: the format that it names, and the labels of its tensors if it has them.
   Format format = exact;
   std::optional<std::vector<Label>> labels;
+  /// The last of the inputs is a residual of error feedback.
+  bool has_residual = false;
+
+  /// The inputs whose values travel.
+  std::span<const at::Tensor> operands() const {
+    return std::span(inputs).first(inputs.size() - (has_residual ? 1 : 0));
+  }
 
   std::string_view name() const { return std::string_view(title).substr(sizeof "qccl"); }
 

@@ -1,8 +1,10 @@
 #include "torch/work.hpp"
 
+#include <ATen/record_function.h>
 #include <c10/core/StreamGuard.h>
 
 #include "support/text.hpp"
+#include "torch/call.hpp"
 #include "torch/interpreter.hpp"
 #include "torch/interruptible.hpp"
 #include "torch/scoped_timeout.hpp"
@@ -56,10 +58,24 @@ class Batched final : public c10d::Work {
                                     " ms; the call is still under way"));
 }
 
+/// Such as "qccl:all_reduce (int8, 4096 bytes)". Empty unless a profiler is listening.
+std::string profiler_title(const Task& task, std::string_view format) {
+  if (!at::hasCallbacks()) return {};
+  const auto bytes_of = [](std::span<const at::Tensor> tensors) {
+    std::size_t bytes = 0;
+    for (const at::Tensor& tensor : tensors) bytes += view_of(tensor).bytes();
+    return bytes;
+  };
+  return detail::concat(task.title, " (", format.empty() ? "exact" : format, ", ",
+                        std::max(bytes_of(task.operands()), bytes_of(task.outputs)), " bytes)");
+}
+
 }  // namespace
 
-Work::Work(Task task, std::shared_ptr<Communicators> group, std::uint64_t sequence)
-    : c10d::Work(group->mesh().rank(), task.type, task.title, task.inputs),
+Work::Work(Task task, std::shared_ptr<Communicators> group, std::uint64_t sequence,
+           std::string_view format)
+    : c10d::Work(group->mesh().rank(), task.type, profiler_title(task, format).c_str(),
+                 task.inputs),
       task_(std::move(task)),
       results_(task_.outputs),
       group_(std::move(group)),
@@ -125,6 +141,7 @@ void Work::run(const std::function<void(Stream)>& body) noexcept {
   if (stream_ && results_.empty()) {
     storages.emplace().push_back(task_.inputs[0].storage().getWeakStorageImpl());
   }
+  result_.publish(c10d::WorkResult::SUCCESS);
   finish();
   if (future_) future_->markCompleted(results_, std::move(storages));
   end_callbacks();
@@ -132,6 +149,7 @@ void Work::run(const std::function<void(Stream)>& body) noexcept {
 
 void Work::fail(const std::exception_ptr& error) {
   if (gpu_call_) gpu_call_->abandon();
+  result_.publish(c10d::WorkResult::COMM_ERROR);
   finish(error);
   if (future_) future_->setError(error);
   end_callbacks();

@@ -22,7 +22,9 @@ class Work final : public c10d::Work {
   /// how long the wait has lasted, or zero if it has a timeout of its own.
   using Progress = std::function<bool(Clock::time_point deadline, Clock::duration waited)>;
 
-  Work(Task task, std::shared_ptr<Communicators> group, std::uint64_t sequence);
+  /// `format` is for the profiler to show. Empty means exact.
+  Work(Task task, std::shared_ptr<Communicators> group, std::uint64_t sequence,
+       std::string_view format = {});
 
   // These are for the caller's thread, before the work is handed out.
 
@@ -63,11 +65,9 @@ class Work final : public c10d::Work {
   int sourceRank() const override { return source_; }
   TensorList result() override { return results_; }
   FuturePtr getFuture() override;
-  FuturePtr getFutureResult() override {
-    return gpu_call_ ? gpu_call_->result() : c10d::Work::getFutureResult();
-  }
+  FuturePtr getFutureResult() override { return gpu_call_ ? gpu_call_->result() : result_.get(); }
 #if TORCH_VERSION_MINOR >= 16
-  bool hasFutureResult() const override { return gpu_call_ != nullptr; }
+  bool hasFutureResult() const override { return true; }
 #endif
   std::uint64_t getSequencenumber() const override { return sequence_; }
 
@@ -84,6 +84,7 @@ class Work final : public c10d::Work {
   Progress progress_;
   std::function<void()> deliver_;
   FuturePtr future_;
+  ResultFuture result_;
   /// Turns of callbacks that have not ended. As on Gloo, a wait outlasts them.
   std::atomic<int> callbacks_ = 1;
   int source_ = -1;

@@ -40,7 +40,7 @@ def device_of(route):
     return torch.device("cuda", torch.cuda.current_device())
 
 
-def _gloo_that_connects_on_use(group, device):
+def gloo_that_connects_on_use(group, device):
     options = dist.ProcessGroupGloo._Options()
     options._devices = [dist.ProcessGroupGloo.create_device(interface="lo", lazy_init=True)]
     return dist.ProcessGroupGloo(group.store, group.rank, len(group.global_ranks), options)
@@ -51,9 +51,7 @@ def new_rig(route, **arguments):
 
     def spy(group, options, make_stock, device):
         def make(*place):
-            rig.stock.append(
-                (make_stock if route == "nccl" else _gloo_that_connects_on_use)(*place)
-            )
+            rig.stock.append((make_stock if route == "nccl" else gloo_that_connects_on_use)(*place))
             return rig.stock[-1]
 
         return connect(group, options, make_stock and make, rig.device)

@@ -259,8 +259,8 @@ def test_a_state_that_does_not_fit_is_refused(rank, size):
 def test_compress_says_where_it_cannot_apply(rank, size):
     with pytest.raises(TypeError, match="wrap or shard"):
         qccl.compress(perceptron())
-    with pytest.raises(ValueError, match="needs a qccl process group"):
-        qccl.compress(DistributedDataParallel(perceptron(), process_group=gloo()))
+    with pytest.raises(TypeError, match="DataParallel keeps its replicas in one process"):
+        qccl.compress(nn.DataParallel(perceptron()))
     with pytest.raises(ValueError, match="int9"):
         qccl.compress(DistributedDataParallel(perceptron()), "int9")
     with torch._dynamo.config.patch(optimize_ddp="python_reducer"):

@@ -345,7 +345,9 @@ def test_blocking_wait_raises_from_the_call():
 
 def use_pytorchs_nccl_with_no_gpu(rank, size):
     dist.group.WORLD.bound_device_id = device = torch.device("cuda", 3)
-    member = qccl._backend.Membership(dist.HashStore(), "alone", 0, [rank], timedelta(seconds=9))
+    member = qccl._backend.Membership(
+        dist.HashStore(), "alone", "", 0, [rank], timedelta(seconds=9)
+    )
     nccl = dist.ProcessGroupNCCL
     if nccl is getattr(dist, "ProcessGroupNCCL2", None):
         # With no driver, making one of these ends the process.
