@@ -212,12 +212,12 @@ WorkPtr Group::send(Task task, int peer, int tag) {
   const std::uint64_t sequence = admit(task);
   if (is_on_gpu(task.inputs)) {
     const WorkPtr work = gpu_transfers_.send(task, sequence, peer, tag);
-    flight_log_.record(task, {}, peer, work);
+    flight_log_.record(task, to_string(task.format), peer, work);
     return batched(work);
   }
   const auto work = c10::make_intrusive<Work>(std::move(task), communicators_, sequence);
   tagged_->send(work, peer, tag);
-  flight_log_.record(work->task(), {}, peer, work);
+  flight_log_.record(work->task(), to_string(work->task().format), peer, work);
   return batched(work);
 }
 
@@ -225,12 +225,12 @@ WorkPtr Group::receive(Task task, int peer, int tag) {
   const std::uint64_t sequence = admit(task);
   if (is_on_gpu(task.outputs)) {
     const WorkPtr work = gpu_transfers_.receive(task, sequence, peer, tag);
-    flight_log_.record(task, {}, peer, work);
+    flight_log_.record(task, to_string(task.format), peer, work);
     return batched(work);
   }
   const auto work = c10::make_intrusive<Work>(std::move(task), communicators_, sequence);
   tagged_->receive(work, peer, tag);
-  flight_log_.record(work->task(), {}, peer, work);
+  flight_log_.record(work->task(), to_string(work->task().format), peer, work);
   return batched(work);
 }
 

@@ -154,7 +154,7 @@ void Letter::deliver_parcel(const Parcel& outputs) {
           : receive_parcel(host, *shipment, peer_, notice_.format());
 }
 
-void Letter::deliver(const Cargo& wanted) {
+void Letter::deliver(const Cargo& wanted, Clock::time_point start) {
   check_match(wanted.notice(notice_.tag));
   if (notice_.is_parcel()) return deliver_parcel(wanted.parcel);
 
@@ -165,7 +165,8 @@ void Letter::deliver(const Cargo& wanted) {
       communicators_.host().recv(Tensors(view_of(output)), peer_, {.format = wanted.format});
   } else if (notice_.kind != Kind::announcement) {
     communicators_.count(Collective::recv, output.nbytes(), 0, wanted.format,
-                         why_transfer_is_exact(communicators_, output, wanted.format, peer_));
+                         why_transfer_is_exact(communicators_, output, wanted.format, peer_), 0,
+                         Clock::now() - start);
   }
   if (encoded)
     return decode_tensor(copy_.defined() ? bytes_in(copy_) : enclosed_, wanted.format, output);

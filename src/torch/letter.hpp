@@ -115,8 +115,8 @@ class Letter {
   void fetch();
 
   /// Completes a receive. If the tensor has not been taken it must fit, and on the route `mesh`
-  /// have arrived. Throws ArgumentError if it is not what is wanted.
-  void deliver(const Cargo& wanted);
+  /// have arrived. Throws ArgumentError if it is not what is wanted. Its time counts from `start`.
+  void deliver(const Cargo& wanted, Clock::time_point start);
 
  private:
   void check_match(const Notice& wanted) const;

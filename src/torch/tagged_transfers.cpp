@@ -165,6 +165,7 @@ void TaggedTransfers::send(const c10::intrusive_ptr<Work>& work, int rank, int t
   const std::size_t wire_bytes =
       envelope.bytes().size() + (route == Route::mesh ? payload.nbytes() : 0);
   const auto saved_bytes = static_cast<std::int64_t>(envelope.saved_bytes());
+  const Clock::time_point start = Clock::now();
   const auto last_step = [=, this, &peer] {
     const TensorList& tensors = send->cargo.parcel.tensors;
     if (route == Route::communicator) {
@@ -173,7 +174,7 @@ void TaggedTransfers::send(const c10::intrusive_ptr<Work>& work, int rank, int t
                : host_.send(Tensors(view_of(tensors[0])), rank, {.format = format});
     } else if (notice.kind != Notice::Kind::announcement) {
       communicators_.count(Collective::send, tensors[0].nbytes(), wire_bytes, format, why_exact,
-                           saved_bytes);
+                           saved_bytes, Clock::now() - start);
     }
     if (route == Route::enclosed) return;
     const Lock held(mutex_);
@@ -313,11 +314,12 @@ void TaggedTransfers::match(const TransferPtr& receive, const IncomingPtr& incom
   StepQueue& queue = peer.payloads_in;
   receive->queue = &queue;
 
+  const Clock::time_point start = Clock::now();
   const auto deliver = [=, this, &queue](bool succeeded) {
     settle(receive, succeeded, [&] {
       const ScopedTimeout limit = timeout_for(queue);
       try {
-        incoming->letter.deliver(receive->cargo);
+        incoming->letter.deliver(receive->cargo, start);
       } catch (const ArgumentError& error) {
         answer(incoming->letter, error.what());
         detail::reject("recv: ", error.what());

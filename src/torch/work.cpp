@@ -66,7 +66,8 @@ std::string profiler_title(const Task& task, std::string_view format) {
     for (const at::Tensor& tensor : tensors) bytes += view_of(tensor).bytes();
     return bytes;
   };
-  return detail::concat(task.title, " (", format.empty() ? "exact" : format, ", ",
+  return detail::concat(task.title, " (",
+                        format.empty() ? to_string(task.format) : std::string(format), ", ",
                         std::max(bytes_of(task.operands()), bytes_of(task.outputs)), " bytes)");
 }
 

@@ -22,7 +22,7 @@ class Work final : public c10d::Work {
   /// how long the wait has lasted, or zero if it has a timeout of its own.
   using Progress = std::function<bool(Clock::time_point deadline, Clock::duration waited)>;
 
-  /// `format` is for the profiler to show. Empty means exact.
+  /// `format` is a collective's, for the profiler to show.
   Work(Task task, std::shared_ptr<Communicators> group, std::uint64_t sequence,
        std::string_view format = {});
 

@@ -30,6 +30,8 @@ def test_stats_have_the_time_of_each_kind_of_call(rank, size):
     assert (0.05 if rank == 0 else 0) < seconds < time.perf_counter() - start - 0.5 * rank
     qccl.reset_stats(group)
     assert qccl.stats(group) == {}
+    (dist.send, dist.recv)[rank](torch.ones(5), 1 - rank, group)
+    assert 0 < qccl.stats(group)["exact"]["seconds"] < time.perf_counter() - start
 
 
 def make_calls(rank):
@@ -38,7 +40,7 @@ def make_calls(rank):
     backward(model, sample(rank, (8, 64)))
     qccl.all_gather_into_tensor(torch.empty(2, 9000), torch.ones(1, 9000), format="int4:64")
     dist.all_reduce(torch.ones(3, dtype=torch.int64), async_op=True).wait()
-    (dist.send, dist.recv)[rank](torch.ones(5), 1 - rank)
+    (qccl.send, qccl.recv)[rank](torch.ones(9000), 1 - rank, format="int8")
 
 
 @on_ranks(2)
@@ -49,7 +51,7 @@ def test_a_profile_has_formats_and_bytes(rank, size):
         f"qccl:all_reduce (int8, {GRADIENT_BYTES} bytes)",
         "qccl:all_gather (int4:64, 72000 bytes)",
         "qccl:all_reduce (exact, 24 bytes)",
-        f"qccl:{('send', 'recv')[rank]} (exact, 20 bytes)",
+        f"qccl:{('send', 'recv')[rank]} (int8, 36000 bytes)",
     ]
 
 
@@ -70,7 +72,7 @@ def test_the_flight_recorder_has_each_call_once(rank, size):
         ("qccl:all_reduce", beside, [[GRADIENT_BYTES // 4]]),
         ("qccl:_all_gather_base", "0:int4:64", [[1, 9000]]),
         ("qccl:all_reduce", "0", [[3]]),
-        (("qccl:send 0->1", "qccl:recv 1<-0")[rank], "0", [[5]]),
+        (("qccl:send 0->1", "qccl:recv 1<-0")[rank], "0:int8", [[9000]]),
     ]
     assert {entry["state"] for entry in dump["entries"]} == {"completed"}
     assert dump["pg_config"][beside]["ranks"] == "[0, 1]"
