@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstdio>
+#include <new>
 #include <optional>
 #include <utility>
 
@@ -13,7 +14,9 @@
 namespace qccl::detail::pmpi {
 namespace {
 
-/// qccl sends a message to every peer. With less than this for each, MPI's trees are quicker.
+/// qccl sends a message to every peer. With less than this for each, MPI's trees are quicker. The
+/// small collectives that connecting makes come back through this library, and pass for that
+/// reason.
 constexpr std::size_t least_bytes_a_rank = std::size_t{16} << 10;
 /// A reduction this large takes MPI extra passes over memory, so timing it would only cost time.
 constexpr std::size_t surely_quicker_bytes = std::size_t{32} << 20;
@@ -95,6 +98,9 @@ int Call::run(Collective collective, MPI_Count count, MPI_Datatype type, MPI_Op 
         accepted = false;
         if (refused.size() == remembered_refusals) refused.pop_front();
         refused.push_back(kind);
+      } catch (const std::bad_alloc&) {
+        connection->comm.abort("out of memory");  // Or the peers would wait for ever.
+        throw;
       }
     });
     return accepted ? code : on_mpi_();

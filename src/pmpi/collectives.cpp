@@ -4,6 +4,7 @@
 
 #include <cstring>
 #include <functional>
+#include <memory>
 #include <numeric>
 #include <vector>
 
@@ -84,13 +85,16 @@ int reduce_scatter(const Call& call, const void* send, void* receive, MPI_Count 
     std::vector<std::size_t> counts(call.size());
     for (int rank = 0; rank < call.size(); ++rank) counts[rank] = count_of(rank);
     options.send_counts = counts;
-    // In place, qccl leaves the result in this rank's part, and MPI at the start of the buffer.
-    const bool in_place = send == MPI_IN_PLACE;
-    const MPI_Count start =
-        in_place ? std::accumulate(counts.begin(), counts.begin() + call.rank(), MPI_Count{0}) : 0;
-    const TensorView output = view_of(receive, count_of(call.rank()), type, start);
-    comm.reduce_scatter(view_of(in_place ? receive : send, total, type), output, options);
-    if (start > 0 && output.count() > 0) std::memmove(receive, output.data(), output.bytes());
+    const TensorView input = view_of(send == MPI_IN_PLACE ? receive : send, total, type);
+    const TensorView output = view_of(receive, count_of(call.rank()), type);
+    if (send != MPI_IN_PLACE || call.rank() == 0 || output.count() == 0) {
+      return comm.reduce_scatter(input, output, options);
+    }
+    // In place, MPI puts the result over rank 0's part and leaves the rest. qccl can overwrite only
+    // a rank's own part, so the result waits elsewhere.
+    const auto result = std::make_unique_for_overwrite<std::byte[]>(output.bytes());
+    comm.reduce_scatter(input, view_of(result.get(), count_of(call.rank()), type), options);
+    std::memcpy(receive, result.get(), output.bytes());
   };
   return call.reduce(Collective::reduce_scatter, total, type, op, body);
 }

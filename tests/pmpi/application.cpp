@@ -10,7 +10,6 @@
 #include <cstdlib>
 #include <string>
 #include <thread>
-#include <utility>
 #include <vector>
 
 #include "spies.hpp"
@@ -67,6 +66,8 @@ void compare(Runner runner, Function* ours, Function* theirs, Call call, int kep
     std::vector<T> out = before;
     const Runner now_ran = who_runs(out.data(), [&] { call(ours, in.data(), out.data()); });
     expect(std::equal(out.begin(), out.begin() + kept, right.begin()), "it is MPI's result", line);
+    expect(now_ran == mpi || std::equal(out.begin() + kept, out.end(), before.begin() + kept),
+           "the rest of the buffer is unchanged", line);
     return now_ran;
   });
   expect(ran == runner, runner == qccl ? "qccl runs it" : "MPI runs it", line);
@@ -255,30 +256,31 @@ void the_quicker_runs_it() {
   mpi_seconds = 100;
 }
 
-int handled = 0;
-void count_error(MPI_Comm* /*comm*/, int* /*code*/, ...) { ++handled; }
+std::vector<int> handled;
+void note_error(MPI_Comm* /*comm*/, int* code, ...) {
+  MPI_Error_class(*code, &handled.emplace_back());
+}
 
 void errors_reach_the_handler() {
   const Fresh comm;
   MPI_Errhandler handler = MPI_ERRHANDLER_NULL;
-  MPI_Comm_create_errhandler(count_error, &handler);
+  MPI_Comm_create_errhandler(note_error, &handler);
   MPI_Comm_set_errhandler(comm, handler);
   MPI_Errhandler_free(&handler);
   std::vector<float> data = values<float>();
-  const auto fails_with = [&](int expected, int code, int line = __builtin_LINE()) {
-    MPI_Error_class(code, &code);
-    expect(code == expected && std::exchange(handled, 0) == 1, "all ranks get the error", line);
-    expect(data == values<float>(), "the buffer is unchanged", line);
-  };
   for (const char* format : {"int9", "int4"}) {
     if (rank == 1) setenv("QCCL_FORMAT", format, 1);
-    fails_with(MPI_ERR_ARG,
-               MPI_Allreduce(MPI_IN_PLACE, data.data(), part, MPI_FLOAT, MPI_SUM, comm));
+    expect(MPI_Allreduce(MPI_IN_PLACE, data.data(), part, MPI_FLOAT, MPI_SUM, comm) == MPI_ERR_ARG,
+           "one rank's format fails the call on all");
   }
   unsetenv("QCCL_FORMAT");
-  fails_with(MPI_ERR_ROOT, MPI_Bcast(data.data(), part, MPI_FLOAT, size, comm));
-  fails_with(MPI_ERR_COUNT, MPI_Bcast(data.data(), -part, MPI_FLOAT, 0, comm));
-  fails_with(MPI_ERR_TYPE, MPI_Bcast(data.data(), part, MPI_DATATYPE_NULL, 0, comm));
+  MPI_Bcast(data.data(), part, MPI_FLOAT, size, comm);
+  MPI_Bcast(data.data(), -part, MPI_FLOAT, 0, comm);
+  MPI_Bcast(data.data(), part, MPI_DATATYPE_NULL, 0, comm);
+  expect(handled ==
+             std::vector<int>{MPI_ERR_ARG, MPI_ERR_ARG, MPI_ERR_ROOT, MPI_ERR_COUNT, MPI_ERR_TYPE},
+         "the handler gets each error once");
+  expect(data == values<float>(), "the buffer is unchanged");
   sums(qccl, comm);
 }
 
