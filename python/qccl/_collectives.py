@@ -4,6 +4,7 @@ Each takes the arguments of its namesake. Only SUM, AVG and data movement of flo
 bfloat16 are compressed; `qccl.stats()` counts the calls that travel exact all the same.
 """
 
+import dataclasses
 import functools
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -19,8 +20,10 @@ from ._backend import backend_of, is_member, resolve, with_format
 from ._feedback import ErrorFeedback
 from ._items import Tensors, device_of, items_of
 from ._parts import Immovable, Quantized, _ready, check_movable, is_composite, parts_of
+from ._torchao import as_quantized
 
 Op = ReduceOp | ReduceOp.RedOpType
+Rows = Tensor | Quantized | Sequence[Tensor | Quantized]
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -71,7 +74,30 @@ def _is_floats(value: object) -> bool:
 
 
 def _has_codes(value: object) -> bool:
-    return isinstance(value, Quantized) or (isinstance(value, Tensor) and value.is_quantized)
+    return is_composite(value) or (isinstance(value, Tensor) and value.is_quantized)
+
+
+def _readable(value: object) -> Tensor | Quantized:
+    """An input in a form whose rows and values qccl can find."""
+    return value if _is_plain(value) else as_quantized(value)
+
+
+def _writable(value: object) -> Tensor | Quantized:
+    if not _is_plain(value) and not isinstance(value, Quantized):
+        raise Immovable(f"an output is a {type(value).__name__}, not a tensor or qccl.Quantized")
+    return value
+
+
+def _inputs(value: object, group: ProcessGroup | None) -> list[Tensor | Quantized]:
+    return _each(_readable, _listed(value), group)
+
+
+def _listed(value: object) -> Sequence[object]:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _sizes(sizes: Sequence[int] | Tensor | None) -> Sequence[int]:
+    return () if sizes is None else sizes.tolist() if isinstance(sizes, Tensor) else sizes
 
 
 def _rank_in(group: ProcessGroup | None, global_rank: int | None, group_rank: int | None) -> int:
@@ -167,7 +193,7 @@ def reduce_scatter(
 @_not_compiled
 def reduce_scatter_tensor(
     output: Tensor,
-    input: Tensor,
+    input: Tensor | Quantized,
     op: Op = ReduceOp.SUM,
     group: ProcessGroup | None = None,
     async_op: bool = False,
@@ -175,13 +201,20 @@ def reduce_scatter_tensor(
     format: str = "exact",
     feedback: ErrorFeedback | None = None,
 ) -> Work | None:
-    """The output may be float32 where the input is float16 or bfloat16."""
-    if feedback is not None or _widens(output, [input]):
+    """The output may be float32 where the input is float16 or bfloat16. A quantized input is cut
+    into equally many rows for each rank, and the output takes the sum of their values."""
+    if feedback is None and _has_codes(input) and is_member(group):
+        (codes,), (output,) = _parts(_inputs(input, group), group), _each(_ready, [output], group)
+        backend = backend_of(with_format(group, format))
+        work = backend.reduce_scatter_codes(output, codes, op, async_op)
+        return work if async_op else None
+    dense: Any = input
+    if feedback is not None or _widens(output, [dense]):
         return _extended(
-            _native.reduce_scatter, output, [input], op, group, async_op, format, feedback
+            _native.reduce_scatter, output, [dense], op, group, async_op, format, feedback
         )
-    formatted = _group_for(group, format, output, input)
-    return _reduce_scatter_single(output, input, op, formatted, async_op)
+    formatted = _group_for(group, format, output, dense)
+    return _reduce_scatter_single(output, dense, op, formatted, async_op)
 
 
 @_not_compiled
@@ -204,7 +237,7 @@ def all_gather(
         return dist.all_gather(values[1:], values[0], formatted, async_op)
     backend = backend_of(formatted)
     if dequantize or all(isinstance(value, Quantized) for value in values):
-        inputs, outputs = _parts(values[:1], group), _parts(values[1:], group)
+        inputs, outputs = _parts(_inputs(tensor, group), group), _parts(values[1:], group)
         work = backend.all_gather_codes(outputs, inputs, dequantize, async_op)
     else:
         mine, *theirs = _each(items_of, values, group)
@@ -273,8 +306,8 @@ def all_to_all(
 
 @_not_compiled
 def all_to_all_single(
-    output: Tensor,
-    input: Tensor,
+    output: Rows,
+    input: Rows,
     output_split_sizes: list[int] | None = None,
     input_split_sizes: list[int] | None = None,
     group: ProcessGroup | None = None,
@@ -282,7 +315,52 @@ def all_to_all_single(
     *,
     format: str = "exact",
 ) -> Work | None:
+    """Also takes a `Quantized`, or a list of tensors of either kind with equally many rows. Rows
+    arrive with their scales, bit for bit, or dequantized if the output is one float tensor."""
+    if not is_member(group):
+        return None
     formatted = _group_for(group, format, output, input)
-    return dist.all_to_all_single(
-        output, input, output_split_sizes, input_split_sizes, formatted, async_op
+    dequantize = _has_codes(input) and _is_floats(output)
+    if not dequantize and _is_plain(output) and _is_plain(input) and not input.is_quantized:
+        return dist.all_to_all_single(
+            output, input, output_split_sizes, input_split_sizes, formatted, async_op
+        )
+    outputs = _parts(_each(_writable, _listed(output), group), group)
+    inputs = _parts(_inputs(input, group), group)
+    received, sent = _sizes(output_split_sizes), _sizes(input_split_sizes)
+    work = backend_of(formatted).all_to_all_codes(
+        outputs, inputs, received, sent, dequantize, async_op
     )
+    return work if async_op else None
+
+
+@_not_compiled
+def dispatch(
+    input: Rows,
+    split_sizes: Sequence[int] | Tensor | None = None,
+    group: ProcessGroup | None = None,
+    *,
+    dtype: torch.dtype | None = None,
+) -> tuple[Any, list[int]]:
+    """An `all_to_all_single` for ranks that do not know how many rows they will get.
+
+    `split_sizes` has the number of rows for each rank. Returns the rows that have arrived, in new
+    tensors, and how many came from each rank. They are a list if `input` is one. With a `dtype`,
+    quantized inputs arrive as values of that dtype, and otherwise as a `Quantized`.
+    """
+    if not is_member(group):
+        return None, []
+    inputs = _inputs(input, group)
+    arrived, counts = backend_of(group).dispatch(_parts(inputs, group), _sizes(split_sizes), dtype)
+    outputs = list(map(_in_place_of, inputs, arrived))
+    return outputs if isinstance(input, list | tuple) else outputs[0], counts
+
+
+def _in_place_of(value: Tensor | Quantized, tensors: list[Tensor]) -> Tensor | Quantized:
+    """A value like this one, made of those tensors."""
+    if not isinstance(value, Quantized) or len(tensors) == 1:
+        return tensors[0]
+    names = ("data", "scale", "zero_point", "tensor_scale")
+    held = [name for name in names if getattr(value, name) is not None]
+    fields: dict[str, Any] = dict(zip(held, tensors, strict=True))
+    return dataclasses.replace(value, **fields)

@@ -96,6 +96,28 @@ class Backend(c10d.Backend):
     def broadcast_codes(
         self, tensors: Sequence[Codes], root: int, async_: bool, /
     ) -> dist.Work: ...
+    def reduce_scatter_codes(
+        self,
+        output: torch.Tensor,
+        input: Codes,
+        op: dist.ReduceOp | dist.ReduceOp.RedOpType,
+        async_: bool,
+        /,
+    ) -> dist.Work: ...
+    def all_to_all_codes(
+        self,
+        outputs: Sequence[Codes],
+        inputs: Sequence[Codes],
+        output_splits: Sequence[int],
+        input_splits: Sequence[int],
+        dequantize: bool,
+        async_: bool,
+        /,
+    ) -> dist.Work: ...
+    def dispatch(
+        self, inputs: Sequence[Codes], splits: Sequence[int], dtype: torch.dtype | None, /
+    ) -> tuple[list[list[torch.Tensor]], list[int]]:
+        """For each input its data and parameters, or its values; and the rows from each rank."""
     def broadcast_keeping_source(
         self, tensor: torch.Tensor, root: int, async_: bool, /
     ) -> dist.Work: ...

@@ -11,9 +11,11 @@ target_sources(qccl PRIVATE
   gpu_model.cpp
   link_speed.cpp
   quantized_arguments.cpp
+  quantized_exchange.cpp
   quantized_move.cpp
   quantized_reduce.cpp
   record_stream.cpp
   request.cpp
   routes.cpp
+  row_agreement.cpp
   weight_sync.cpp)

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "engine/call.hpp"
+#include "qccl/communicator.hpp"
 
 // What each kind of call does on its team: check, agree, then execute plans.
 namespace qccl::detail {
@@ -16,7 +17,11 @@ Task move_quantized(CallContext& context, const Call& call, Outcome& outcome);
 Task move_into_new(CallContext& context, const Call& call, Outcome& outcome,
                    std::vector<QuantizedTensor>& allocated);
 
-/// all_reduce of a quantized tensor.
+/// all_to_all of rows. A dispatch has the last two arguments.
+Task exchange_rows(CallContext& context, const Call& call, Outcome& outcome,
+                   const Arrival* arrival = nullptr, Dispatched* dispatched = nullptr);
+
+/// all_reduce or reduce_scatter of a quantized tensor.
 Task reduce_quantized(CallContext& context, const Call& call, Outcome& outcome);
 
 Task run_barrier(CallContext& context, const Call& call, Outcome& outcome);

@@ -24,7 +24,10 @@ Call dense(Collective collective, const Tensors& input, const Tensors& output, i
 }
 
 Call::Body quantized_body(Collective collective) {
-  return collective == Collective::all_reduce ? detail::reduce_quantized : detail::move_quantized;
+  if (collective == Collective::all_to_all) {
+    return [](auto&... arguments) { return detail::exchange_rows(arguments...); };
+  }
+  return reduces(collective) ? detail::reduce_quantized : detail::move_quantized;
 }
 
 Call quantized(Collective collective, const QuantizedViews& inputs, const QuantizedViews& outputs,
@@ -285,6 +288,45 @@ void Communicator::all_reduce(const QuantizedView& input, const QuantizedView& o
 Request Communicator::all_reduce_async(const QuantizedView& input, const QuantizedView& output,
                                        const Options& options) {
   return engine().submit(quantized(Collective::all_reduce, input, output, 0, options));
+}
+
+void Communicator::reduce_scatter(const QuantizedView& input, const Tensors& output,
+                                  const Options& options) {
+  engine().run(dequantized(Collective::reduce_scatter, input, output, 0, options));
+}
+Request Communicator::reduce_scatter_async(const QuantizedView& input, const Tensors& output,
+                                           const Options& options) {
+  return engine().submit(dequantized(Collective::reduce_scatter, input, output, 0, options));
+}
+
+void Communicator::all_to_all(const QuantizedViews& inputs, const QuantizedViews& outputs,
+                              const Options& options) {
+  engine().run(quantized(Collective::all_to_all, inputs, outputs, 0, options));
+}
+Request Communicator::all_to_all_async(const QuantizedViews& inputs, const QuantizedViews& outputs,
+                                       const Options& options) {
+  return engine().submit(quantized(Collective::all_to_all, inputs, outputs, 0, options));
+}
+
+void Communicator::all_to_all(const QuantizedView& input, const Tensors& output,
+                              const Options& options) {
+  engine().run(dequantized(Collective::all_to_all, input, output, 0, options));
+}
+Request Communicator::all_to_all_async(const QuantizedView& input, const Tensors& output,
+                                       const Options& options) {
+  return engine().submit(dequantized(Collective::all_to_all, input, output, 0, options));
+}
+
+Dispatched Communicator::dispatch(const QuantizedViews& inputs, const Options& options,
+                                  const Arrival& arrival) {
+  Dispatched dispatched;
+  Call call = quantized(Collective::all_to_all, inputs, {}, 0, options);
+  call.form = Form::allocated;
+  call.body = [&](auto&... arguments) {
+    return detail::exchange_rows(arguments..., &arrival, &dispatched);
+  };
+  engine().run(call);
+  return dispatched;
 }
 
 std::vector<QuantizedTensor> Communicator::all_gather(const QuantizedView& input,

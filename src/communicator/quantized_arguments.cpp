@@ -1,6 +1,7 @@
 #include "communicator/quantized_arguments.hpp"
 
 #include "quantized/parameters.hpp"
+#include "quantized/rows.hpp"
 #include "support/text.hpp"
 
 namespace qccl::detail {
@@ -55,6 +56,41 @@ Flat float_output(const Team& team, const Call& call, const QuantizedView* input
   }
   aliasing.check();
   return output;
+}
+
+std::size_t count_rows(const Layout& layout, const Name& name) {
+  if (layout.dims == 0) reject(name, " has no axes, so it has no rows");
+  return static_cast<std::size_t>(layout.sizes[0]);
+}
+
+void check_cuts(const Layout& layout, const Name& name, std::span<const Range> rows, bool joined) {
+  const std::size_t unit = row_unit(layout);
+  const auto check = [&](std::size_t rank, const char* verb, std::size_t row) {
+    if (row % unit == 0) return;
+    const bool parts_byte = with_rows(layout, row).count() * bits_of(layout.dtype) % 8 != 0;
+    reject("rank ", rank, "'s part of ", name, " ", verb, " at row ", row, ", inside a ",
+           parts_byte ? "byte" : "block", " of ", to_string(layout),
+           ", which can be cut only at multiples of ", unit, " rows");
+  };
+  for (std::size_t rank = 0; rank < rows.size(); ++rank) {
+    if (rows[rank].count == 0) continue;
+    check(rank, "begins", rows[rank].offset);
+    if (joined) check(rank, "ends", rows[rank].offset + rows[rank].count);
+  }
+}
+
+std::vector<Range> elements_of(std::span<const Range> rows, const Layout& layout) {
+  const std::size_t length = with_rows(layout, 1).count();
+  std::vector<Range> elements;
+  elements.reserve(rows.size());
+  for (const Range part : rows) elements.push_back({part.offset * length, part.count * length});
+  return elements;
+}
+
+std::optional<DType> bulk_of(const Table& table) {
+  if (table.entries().empty()) return std::nullopt;
+  const auto bytes = [](const Entry& entry) { return entry.layout.data_bytes(); };
+  return std::ranges::max_element(table.entries(), {}, bytes)->layout.dtype;
 }
 
 void add_packed(Aliasing& aliasing, std::span<const QuantizedView> views, const Table& table,

@@ -23,6 +23,19 @@ void check_input(Agreement& agreement, Workspace& workspace, Stream stream,
 /// The output of `call`, which must be able to take the dequantized values of `input`, if any.
 Flat float_output(const Team& team, const Call& call, const QuantizedView* input);
 
+/// The size of axis 0.
+std::size_t count_rows(const Layout& layout, const Name& name);
+
+/// Checks that no rank's rows begin inside a block or a byte. If they are to be `joined` with other
+/// rows, they must not end inside one either.
+void check_cuts(const Layout& layout, const Name& name, std::span<const Range> rows, bool joined);
+
+/// The elements of each range of rows.
+std::vector<Range> elements_of(std::span<const Range> rows, const Layout& layout);
+
+/// The dtype of the largest tensor, if there is one.
+std::optional<DType> bulk_of(const Table& table);
+
 /// Adds the parts of tensors at their places in a packed buffer that starts at `position`.
 void add_packed(Aliasing& aliasing, std::span<const QuantizedView> views, const Table& table,
                 std::size_t position, bool output);

@@ -27,13 +27,6 @@ void append_packed(Buffer& buffer, std::span<const QuantizedView> views, const T
   buffer.pad_to(start + table.total_bytes());
 }
 
-/// The dtype of the largest tensor, if there is one.
-std::optional<DType> bulk_of(const Table& table) {
-  if (table.entries().empty()) return std::nullopt;
-  const auto bytes = [](const Entry& entry) { return entry.layout.data_bytes(); };
-  return std::ranges::max_element(table.entries(), {}, bytes)->layout.dtype;
-}
-
 /// A call that moves quantized tensors from their origins: every rank, or the root.
 ///
 /// If the caller's arguments imply every origin's table, the agreement only checks hashes of them.

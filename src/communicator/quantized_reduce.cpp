@@ -15,7 +15,7 @@
 namespace qccl::detail {
 namespace {
 
-/// An all_reduce of quantized inputs that this rank has checked.
+/// An all_reduce or reduce_scatter of quantized inputs that this rank has checked.
 class Sum {
  public:
   Sum(CallContext& context, const Call& call, Agreement& agreement)
@@ -35,9 +35,17 @@ class Sum {
     descriptor.device = device_of(context.team, call.quantized_inputs, call.quantized_outputs);
     workspace_ = &context.workspace(descriptor.device);
 
+    if (call.collective == Collective::reduce_scatter) {
+      const std::vector<Range> rows =
+          parts_of(call.options.send_counts, "send_counts", count_rows(layouts[0], "input"),
+                   "axis 0 of the input", ranks_.size);
+      check_cuts(layouts[0], "input", rows, false);
+      parts_ = elements_of(rows, layouts[0]);
+    }
     if (call.form == Form::dequantized) {
       const Flat floats = float_output(context.team, call, &input_);
-      check_count("the output", floats.count, descriptor.count);
+      check_count("the output", floats.count,
+                  parts_.empty() ? descriptor.count : parts_[ranks_.rank].count);
       dtype_ = floats.dtype.value_or(DType::float32);
       output_ = Buffer(floats.views);
     } else {
@@ -48,11 +56,9 @@ class Sum {
     descriptor.output_dtype = dtype_;
     table_.assign(layouts);
     check_input(agreement, *workspace_, call.options.stream, input_, layouts[0]);
-    // Everyone expects rank 0's layouts.
-    const std::uint64_t hash = hash_bytes(table_.bytes());
-    for (int peer = 0; peer < ranks_.size; ++peer) {
-      agreement.pair(peer, ranks_.rank == 0 ? hash : 0, peer == 0 ? hash : 0);
-    }
+    const std::uint64_t hash =
+        hash_bytes(table_.bytes()) + hash_bytes(std::as_bytes(std::span(parts_)));
+    for (int peer = 0; peer < ranks_.size; ++peer) agreement.pair(peer, hash, hash);
   }
 
   const Table& table() const { return table_; }
@@ -68,6 +74,11 @@ class Sum {
                                    std::move(gather));
     if (call_.form == Form::requantized) {
       co_await requantize(table_.entries()[1].layout);
+      co_return;
+    }
+    if (!parts_.empty()) {
+      const Plan scatter = plan::reduce_scatter(ranks_, parts_, SlotKind::codes);
+      co_await sum(scatter);
       co_return;
     }
     // Direct, a rank sends its codes to all. Sharded, it sends them once and then its floats once.
@@ -166,6 +177,8 @@ class Sum {
   Workspace* workspace_ = nullptr;
   /// The input's layout, then the output's if that is quantized.
   Table table_;
+  /// In a reduce_scatter, each rank's elements.
+  std::vector<Range> parts_;
   DType dtype_{};
   Buffer output_;
   std::vector<QuantizedPayload::Source> sources_;
@@ -184,6 +197,7 @@ Task reduce_quantized(CallContext& context, const Call& call, Outcome& outcome) 
     std::string complaint =
         compare(0, table_in(agreement.note(0)), context.team.ranks().rank, mine);
     co_await agreement.settle(std::move(complaint));
+    throw Refusal("ranks disagree on send_counts");
   }
   outcome = {reduction->logical_bytes(), &ExactCalls::dtype};
   co_await reduction->run();

@@ -73,6 +73,13 @@ class Agreement {
   /// What this rank will send to `peer` and expects from it: counts, or hashes of layouts.
   void pair(int peer, std::uint64_t offer, std::uint64_t expectation);
 
+  /// In place of that, an offer that `peer` cannot check, and finds in this rank's statement. A
+  /// stream-ordered transport has no way for it.
+  void tell(int peer, std::uint64_t offer) {
+    peers_[peer].offer = offer;
+    mine.balance = 1;  // So that ranks which spread their descriptors meet directly too.
+  }
+
   /// Sends every peer a note, of any length.
   void attach(std::string note) { note_ = std::move(note); }
   /// Whether a message of `bytes` in the plan's first round goes in an envelope.

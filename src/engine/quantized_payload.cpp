@@ -116,11 +116,14 @@ Codes QuantizedPayload::fill(int rank, std::size_t position, std::size_t count,
                              std::byte* to) const {
   Codec& codec = *workspace.codec;
   const Source& source = source_of(rank);
+  const DType dtype = source.layout.dtype;
+  codes_.read(codec, bytes_of(dtype, position), bytes_of(dtype, count), to, {stream});
+  if (source.part != nullptr) position -= source.start;
   const Codes codes = codes_in(to, source, position, count);
-  codes_.read(codec, bytes_of(codes.dtype, position), bytes_of(codes.dtype, count), to, {stream});
   if (source.parameters == nullptr) {
     const std::size_t band = position / source.grouping.band_elements() % source.grouping.bands();
-    read_parameters(codec, *input_, band * source.grouping.band_groups(), codes, {stream});
+    read_parameters(codec, source.part != nullptr ? *source.part : *input_,
+                    band * source.grouping.band_groups(), codes, {stream});
   }
   return codes;
 }

@@ -27,6 +27,8 @@ class QuantizedPayload final : public Payload {
     std::size_t start;
     /// Its parameters, end to end, if they have been sent ahead.
     std::byte* parameters = nullptr;
+    /// Set if it is some rows of this rank's input, and `start` is then where they are in that.
+    const QuantizedView* part = nullptr;
   };
 
   struct Settings {
@@ -41,8 +43,8 @@ class QuantizedPayload final : public Payload {
     Reach* reach = nullptr;
   };
 
-  /// `sources` has an entry for each rank, or one for the root. `input` is this rank's, if it has
-  /// one.
+  /// `sources` has an entry for each origin of a slot, or one for all. `input` is this rank's, if
+  /// it has one.
   QuantizedPayload(Workspace& workspace, Stream stream, const Settings& settings,
                    std::span<const Source> sources, const QuantizedView* input,
                    const Buffer& output);

@@ -184,6 +184,21 @@ Plan plan::all_to_all(Ranks ranks, const Hosts& hosts, std::span<const Range> se
   return b.finish();
 }
 
+Plan plan::all_to_all_of_codes(Ranks ranks, std::span<const Range> sent,
+                               std::span<const Range> received) {
+  Builder b(ranks, 2, std::max(longest_of(sent), longest_of(received)), Carry::never);
+  b.allow(2 * ranks.peers() + 1, SlotKind::codes);
+  const auto part_for = [&](int rank) {
+    return Slot{sent[rank], Home::input, SlotKind::codes, ranks.size + rank};
+  };
+  b.each_peer([&](int peer) {
+    b.send(0, peer, b.offer(part_for(peer)));
+    b.deliver(0, peer, received[peer], SlotKind::codes);
+  });
+  b.offer(part_for(ranks.rank), received[ranks.rank].offset);
+  return b.finish();
+}
+
 Plan plan::send(Ranks ranks, std::size_t count, int root, SlotKind kind) {
   Builder b(ranks, 2, count);
   b.allow(1, kind);

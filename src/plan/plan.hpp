@@ -194,6 +194,10 @@ Plan all_to_all(Ranks ranks, const Hosts& hosts, std::span<const Range> sent,
                 std::span<const Range> received, std::optional<std::size_t> encoded_from,
                 bool in_place);
 
+/// As all_to_all, for codes that are dequantized where they arrive. Each part has a layout of its
+/// own, so the origin of the one for rank r is r plus the number of ranks.
+Plan all_to_all_of_codes(Ranks ranks, std::span<const Range> sent, std::span<const Range> received);
+
 /// The root's input becomes the output of the other of two ranks.
 Plan send(Ranks ranks, std::size_t count, int root, SlotKind kind);
 

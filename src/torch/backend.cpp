@@ -223,6 +223,45 @@ WorkPtr Backend::broadcast_codes(std::vector<Codes> tensors, int root, bool asyn
       [=](const Call& call, const Task&) { pytorch::broadcast(call, tensors); }, false);
 }
 
+WorkPtr Backend::reduce_scatter_codes(at::Tensor output, Codes input, c10d::ReduceOp op,
+                                      bool async) {
+  return submit(
+      {"qccl:reduce_scatter", OpType::_REDUCE_SCATTER_BASE, input.tensors(), {output}},
+      c10d::ReduceScatterOptions{.reduceOp = op, .asyncOp = async}, Collective::reduce_scatter,
+      [=](const Call& call, const Task& task) {
+        reduce_scatter_rows(call, task.outputs[0], input);
+      },
+      false);
+}
+
+WorkPtr Backend::all_to_all_codes(std::vector<Codes> outputs, std::vector<Codes> inputs,
+                                  Splits output_splits, Splits input_splits, bool dequantize,
+                                  bool async) {
+  return submit(
+      {"qccl:all_to_all", OpType::ALLTOALL_BASE, tensors_in(inputs), tensors_in(outputs)},
+      c10d::AllToAllOptions{.asyncOp = async}, Collective::all_to_all,
+      [=](const Call& call, const Task& task) {
+        dequantize
+            ? all_to_all_rows(call, task.outputs.at(0), inputs.at(0), output_splits, input_splits)
+            : all_to_all_rows(call, outputs, inputs, output_splits, input_splits);
+      },
+      false);
+}
+
+Arrived Backend::dispatch(std::vector<Codes> inputs, Splits splits,
+                          std::optional<at::ScalarType> dtype) {
+  // After an interrupt, a worker may still be using it when the caller has left.
+  const auto arrived = std::make_shared<Arrived>();
+  submit(
+      {"qccl:all_to_all", OpType::ALLTOALL_BASE, tensors_in(inputs)},
+      c10d::AllToAllOptions{.asyncOp = false}, Collective::all_to_all,
+      [=](const Call& call, const Task&) {
+        *arrived = pytorch::dispatch(call, inputs, splits, dtype);
+      },
+      false);
+  return std::move(*arrived);
+}
+
 WorkPtr Backend::broadcast_keeping_source(at::Tensor tensor, int root, bool async) {
   return submit({"qccl:broadcast", OpType::BROADCAST, {tensor}, {tensor}},
                 c10d::BroadcastOptions{.rootRank = root, .asyncOp = async}, Collective::broadcast,

@@ -57,6 +57,11 @@ class Backend final : public TorchBackend {
   WorkPtr all_gather_codes(std::vector<Codes> outputs, std::vector<Codes> inputs, bool dequantize,
                            bool async);
   WorkPtr broadcast_codes(std::vector<Codes> tensors, int root, bool async);
+  /// For the calls on rows. Those that `dequantize` have one input and one output.
+  WorkPtr reduce_scatter_codes(at::Tensor output, Codes input, c10d::ReduceOp op, bool async);
+  WorkPtr all_to_all_codes(std::vector<Codes> outputs, std::vector<Codes> inputs,
+                           Splits output_splits, Splits input_splits, bool dequantize, bool async);
+  Arrived dispatch(std::vector<Codes> inputs, Splits splits, std::optional<at::ScalarType> dtype);
   /// A lossy format leaves the root's tensor as it is.
   WorkPtr broadcast_keeping_source(at::Tensor tensor, int root, bool async);
   /// For dicts, lists and subclasses. With no peer, a receive is from any.

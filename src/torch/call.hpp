@@ -88,6 +88,14 @@ class Call {
   /// The counts of a list that should have a tensor for each rank.
   std::vector<std::size_t> counts(const TensorList& tensors, const char* name) const;
 
+  /// The options, with these as their `send_counts` and `recv_counts`.
+  Options with_counts(std::span<const std::size_t> sent,
+                      std::span<const std::size_t> received) const {
+    Options counted = options;
+    counted.send_counts = sent;
+    counted.recv_counts = received;
+    return counted;
+  }
   /// The options without their op and format, for what the call moves for its own purposes.
   Options exactly() const { return {.stream = options.stream}; }
 

@@ -75,9 +75,8 @@ void all_gather(const Call& call, const TensorList& outputs, const TensorList& i
       if (written.contains(source.storage().unsafeGetStorageImpl())) source = copy_of(call, source);
     }
   }
-  Options options = call.options;
-  options.recv_counts = counts;
-  call.conclude(Collective::all_gather, views_of(sources), views_of(outputs), options);
+  call.conclude(Collective::all_gather, views_of(sources), views_of(outputs),
+                call.with_counts({}, counts));
 }
 
 void all_gather_pairs(const Call& call, const TensorList& outputs, const TensorList& inputs) {
@@ -93,10 +92,8 @@ void all_to_all(const Call& call, const TensorList& outputs, const TensorList& i
   for (at::Tensor& source : sources) {
     if (shares_memory(source, outputs)) source = copy_of(call, source);
   }
-  Options options = call.options;
-  options.recv_counts = recv_counts;
-  options.send_counts = send_counts;
-  call.conclude(Collective::all_to_all, views_of(sources), views_of(outputs), options);
+  call.conclude(Collective::all_to_all, views_of(sources), views_of(outputs),
+                call.with_counts(send_counts, recv_counts));
 }
 
 std::vector<std::size_t> split_counts(const Call& call, const at::Tensor& tensor,

@@ -1,5 +1,6 @@
 #include "torch/quantized.hpp"
 
+#include "torch/letter.hpp"
 #include "torch/quantizer.hpp"
 
 namespace qccl::pytorch {
@@ -27,6 +28,45 @@ std::vector<QuantizedView> quantized_views(const std::vector<Codes>& list) {
   return views;
 }
 
+/// Refuses a tensor whose parameters would be left behind in its quantizer.
+std::vector<QuantizedView> views_to_move(const Call& call, const std::vector<Codes>& list) {
+  for (const Codes& codes : list) {
+    call.require(!codes.data.is_quantized(), "the rows of ", name_of(codes.data.scalar_type()),
+                 " can only be dequantized; to move them bit for bit, pass a qccl.Quantized");
+  }
+  return quantized_views(list);
+}
+
+std::vector<std::size_t> counts_of(const Call& call, const Splits& splits) {
+  call.require(std::ranges::all_of(splits, [](std::int64_t rows) { return rows >= 0; }),
+               "the split sizes ", at::IntArrayRef(splits), " have a negative one");
+  return {splits.begin(), splits.end()};
+}
+
+/// The tensor that `view` is in `storage`, as PyTorch's.
+at::Tensor tensor_in(const at::Tensor& storage, const TensorView& view, at::ScalarType dtype,
+                     at::IntArrayRef shape) {
+  const auto size = static_cast<std::int64_t>(c10::elementSize(dtype));
+  const std::int64_t offset = view.count() == 0
+                                  ? 0
+                                  : static_cast<const std::byte*>(view.data()) -
+                                        static_cast<const std::byte*>(storage.data_ptr());
+  return at::empty({0}, storage.options().dtype(dtype))
+      .set_(storage.storage(), offset / size, shape);
+}
+
+/// That of a parameter with `count` elements, in the manner of the input's.
+std::vector<std::int64_t> shape_like(const at::Tensor& parameter, std::size_t count) {
+  std::vector<std::int64_t> shape = parameter.sizes().vec();
+  const auto total = static_cast<std::int64_t>(count);
+  if (total == parameter.numel()) return shape;
+  const std::int64_t rest =
+      shape.empty() ? 0 : c10::multiply_integers(shape.begin() + 1, shape.end());
+  if (rest == 0 || total % rest != 0) return {total};
+  shape[0] = total / rest;
+  return shape;
+}
+
 }  // namespace
 
 void all_gather(const Call& call, const std::vector<Codes>& outputs,
@@ -44,10 +84,68 @@ void broadcast(const Call& call, const std::vector<Codes>& tensors) {
 
 void all_gather_dequantized(const Call& call, const TensorList& outputs, const Codes& input) {
   const Codes codes = codes_to_compute(call, input);
-  Options options = call.options;
   const auto counts = call.counts(outputs, "output");
-  options.recv_counts = counts;
-  call.comm.all_gather(codes.view(), Tensors(views_of(outputs)), options);
+  call.comm.all_gather(codes.view(), Tensors(views_of(outputs)), call.with_counts({}, counts));
+}
+
+void reduce_scatter_rows(const Call& call, const at::Tensor& output, const Codes& input) {
+  call.require(call.terms.op.op_ <= c10d::ReduceOp::AVG, "quantized tensors reduce by SUM or AVG");
+  call.comm.reduce_scatter(codes_to_compute(call, input).view(), Tensors(view_of(output)),
+                           call.options);
+}
+
+void all_to_all_rows(const Call& call, const at::Tensor& output, const Codes& input,
+                     const Splits& output_splits, const Splits& input_splits) {
+  const auto sent = counts_of(call, input_splits), received = counts_of(call, output_splits);
+  call.comm.all_to_all(codes_to_compute(call, input).view(), Tensors(view_of(output)),
+                       call.with_counts(sent, received));
+}
+
+void all_to_all_rows(const Call& call, const std::vector<Codes>& outputs,
+                     const std::vector<Codes>& inputs, const Splits& output_splits,
+                     const Splits& input_splits) {
+  const auto sent = counts_of(call, input_splits), received = counts_of(call, output_splits);
+  const auto from = views_to_move(call, inputs), to = views_to_move(call, outputs);
+  call.comm.all_to_all(QuantizedViews(from), QuantizedViews(to), call.with_counts(sent, received));
+}
+
+Arrived dispatch(const Call& call, const std::vector<Codes>& inputs, const Splits& splits,
+                 std::optional<at::ScalarType> dtype) {
+  std::vector<Codes> sent;
+  for (const Codes& input : inputs) sent.push_back(dtype ? codes_to_compute(call, input) : input);
+  const auto views = dtype ? quantized_views(sent) : views_to_move(call, sent);
+  const auto counts = counts_of(call, splits);
+
+  // PyTorch's allocator keeps a GPU's memory from call to call, and knows of its streams.
+  at::Tensor storage;
+  const auto allocate = [&](std::size_t bytes) {
+    storage = at::empty({static_cast<std::int64_t>(bytes)},
+                        at::device(inputs[0].data.device()).dtype(at::kByte));
+    return std::shared_ptr<std::byte>(std::shared_ptr<void>(), bytes_in(storage).data());
+  };
+  Dispatched got =
+      call.comm.dispatch(QuantizedViews(views), call.with_counts(counts, {}),
+                         {dtype ? std::optional(core_dtype(*dtype)) : std::nullopt, allocate});
+
+  std::vector<TensorList> outputs(sent.size());
+  for (std::size_t i = 0; i < sent.size(); ++i) {
+    const QuantizedView& view = got.tensors[i];
+    const bool dequantized = dtype && sent[i].scale;
+    std::vector<std::int64_t> shape = sent[i].data.sizes().vec();
+    if (dequantized) shape.assign(view.data.shape().begin(), view.data.shape().end());
+    shape[0] = view.data.shape()[0];
+    outputs[i] = {
+        tensor_in(storage, view.data, dequantized ? *dtype : sent[i].data.scalar_type(), shape)};
+    if (dequantized) continue;
+    const TensorList originals = sent[i].tensors();
+    for (const TensorView* part : {&view.scale, &view.zero_point, &view.tensor_scale}) {
+      if (part->dtype() == DType::byte) continue;
+      const at::Tensor& like = originals[outputs[i].size()];
+      outputs[i].push_back(
+          tensor_in(storage, *part, like.scalar_type(), shape_like(like, part->count())));
+    }
+  }
+  return {std::move(outputs), std::move(got.counts)};
 }
 
 void all_reduce_quantized(const Call& call, const at::Tensor& tensor) {

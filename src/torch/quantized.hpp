@@ -13,6 +13,24 @@ void broadcast(const Call& call, const std::vector<Codes>& tensors);
 /// `input` is codes, or a tensor of a quantized dtype. The outputs are floats.
 void all_gather_dequantized(const Call& call, const TensorList& outputs, const Codes& input);
 
+// The splits of these count rows, and none means equal parts. Where the output is one tensor, it
+// takes dequantized values as above.
+
+using Splits = std::vector<std::int64_t>;
+
+void reduce_scatter_rows(const Call& call, const at::Tensor& output, const Codes& input);
+void all_to_all_rows(const Call& call, const at::Tensor& output, const Codes& input,
+                     const Splits& output_splits, const Splits& input_splits);
+void all_to_all_rows(const Call& call, const std::vector<Codes>& outputs,
+                     const std::vector<Codes>& inputs, const Splits& output_splits,
+                     const Splits& input_splits);
+
+/// For each input, the rows of its Codes::tensors, or just its values if it is dequantized to
+/// `dtype`. And then the number of rows from each rank.
+using Arrived = std::pair<std::vector<TensorList>, std::vector<std::size_t>>;
+Arrived dispatch(const Call& call, const std::vector<Codes>& inputs, const Splits& splits,
+                 std::optional<at::ScalarType> dtype);
+
 /// For a tensor of a quantized dtype, which leaves with fresh parameters.
 void all_reduce_quantized(const Call& call, const at::Tensor& tensor);
 

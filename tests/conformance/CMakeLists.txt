@@ -5,7 +5,7 @@ add_library(qccl_conformance OBJECT
   cases/accounting.cpp cases/agreement.cpp cases/arithmetic.cpp cases/clocks.cpp
   cases/determinism.cpp cases/gradients.cpp
   cases/failure.cpp cases/feedback.cpp cases/groups.cpp cases/hosts.cpp cases/property.cpp
-  cases/quantized.cpp cases/requests.cpp cases/shapes.cpp
+  cases/quantized.cpp cases/requests.cpp cases/rows.cpp cases/shapes.cpp
   cases/lossless.cpp cases/transfers.cpp cases/weights.cpp)
 target_include_directories(qccl_conformance PUBLIC . ${PROJECT_SOURCE_DIR}/src
                                             PRIVATE ${PROJECT_SOURCE_DIR})
