@@ -20,6 +20,8 @@ namespace {
 constexpr std::size_t least_bytes_a_rank = std::size_t{16} << 10;
 /// A reduction this large takes MPI extra passes over memory, so timing it would only cost time.
 constexpr std::size_t surely_quicker_bytes = std::size_t{32} << 20;
+/// Within one host, a smaller part is copied sooner than it is encoded.
+constexpr std::size_t least_lossy_part_on_a_host = std::size_t{256} << 10;
 constexpr std::size_t remembered_refusals = 32;
 
 /// What all ranks know of a call, whatever their buffers.
@@ -30,6 +32,15 @@ struct Signature {
   DType dtype = DType::float32;
   Op op = Op::sum;
 };
+
+Format format_for(const Connection& connection, const Signature& call) {
+  // A lossy broadcast would have to change the root's buffer, which may be read-only, or else leave
+  // the root with other values than the rest.
+  if (call.collective == Collective::broadcast) return exact;
+  const bool one_host = connection.comm.round_trip().count() == 0;
+  const bool small = call.bytes / connection.comm.size() < least_lossy_part_on_a_host;
+  return one_host && small && !reduces(call.collective) ? exact : connection.format;
+}
 
 /// Whether MPI would give the same values as qccl. Only then may a clock choose between them.
 bool same_result(const Communicator& comm, const Signature& call, Format format) {
@@ -86,9 +97,7 @@ int Call::run(Collective collective, MPI_Count count, MPI_Datatype type, MPI_Op 
   const std::pair kind(collective, call.bytes);
   if (std::ranges::count(refused, kind) != 0) return on_mpi_();
 
-  // A lossy broadcast would have to change the root's buffer, which may be read-only, or else leave
-  // the root with other values than the rest.
-  const Format format = collective == Collective::broadcast ? exact : connection->format;
+  const Format format = format_for(*connection, call);
   const auto on_qccl = [&] {
     bool accepted = true;
     const int code = guard([&] {

@@ -223,6 +223,13 @@ void formats() {
   reduces<float>(qccl, MPI_FLOAT, MPI_MAX, comm);
   reduces<double>(qccl, MPI_DOUBLE, MPI_SUM, comm);
 
+  // The network's test runs with shared memory off.
+  std::vector<float> all(in.size() * size);
+  MPI_Allgather(in.data(), part, MPI_FLOAT, all.data(), part, MPI_FLOAT, comm);
+  const bool whole = std::equal(in.begin(), in.end(), all.data() + in.size() * rank);
+  expect(whole == (std::getenv("QCCL_SHM") == nullptr),
+         "a small gather is lossy only on a network");
+
   const Pages pages;
   std::ranges::copy(in, pages.data);
   if (rank == 0) pages.allow(PROT_READ);
