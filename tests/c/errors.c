@@ -62,6 +62,12 @@ static void bad_arguments(qccl_comm* comm, int rank) {
                   : qccl_recv_new(comm, 0, 7, NULL, &list));
   FAILS(ARGUMENT, "null pointer",
         qccl_all_reduce_dequantized(comm, rank == 0 ? &q : NULL, FLOATS(x, 2), 1, NULL, NULL));
+  FAILS(ARGUMENT, "result is null", qccl_dispatch(comm, &q, 1, 0, NULL, rank == 0 ? &list : NULL));
+  FAILS(ARGUMENT, "not unknown",
+        qccl_dispatch(comm, &q, 1, rank * (256 + QCCL_FLOAT32), NULL, &list));
+  FAILS(ARGUMENT, "int9", qccl_all_to_all_dequantized(comm, &q, FLOATS(x, 2), 1, misspelt, NULL));
+  FAILS(ARGUMENT, "int9",
+        qccl_reduce_scatter_dequantized(comm, &q, FLOATS(x, 1), 1, misspelt, NULL));
   q.blocks.axis = rank;
   FAILS(ARGUMENT, "per_axis", qccl_broadcast_quantized(comm, &q, 1, 0, NULL, NULL));
   q.blocks.axis = 0;

@@ -37,6 +37,10 @@ static void into_codes(qccl_comm* comm, int rank) {
   OK(qccl_all_reduce_quantized(comm, &in, &out[0], NULL, NULL));
   const float last = got[0].codes[3] * got[0].scales[1];
   EXPECT(last > 71.5F && last < 72.5F);
+
+  OK(qccl_all_to_all_quantized(comm, &in, 1, out, 1, NULL, NULL));
+  const Matrix rows[2] = {{{1, 2, 5, 6}, {1, 4}}, {{3, 4, 7, 8}, {2, 8}}};
+  SAME(got[0], rows[rank]);
 }
 
 static void into_floats(qccl_comm* comm, int rank) {
@@ -53,6 +57,10 @@ static void into_floats(qccl_comm* comm, int rank) {
   OK(rank == 0 ? qccl_send_quantized(comm, &in, 1, 1, NULL, NULL)
                : qccl_recv_dequantized(comm, FLOATS(out, 4), 1, 0, NULL, NULL));
   EXPECT(out[3] == (rank == 0 ? 64 : 8));
+  OK(qccl_reduce_scatter_dequantized(comm, &in, FLOATS(out, 2), 1, NULL, NULL));
+  EXPECT(out[1] == (rank == 0 ? 26 : 72));
+  OK(qccl_all_to_all_dequantized(comm, &in, FLOATS(out, 4), 1, NULL, NULL));
+  EXPECT(out[0] == (rank == 0 ? 1 : 6) && out[3] == (rank == 0 ? 24 : 64));
 }
 
 static void into_new_tensors(qccl_comm* comm, int rank) {
@@ -74,6 +82,14 @@ static void into_new_tensors(qccl_comm* comm, int rank) {
     HOLDS(int8_t, list->tensors[0].data.data, 1, 2, 3, 4);
     qccl_list_destroy(list);
   }
+
+  // Rank 0 gets three rows, and rank 1 one.
+  const size_t counts[2][2] = {{1, 1}, {2, 0}};
+  const qccl_options options = {.send_counts = counts[rank]};
+  OK(qccl_dispatch(comm, &in, 1, QCCL_FLOAT32, &options, &list));
+  EXPECT(list->count == 1 && list->rows[0] == 1 && list->rows[1] == counts[1][rank]);
+  if (rank == 0) HOLDS(float, list->tensors[0].data.data, 1, 2, 20, 24, 56, 64);
+  qccl_list_destroy(list);
 }
 
 void test_quantized(void) {

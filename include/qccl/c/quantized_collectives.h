@@ -22,6 +22,12 @@ qccl_status qccl_all_gather_quantized(qccl_comm* comm, const qccl_quantized* inp
                                       size_t output_count, const qccl_options* options,
                                       qccl_request** request);
 
+/// The counts of `options` are rows, as in all the calls that cut a quantized tensor into parts.
+qccl_status qccl_all_to_all_quantized(qccl_comm* comm, const qccl_quantized* inputs,
+                                      size_t input_count, const qccl_quantized* outputs,
+                                      size_t output_count, const qccl_options* options,
+                                      qccl_request** request);
+
 qccl_status qccl_broadcast_quantized(qccl_comm* comm, const qccl_quantized* data, size_t count,
                                      int root, const qccl_options* options, qccl_request** request);
 
@@ -38,7 +44,15 @@ qccl_status qccl_all_reduce_dequantized(qccl_comm* comm, const qccl_quantized* i
                                         const qccl_tensor* outputs, size_t output_count,
                                         const qccl_options* options, qccl_request** request);
 
+qccl_status qccl_reduce_scatter_dequantized(qccl_comm* comm, const qccl_quantized* input,
+                                            const qccl_tensor* outputs, size_t output_count,
+                                            const qccl_options* options, qccl_request** request);
+
 qccl_status qccl_all_gather_dequantized(qccl_comm* comm, const qccl_quantized* input,
+                                        const qccl_tensor* outputs, size_t output_count,
+                                        const qccl_options* options, qccl_request** request);
+
+qccl_status qccl_all_to_all_dequantized(qccl_comm* comm, const qccl_quantized* input,
                                         const qccl_tensor* outputs, size_t output_count,
                                         const qccl_options* options, qccl_request** request);
 
@@ -58,6 +72,11 @@ qccl_status qccl_all_gather_new(qccl_comm* comm, const qccl_quantized* input,
 
 qccl_status qccl_recv_new(qccl_comm* comm, int peer, qccl_device device,
                           const qccl_options* options, qccl_list** outputs);
+
+/// An all_to_all of rows, as in a mixture of experts. Unless `dequantize` is 0, quantized inputs
+/// arrive as values of that dtype.
+qccl_status qccl_dispatch(qccl_comm* comm, const qccl_quantized* inputs, size_t input_count,
+                          qccl_dtype dequantize, const qccl_options* options, qccl_list** outputs);
 
 #ifdef __cplusplus
 }
