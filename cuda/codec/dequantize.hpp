@@ -67,23 +67,21 @@ QCCL_KERNEL Values<S> values_of(const Codes& codes, Span span, S slice, std::siz
   const Place place = codes.place_of(span.first);
   const bool shared = place.left >= span.size();
   if (codes.dtype == DType::int32 || !(shared || has_columns(codes, place, span))) [[unlikely]] {
-    update_in_loop<1>(x, [&](int k, auto& value) {
-      if (slice.index(k) < count) value[0] = scalar::value_at<float>(codes, slice.index(k));
-    });
+    fill(x, from_bits(nan_bits));
     return x;
   }
 
   const Packed<8, S> bytes = load_codes(codes, slice, count);
   const scalar::Parameters with =
       shared ? scalar::parameters_of(codes, place.group) : scalar::Parameters{};
+  const float scale = with.scale * with.tensor_scale;
   x = center(codes.dtype, bytes, with.zero_point);
   if (shared) {
-    const float scale = with.scale * with.tensor_scale;
     for_each(x, [&](int k) { x[k] = (x[k] - with.shift) * scale; });
     return x;
   }
   // Four at a time, to spare registers.
-  const std::size_t end = place.group + place.left_in_row;
+  const std::size_t end = place.group + span.size();
   for_each<4>(x, [&](int first) {
     const Slice<4, 1> columns{place.group + (slice.index(first) - span.first), 0};
     const auto scales = load_values(codes.scale_dtype, columns, codes.scale, end);
@@ -101,7 +99,7 @@ QCCL_KERNEL Values<S> values_of(const Codes& codes, Span span, S slice, std::siz
 template <DType dtype, std::size_t capacity>
 struct Dequantize {
   using Arguments = DequantizeArguments<capacity>;
-  static constexpr int occupancy = capacity == 1 ? 5 : 3;
+  static constexpr int occupancy = capacity == 1 ? 4 : 3;
 
   template <class Lanes>
   QCCL_KERNEL static void run(const Arguments& call, Thread thread, Lanes& /*lanes*/) {

@@ -12,14 +12,6 @@
 // The GPU instructions that the kernels use, each beside what it does in plain C++. All the other
 // code of a kernel is the same on a GPU and in the host's emulation.
 
-#ifdef __CUDA_ARCH__
-#define QCCL_UNROLLED _Pragma("unroll")
-#define QCCL_ROLLED _Pragma("unroll 1")
-#else
-#define QCCL_UNROLLED
-#define QCCL_ROLLED
-#endif
-
 #ifdef __CUDACC__
 #define QCCL_KERNEL QCCL_INLINE
 #define QCCL_COLD inline __host__ __device__ __noinline__

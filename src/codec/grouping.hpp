@@ -82,6 +82,7 @@ struct Grouping {
     const std::size_t in_run = run() - in_row.remainder;
     const std::size_t left_in_row = row() - along.remainder;
     std::size_t group = in_row.quotient;
+    QCCL_ROLLED
     for (std::size_t d = 1, stride = 1; d < dims; ++d) {
       stride *= axes[d - 1].blocks;
       along = divide(along.quotient, axes[d].size);

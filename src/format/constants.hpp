@@ -20,6 +20,14 @@
 #define QCCL_INLINE [[gnu::always_inline]] inline
 #endif
 
+#ifdef __CUDA_ARCH__
+#define QCCL_UNROLLED _Pragma("unroll")
+#define QCCL_ROLLED _Pragma("unroll 1")
+#else
+#define QCCL_UNROLLED
+#define QCCL_ROLLED
+#endif
+
 namespace qccl::detail {
 
 inline constexpr std::int32_t sign_bit = std::numeric_limits<std::int32_t>::min();
