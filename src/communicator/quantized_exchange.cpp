@@ -12,7 +12,7 @@
 #include "engine/dense_payload.hpp"
 #include "engine/quantized_payload.hpp"
 #include "quantized/rows.hpp"
-#include "support/huge_pages.hpp"
+#include "support/result_memory.hpp"
 #include "support/text.hpp"
 
 namespace qccl::detail {
@@ -194,10 +194,11 @@ class Exchange {
     }
     Table table;
     table.assign(layouts);
-    const auto storage = arrival_->allocate ? arrival_->allocate(table.total_bytes())
-                                            : workspace_->codec->allocate(table.total_bytes());
+    const std::size_t size = table.total_bytes();
+    const auto storage = arrival_->allocate                  ? arrival_->allocate(size)
+                         : workspace_->device == Device::cpu ? allocate_result(size)
+                                                             : workspace_->codec->allocate(size);
     if (!storage) reject("the allocator has given no memory");
-    if (workspace_->device == Device::cpu) prefer_huge_pages(storage.get(), table.total_bytes());
     for (const Entry& entry : table.entries()) {
       outputs_.push_back(view_of(entry, storage.get(), workspace_->device));
       dispatched.tensors.emplace_back(outputs_.back(), storage);

@@ -1,5 +1,6 @@
 #include "torch/quantized.hpp"
 
+#include "support/result_memory.hpp"
 #include "torch/letter.hpp"
 #include "torch/quantizer.hpp"
 
@@ -41,6 +42,14 @@ std::vector<std::size_t> counts_of(const Call& call, const Splits& splits) {
   call.require(std::ranges::all_of(splits, [](std::int64_t rows) { return rows >= 0; }),
                "the split sizes ", at::IntArrayRef(splits), " have a negative one");
   return {splits.begin(), splits.end()};
+}
+
+/// On a GPU it is PyTorch's, whose allocator keeps memory from call to call and knows of streams.
+at::Tensor new_storage(std::size_t bytes, c10::Device device) {
+  const auto size = static_cast<std::int64_t>(bytes);
+  if (!device.is_cpu()) return at::empty({size}, at::device(device).dtype(at::kByte));
+  const std::shared_ptr<std::byte> memory = detail::allocate_result(bytes);
+  return at::from_blob(memory.get(), {size}, [memory](void* /*data*/) {}, at::kByte);
 }
 
 /// The tensor that `view` is in `storage`, as PyTorch's.
@@ -116,11 +125,9 @@ Arrived dispatch(const Call& call, const std::vector<Codes>& inputs, const Split
   const auto views = dtype ? quantized_views(sent) : views_to_move(call, sent);
   const auto counts = counts_of(call, splits);
 
-  // PyTorch's allocator keeps a GPU's memory from call to call, and knows of its streams.
   at::Tensor storage;
   const auto allocate = [&](std::size_t bytes) {
-    storage = at::empty({static_cast<std::int64_t>(bytes)},
-                        at::device(inputs[0].data.device()).dtype(at::kByte));
+    storage = new_storage(bytes, inputs[0].data.device());
     return std::shared_ptr<std::byte>(std::shared_ptr<void>(), bytes_in(storage).data());
   };
   Dispatched got =
