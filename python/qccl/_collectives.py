@@ -79,7 +79,12 @@ def _has_codes(value: object) -> bool:
 
 def _readable(value: object) -> Tensor | Quantized:
     """An input in a form whose rows and values qccl can find."""
-    return value if _is_plain(value) else as_quantized(value)
+    if _is_plain(value) or isinstance(value, Quantized):
+        return value
+    codes = as_quantized(value)
+    # torchao calls one scale in all a block of the whole shape, inside which no row could be cut.
+    whole = codes.block == codes.shape and codes.shape[0] > 1
+    return dataclasses.replace(codes, block=0) if whole else codes
 
 
 def _writable(value: object) -> Tensor | Quantized:

@@ -86,10 +86,15 @@ std::string Letter::text() const {
   return {reinterpret_cast<const char*>(enclosed_.data()), enclosed_.size()};
 }
 
-bool Letter::fits(const Cargo& wanted) const {
+bool Letter::matches(const Cargo& wanted) const {
   const Notice own = wanted.notice(notice_.tag);
-  return notice_.kind == own.kind && notice_.format() == own.format() &&
-         notice_.dtype == own.dtype && notice_.count == own.count &&
+  return (notice_.kind == Kind::encoded ? Kind::tensor : notice_.kind) == own.kind &&
+         notice_.format() == own.format() && notice_.dtype == own.dtype &&
+         notice_.count == own.count;
+}
+
+bool Letter::fits(const Cargo& wanted) const {
+  return matches(wanted) && notice_.kind != Kind::encoded &&
          (notice_.route != Notice::Route::mesh || is_plain_bytes(wanted.parcel.tensors[0]));
 }
 

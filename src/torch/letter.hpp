@@ -103,6 +103,8 @@ class Letter {
   /// That of a verdict.
   std::string text() const;
 
+  /// Whether its notice is that of what is wanted.
+  bool matches(const Cargo& wanted) const;
   /// Whether the tensor, which is not enclosed, can arrive straight into the output.
   bool fits(const Cargo& wanted) const;
 

@@ -46,6 +46,8 @@ struct TaggedTransfers::Incoming {
   Letter letter;
   /// It has no payload, or the step that takes it has been pushed.
   bool claimed = letter.notice().route == Route::enclosed;
+  /// Its sender waits for no verdict, or has been given one.
+  bool answered = letter.notice().serial == 0;
 };
 
 TaggedTransfers::Peer::Peer(Mesh& mesh, Communicator& host, int rank,
@@ -225,16 +227,16 @@ void TaggedTransfers::hear(const TransferPtr& send, const std::string& verdict) 
   });
 }
 
-/// Tells the letter's sender how its receive has ended, if it wants to know.
-void TaggedTransfers::answer(const Letter& letter, std::string_view error) {
-  if (letter.notice().serial == 0) return;
+/// Tells the letter's sender how its receive has ended, if it wants to know. It needs the lock.
+void TaggedTransfers::answer(Incoming& incoming, std::string_view error) {
+  if (std::exchange(incoming.answered, true)) return;
+  const Letter& letter = incoming.letter;
   error = error.substr(0, Notice::most_enclosed);
   const Notice verdict{.route = Route::enclosed,
                        .kind = Notice::Kind::verdict,
                        .tag = letter.notice().serial,
                        .count = std::ssize(error)};
   const Envelope envelope(verdict, std::as_bytes(std::span(error)), false);
-  const Lock lock(mutex_);
   peer_at(letter.peer())
       .notices_out.push({.message = envelope.bytes(), .owner = envelope.memory()});
   alert_monitor();
@@ -318,13 +320,17 @@ void TaggedTransfers::match(const TransferPtr& receive, const IncomingPtr& incom
   const auto deliver = [=, this, &queue](bool succeeded) {
     settle(receive, succeeded, [&] {
       const ScopedTimeout limit = timeout_for(queue);
+      std::string error;
       try {
         incoming->letter.deliver(receive->cargo, start);
-      } catch (const ArgumentError& error) {
-        answer(incoming->letter, error.what());
-        detail::reject("recv: ", error.what());
+      } catch (const ArgumentError& refusal) {
+        error = refusal.what();
       }
-      answer(incoming->letter, {});
+      if (incoming->letter.notice().serial != 0) {
+        const Lock held(mutex_);
+        answer(*incoming, error);
+      }
+      if (!error.empty()) detail::reject("recv: ", error);
     });
   };
   if (route == Route::enclosed) {
@@ -333,6 +339,8 @@ void TaggedTransfers::match(const TransferPtr& receive, const IncomingPtr& incom
     return lock.lock();
   }
 
+  // Nothing more can refuse such a tensor, so its verdict need not wait for it to arrive.
+  if (route == Route::mesh && incoming->letter.matches(receive->cargo)) answer(*incoming, {});
   while (!incoming->claimed) {
     const IncomingPtr next = std::move(peer.unclaimed.front());
     peer.unclaimed.pop_front();

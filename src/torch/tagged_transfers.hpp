@@ -100,7 +100,7 @@ class TaggedTransfers : public std::enable_shared_from_this<TaggedTransfers> {
   void choose_route(Notice& notice, const Cargo& cargo, int rank, bool lossy);
   void await_verdict(const TransferPtr& send, int serial, std::exception_ptr error);
   void hear(const TransferPtr& send, const std::string& verdict);
-  void answer(const Letter& letter, std::string_view error);
+  void answer(Incoming& incoming, std::string_view error);
   void listen_to(int rank);
   void sort(int rank, std::span<std::byte> envelope);
   void match(const TransferPtr& receive, const IncomingPtr& incoming, Lock& lock);

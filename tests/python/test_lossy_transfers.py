@@ -148,6 +148,21 @@ def test_a_send_that_nobody_waits_for_outlives_its_group(rank, size):
     dist.destroy_process_group(group)
 
 
+@pytest.mark.parametrize("aborts", [False, True])
+@on_ranks(2)
+def test_a_send_does_not_wait_for_ever_for_its_verdict(rank, size, aborts):
+    group = dist.new_group(timeout=timedelta(seconds=60 if aborts else 1))
+    work = None if rank else qccl.isend(sample(0, (MEDIUM,)), 1, group, format="int8")
+    dist.barrier()
+    if rank == 0:
+        with pytest.raises(qccl.TransportError if aborts else qccl.TimeoutError, match="rank 1"):
+            work.wait()
+    elif aborts:
+        group.abort()
+    dist.barrier()
+    dist.destroy_process_group(group)
+
+
 @on_ranks(2)
 def test_a_send_on_the_stock_backend_is_encoded(rank, size):
     rig, truth = new_rig("stand-in"), sample(0, (MEDIUM, 2))

@@ -101,6 +101,7 @@ def test_reduce_scatter_sums_the_values(rank, size):
 @on_ranks(2)
 def test_torchaos_tensors_are_dequantized_on_arrival(rank, size):
     from torchao.prototype.mx_formats.mx_tensor import MXTensor  # noqa: PLC0415
+    from torchao.quantization import Float8Tensor, PerTensor  # noqa: PLC0415
 
     all = [MXTensor.to_mx(sample(r, (4, 64)), torch.float4_e2m1fn_x2) for r in range(size)]
     truth = torch.stack([each.dequantize(torch.float32) for each in all])
@@ -111,6 +112,10 @@ def test_torchaos_tensors_are_dequantized_on_arrival(rank, size):
     assert part.equal(truth.sum(0).chunk(size)[rank])
     mine, _ = qccl.dispatch(all[rank])
     assert qccl.dequantize(mine).equal(truth.chunk(size, 1)[rank].flatten(0, 1))
+
+    all = [Float8Tensor.from_hp(sample(r, (4, 64)), granularity=PerTensor()) for r in range(size)]
+    qccl.reduce_scatter_tensor(part, all[rank])
+    assert part.equal(sum(each.dequantize() for each in all).chunk(size)[rank])
 
 
 @on_ranks(2)
