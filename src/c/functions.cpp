@@ -80,6 +80,12 @@ qccl_status qccl_unpack(const void* buffer, size_t bytes, const qccl_gpu* gpu,
   });
 }
 
+const char* qccl_format_name(size_t index) {
+  if (index >= formats().size()) return nullptr;
+  thread_local std::string name;
+  return guard([&] { name = to_string(formats()[index]); }) == QCCL_OK ? name.c_str() : nullptr;
+}
+
 qccl_status qccl_error_bound(const char* format, double* bound) {
   return answer(bound, [&] { return error_bound(format_of(format)); });
 }

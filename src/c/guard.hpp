@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <new>
+#include <span>
 #include <string_view>
 #include <utility>
 
@@ -80,7 +81,7 @@ qccl_status hand_over(void** result, std::size_t* bytes, Make make) noexcept {
     void*& copy = given(result, "the pointer for the result") = nullptr;
     std::size_t& size = given(bytes, "the pointer for the result's size");
     const auto made = make();
-    size = made.size();
+    size = std::span(made).size_bytes();
     copy = std::malloc(size);
     if (copy == nullptr) throw std::bad_alloc();
     std::memcpy(copy, made.data(), size);

@@ -88,6 +88,10 @@ qccl_status qccl_comm_create(qccl_transport* transport, const qccl_config* confi
 int qccl_comm_rank(const qccl_comm* comm) { return comm != nullptr ? comm->rank() : -1; }
 int qccl_comm_size(const qccl_comm* comm) { return comm != nullptr ? comm->size() : -1; }
 
+int64_t qccl_comm_round_trip_us(const qccl_comm* comm) {
+  return comm != nullptr ? comm->round_trip().count() : -1;
+}
+
 qccl_status qccl_comm_synchronize(qccl_comm* comm) {
   return guard([&] { communicator(comm).synchronize(); });
 }
@@ -117,6 +121,10 @@ qccl_status qccl_comm_reset_stats(qccl_comm* comm) {
 
 qccl_status qccl_feedback_create(float* residual, size_t count, qccl_feedback** feedback) {
   return create(feedback, [&] { return ErrorFeedback(array_of(residual, count, "the residual")); });
+}
+
+qccl_status qccl_feedback_values(const qccl_feedback* feedback, void** values, size_t* bytes) {
+  return hand_over(values, bytes, [&] { return given(feedback, "the error feedback").values(); });
 }
 
 qccl_status qccl_feedback_save(const qccl_feedback* feedback, void** saved, size_t* bytes) {

@@ -48,9 +48,13 @@ bool same_result(const Communicator& comm, const Signature& call, Format format)
   const bool lossy = format != exact &&
                      comm.why_exact(collective, dtype, op, format, bytes, Device::cpu) == nullptr;
   if (lossy) return false;
-  if (!reduces(collective) || (dtype != DType::float32 && dtype != DType::float64)) return true;
+  if (!reduces(collective)) return true;
+  const bool compares = op == Op::min || op == Op::max;
   // Three floats round by the order in which they meet, and MPI's MIN and MAX may drop a NaN.
-  return comm.size() == 2 && (op == Op::sum || op == Op::product);
+  if (dtype == DType::float32 || dtype == DType::float64) return comm.size() == 2 && !compares;
+  // Open MPI 4.1 saturates narrow sums, and compares some unsigned numbers as signed.
+  const bool is_unsigned = dtype == DType::uint32 || dtype == DType::uint64;
+  return bits_of(dtype) >= 32 && !(is_unsigned && compares);
 }
 
 }  // namespace

@@ -94,6 +94,10 @@ static void lossy_calls(qccl_comm* comm, int rank) {
   OK(qccl_feedback_load(saved, bytes, &options.feedback));
   OK(qccl_feedback_save(options.feedback, &again, &bytes));
   EXPECT(memcmp(saved, again, bytes) == 0);
+  free(again);
+  OK(qccl_feedback_values(options.feedback, &again, &bytes));
+  EXPECT(bytes == 4 * count && memcmp((char*)saved + 24, again, bytes) == 0);
+  EXPECT(qccl_comm_round_trip_us(comm) == 0);
   free(saved);
   free(again);
   qccl_feedback_destroy(options.feedback);

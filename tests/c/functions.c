@@ -63,6 +63,9 @@ static void encoding(void) {
   OK(qccl_encode(FLOATS(values, 2), "bf16", encoded, sizeof encoded, NULL));
   OK(qccl_decode(encoded, bytes, "bf16", FLOATS(back, 2), NULL));
   HOLDS(float, back, 1, 1);
+  size_t formats = 0;
+  for (; qccl_format_name(formats) != NULL; ++formats) OK(qccl_error_bound(qccl_format_name(formats), &bound));
+  EXPECT(formats > 2 && strcmp(qccl_format_name(2), "int8") == 0);
   OK(qccl_error_bound("int8", &bound));
   EXPECT(bound >= 1.0 / 254 && bound < 1.0 / 200);
   FAILS(ARGUMENT, "int9", qccl_error_bound("int9", &bound));

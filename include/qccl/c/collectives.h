@@ -12,6 +12,8 @@ typedef struct qccl_feedback qccl_feedback;
 /// With no `residual`, qccl holds the memory. Otherwise it is `count` floats of the caller's, on
 /// the device of the tensors, and the caller saves it.
 qccl_status qccl_feedback_create(float* residual, size_t count, qccl_feedback** feedback);
+/// Copies the residual, as floats, to new memory, which the caller passes to `free`.
+qccl_status qccl_feedback_values(const qccl_feedback* feedback, void** values, size_t* bytes);
 /// Writes the saved form of docs/api.md to new memory, which the caller passes to `free`.
 qccl_status qccl_feedback_save(const qccl_feedback* feedback, void** saved, size_t* bytes);
 qccl_status qccl_feedback_load(const void* saved, size_t bytes, qccl_feedback** feedback);

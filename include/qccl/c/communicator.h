@@ -55,9 +55,11 @@ qccl_status qccl_comm_split(qccl_comm* comm, int color, int key, qccl_comm** gro
 /// Finishes the calls in flight first.
 void qccl_comm_destroy(qccl_comm* comm);
 
-/// These two give -1 for NULL.
+/// These three give -1 for NULL.
 int qccl_comm_rank(const qccl_comm* comm);
 int qccl_comm_size(const qccl_comm* comm);
+/// As given or measured. It is 0 if no message crosses a network, and on NCCL.
+int64_t qccl_comm_round_trip_us(const qccl_comm* comm);
 
 /// On NCCL, waits for this rank's calls and returns the error of any that failed.
 qccl_status qccl_comm_synchronize(qccl_comm* comm);

@@ -58,6 +58,9 @@ qccl_status qccl_unpack(const void* buffer, size_t bytes, const qccl_gpu* gpu, q
 
 // Values in a lossy format, as the collectives send them: docs/formats.md.
 
+/// The name of each lossy format in turn, and then NULL. It lasts until this thread asks again.
+const char* qccl_format_name(size_t index);
+
 /// The most that one quantization changes a value, over its block's largest magnitude.
 qccl_status qccl_error_bound(const char* format, double* bound);
 
