@@ -18,12 +18,18 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${torch_root}/ver
 
 find_program(QCCL_NVIDIA_SMI nvidia-smi)
 
-# Writes the options that this build was given, as a script for `cmake -C`.
+# Writes the options that this build was given, those in its environment too, as a script for `cmake -C`.
 function(qccl_save_options file)
   get_cmake_property(names CACHE_VARIABLES)
   list(FILTER names INCLUDE REGEX "^(QCCL_.*|CMAKE_CUDA_ARCHITECTURES|(CUDAToolkit|NCCL|hwy)_ROOT)$")
   list(REMOVE_ITEM names QCCL_NVIDIA_SMI)
   file(WRITE ${file} "")
+  foreach(name CUDAARCHS CUDACXX CUDAToolkit_ROOT NCCL_ROOT)
+    if(DEFINED ENV{${name}})
+      file(APPEND ${file}
+        "if(NOT DEFINED ENV{${name}})\n  set(ENV{${name}} [[$ENV{${name}}]])\nendif()\n")
+    endif()
+  endforeach()
   foreach(name IN LISTS names)
     file(APPEND ${file} "set(${name} [[$CACHE{${name}}]] CACHE STRING \"\")\n")
   endforeach()

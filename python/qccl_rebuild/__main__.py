@@ -11,8 +11,9 @@ PACKAGES = Path(__file__).parents[1]
 
 
 def cmake(*arguments: str | Path) -> None:
-    # CMake and Ninja were installed with qccl, into an environment that may not be active.
-    path = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
+    # CMake and Ninja were installed with qccl, in a directory that may not be on the PATH.
+    scripts = [sysconfig.get_path("scripts"), sysconfig.get_path("scripts", "posix_user")]
+    path = os.pathsep.join([*scripts, *os.get_exec_path()])
     if subprocess.run(["cmake", *arguments], env=os.environ | {"PATH": path}).returncode != 0:
         sys.exit("qccl was not rebuilt. The cause is above.")
 

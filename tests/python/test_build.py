@@ -77,14 +77,18 @@ def test_a_wheel_compiles_kernels_only_for_the_gpus_present(tmp_path, gpus, arch
     assert result.stderr == f"[{architectures}]\n"
 
 
-def test_the_sources_in_a_wheel_configure_with_the_options_of_its_build(configure, tmp_path):
+def test_a_wheels_sources_configure_with_the_options_of_its_build(configure, tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDAARCHS", "80;90")
     assert configure("13.0", "-DQCCL_WHEEL=ON", "-DQCCL_CUDA=OFF") == (True, "")
+    monkeypatch.delenv("CUDAARCHS")
     run("cmake", "--install", tmp_path / "build", "--component", "source", "--prefix", tmp_path)
     source = tmp_path / "qccl_rebuild" / "source"
     add_torch(tmp_path, "3.0.0", "14.0")
     options = ["-C", source / "options.cmake", f"-DPython_EXECUTABLE={sys.executable}"]
+    (tmp_path / "show.cmake").write_text('message(NOTICE "$ENV{CUDAARCHS}")')
+    options.append(f"-DCMAKE_PROJECT_INCLUDE={tmp_path}/show.cmake")
     result = run("cmake", "-S", source, "-B", tmp_path / "again", *options)
-    assert result.returncode == 0, result.stderr
+    assert (result.returncode, result.stderr) == (0, "80;90\n")
     assert "building for PyTorch 3.0.0" in result.stdout and "CUDA component OFF" in result.stdout
 
 
