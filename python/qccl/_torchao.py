@@ -25,7 +25,17 @@ def as_quantized(value: Any) -> Quantized:
 
 def _float8(tensor: Any) -> Quantized:
     _require_codes(tensor, tensor.qdata.dtype, _FP8)
-    return Quantized(tensor.qdata, tensor.scale, block=tuple(tensor.block_size))
+    codes, scale = tensor.qdata, tensor.scale
+    # One row with one scale is more likely a batch of tokens, whose rows have a scale each.
+    if scale.numel() == 1 and codes.shape[:1] != (1,):
+        return Quantized(codes, scale)
+    # Slicing leaves block_size stale, so torchao itself goes by the shape of the scales.
+    axes = zip(codes.shape, scale.shape, tensor.block_size, strict=False)
+    block = tuple(
+        stated if stated > 0 and -(-size // stated) == blocks else max(size // max(blocks, 1), 1)
+        for size, blocks, stated in axes
+    )
+    return Quantized(codes, scale, block=block)
 
 
 def _mx(tensor: Any) -> Quantized:
@@ -62,11 +72,13 @@ def _scales(tensor: Any) -> Tensor:
     """One for each block along the last axis, in row-major order."""
     if _is_transposed(tensor):
         raise Immovable(f"qccl cannot read this {type(tensor).__name__} transposed")
+    rows, columns = tensor.shape[:-1].numel(), tensor.shape[-1] // tensor.block_size
     if not tensor.is_swizzled_scales:
-        return tensor.scale
+        # A view of the tensor keeps the shape of its scales.
+        fits = tensor.scale.numel() == rows * columns
+        return tensor.scale.reshape(*tensor.shape[:-1], columns) if fits else tensor.scale
     # For Blackwell, they are padded to tiles of 128 rows by 4 columns. A tile is stored as 32 rows,
     # each with the 4 columns of the rows that are 32 apart.
-    rows, columns = tensor.shape[:-1].numel(), tensor.shape[-1] // tensor.block_size
     down, across = -(-rows // 128), -(-columns // 4)
     if tensor.scale.numel() != down * across * 512:
         raise Immovable(f"qccl cannot read the swizzled scales of this {type(tensor).__name__}")

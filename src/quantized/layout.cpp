@@ -34,15 +34,18 @@ struct ScaleShape {
 
   Dims shape() const { return {sizes.data(), dims}; }
 
-  /// Whether an array of as many values is flat or has this shape, sizes of 1 aside.
+  /// Whether an array of as many values has this shape. With other dimensions, it may be flat or
+  /// differ in sizes of 1.
   bool fits(const TensorView& array) const {
+    if (array.count() == 0) return true;
+    if (array.shape().size() == dims) return std::ranges::equal(array.shape(), shape());
     const auto without_ones = [](Dims shape) {
       std::array<std::int64_t, max_dims> rest{};
       std::ranges::remove_copy(shape, rest.begin(), 1);
       return rest;
     };
     const auto given = without_ones(array.shape());
-    return array.count() == 0 || given[1] == 0 || given == without_ones(shape());
+    return given[1] == 0 || given == without_ones(shape());
   }
 
   std::size_t dims;

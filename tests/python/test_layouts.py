@@ -99,6 +99,8 @@ def test_other_layouts_of_torchao_are_read():
         Float8Tensor.from_hp(x, granularity=PerRow()),
         Float8Tensor.from_hp(x, granularity=PerRow()).t(),
         Float8Tensor.from_hp(x, granularity=PerTensor()),
+        *Float8Tensor.from_hp(x, granularity=PerRow()).split(150),
+        MXTensor.to_mx(experts, E4M3).view(-1, 64),
     ):
         assert bits(qccl.dequantize(tensor)) == bits(tensor.dequantize(torch.float32))
 

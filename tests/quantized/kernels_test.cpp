@@ -58,6 +58,15 @@ void check_sum(std::vector<Quantized> terms, float divisor, const Array& expecte
       codec.dequantize(codes, divisor, actual.dtype(), element(actual, first), count, launch);
     });
     check_same(actual, expected);
+
+    // An Array is never aligned, as an output must be for the stage to stream into it.
+    std::vector<std::byte> aligned(actual.view().bytes());
+    std::vector<Codes> whole;
+    whole.reserve(terms.size());
+    for (Quantized& term : terms) whole.push_back(codes_from(term, 0));
+    codec.dequantize(whole, divisor, actual.dtype(), aligned.data(), actual.count(),
+                     {.streaming = true});
+    CHECK(std::equal(aligned.begin(), aligned.end(), actual.data()));
   });
 }
 

@@ -201,6 +201,9 @@ TEST_CASE("a malformed view is refused with its cause") {
   refuses("scale has the shape [3, 2]: expected [2, 3]", [&](auto& v) {
     v = {.data = v.data, .scale = {values.data(), {3, 2}}, .block_shape = {1}};
   });
+  refuses("scale has the shape [1, 2]: expected [2, 1]", [&](auto& v) {
+    v = {.data = v.data, .scale = {ones.data(), {1, 2}}, .block_shape = {3}};
+  });
   refuses("divide more than 4 axes", [&](auto& v) {
     v = {.data = {v.data.data(), DType::uint8, {3, 3, 3, 3, 3}},
          .scale = v.scale,

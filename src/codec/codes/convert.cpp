@@ -1,3 +1,5 @@
+#include <hwy/cache_control.h>
+
 #include <algorithm>
 #include <array>
 
@@ -65,13 +67,19 @@ void dequantize(std::span<const Codes> terms, float divisor, DType dtype, std::b
   ParameterLoader loader;
   alignas(cache_line) FloatTile spare;
 
+  // With nothing to do after the first stage, its own stores stream, and overlap its arithmetic.
+  const bool direct = launch.streaming && terms.size() == 1 && divisor == 1 &&
+                      dtype == DType::float32 &&
+                      reinterpret_cast<std::uintptr_t>(to) % stream_unit == 0;
+  launch.streaming &= !direct;
+
   const auto produce = [&](std::size_t first, Tile tile, std::byte* output) {
     std::byte* sum = dtype == DType::float32 ? output : spare.data();
     std::int32_t largest = 0;
     for (const Codes& term : terms) {
       largest = dequantize_stage(term.dtype)(term.data + bytes_of(term.dtype, first),
                                              loader.scales(term, first, tile.size), tile.size,
-                                             &term == terms.data() ? nullptr : sum, sum);
+                                             &term == terms.data() ? nullptr : sum, sum, direct);
     }
     if (divisor != 1) {
       arithmetic.divide(sum, tile, divisor, sum);
@@ -86,6 +94,7 @@ void dequantize(std::span<const Codes> terms, float divisor, DType dtype, std::b
   for (std::size_t i = for_each_tile(dtype, to, count, launch, produce); i < count; ++i) {
     scalar::write_float(dtype, to, i, one(i));
   }
+  if (direct) hwy::FlushStream();
 }
 
 void quantize(DType dtype, const std::byte* from, const Codes& to, std::size_t count,

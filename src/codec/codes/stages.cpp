@@ -186,9 +186,18 @@ QCCL_INLINE Quad load_values(const std::byte* from, TileParameters tile, std::si
   return values;
 }
 
+QCCL_INLINE void stream_quad(const Quad& x, std::byte* to, std::size_t first) {
+  const hn::CappedTag<float, stream_unit / sizeof(float)> unit;
+  alignas(Float) std::array<float, quad_size> values;
+  store_quad<fp32>(x, reinterpret_cast<std::byte*>(values.data()), 0);
+  for (std::size_t i = 0; i < quad_size; i += hn::MaxLanes(unit)) {
+    hn::Stream(hn::Load(unit, &values[i]), unit, reinterpret_cast<float*>(to) + first + i);
+  }
+}
+
 template <DType dtype, bool per_lane>
 std::int32_t dequantize_quads(const std::byte* codes, TileParameters tile, std::size_t size,
-                              const std::byte* addend, std::byte* to) {
+                              const std::byte* addend, std::byte* to, bool streams) {
   Int largest = splat(0);
   for (std::size_t first = 0; first < size; first += quad_size) {
     Quad x = load_values<dtype, per_lane>(codes, tile, first);
@@ -198,19 +207,19 @@ std::int32_t dequantize_quads(const std::byte* codes, TileParameters tile, std::
     }
     largest = max(largest, max(max(magnitude_bits(x[0]), magnitude_bits(x[1])),
                                max(magnitude_bits(x[2]), magnitude_bits(x[3]))));
-    store_quad<fp32>(x, to, first);
+    streams ? stream_quad(x, to, first) : store_quad<fp32>(x, to, first);
   }
   return max_of_lanes(largest);
 }
 
 template <DType dtype>
 std::int32_t dequantize_tile(const std::byte* codes, const TileParameters& tile, std::size_t size,
-                             const std::byte* addend, std::byte* to) {
-  return tile.shift == 0 ? dequantize_quads<dtype, true>(codes, tile, size, addend, to)
-                         : dequantize_quads<dtype, false>(codes, tile, size, addend, to);
+                             const std::byte* addend, std::byte* to, bool streams) {
+  return tile.shift == 0 ? dequantize_quads<dtype, true>(codes, tile, size, addend, to, streams)
+                         : dequantize_quads<dtype, false>(codes, tile, size, addend, to, streams);
 }
 
-template <DType dtype, bool per_lane>
+template <DType dtype, bool per_lane, bool divides = false>
 void quantize_quads(const std::byte* values, TileParameters tile, std::size_t size, std::byte* to,
                     Lookahead next) {
   for (std::size_t first = 0; first < size; first += quad_size) {
@@ -220,7 +229,7 @@ void quantize_quads(const std::byte* values, TileParameters tile, std::size_t si
     for (std::size_t k = 0; k < 4; ++k) {
       const auto [factor, zero_point] = parameters_at<per_lane>(tile, first, k);
       if constexpr (is_float_code(dtype)) {
-        codes[k] = narrow_code<dtype>(tile.divides ? x[k] / factor : x[k] * factor, splat(0));
+        codes[k] = narrow_code<dtype>(divides ? x[k] / factor : x[k] * factor, splat(0));
       } else if (tile.float_zero_points) {
         codes[k] = narrow_code<dtype>(x[k] * factor + from_bits(zero_point), splat(0));
       } else {
@@ -235,6 +244,12 @@ void quantize_quads(const std::byte* values, TileParameters tile, std::size_t si
 template <DType dtype>
 void quantize_tile(const std::byte* values, const TileParameters& tile, std::size_t size,
                    std::byte* codes, Lookahead next) {
+  if constexpr (is_float_code(dtype)) {
+    if (tile.divides) {
+      return tile.shift == 0 ? quantize_quads<dtype, true, true>(values, tile, size, codes, next)
+                             : quantize_quads<dtype, false, true>(values, tile, size, codes, next);
+    }
+  }
   return tile.shift == 0 ? quantize_quads<dtype, true>(values, tile, size, codes, next)
                          : quantize_quads<dtype, false>(values, tile, size, codes, next);
 }

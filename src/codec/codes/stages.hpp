@@ -21,6 +21,9 @@ auto visit_narrow_codes(DType dtype, const Visitor& visitor) {
 /// The lanes of fp32 in the widest vector.
 inline constexpr std::size_t widest_vector = tile_unit / 4;
 
+/// The alignment that a store needs to bypass the cache. malloc gives it.
+inline constexpr std::size_t stream_unit = 16;
+
 /// The parameters of a tile: value i takes entry i >> shift. An entry is for one value or for at
 /// least `widest_vector`, so a vector loads one entry a lane or one for all.
 struct TileParameters {
@@ -52,9 +55,11 @@ struct ParameterStages {
 };
 
 /// Stores a tile's values, plus `addend` unless that is null, in fp32. Returns the magnitude_bits
-/// of the largest result.
+/// of the largest result. If it `streams`, `to` is a multiple of `stream_unit`, and the stores
+/// bypass the cache.
 using DequantizeStage = std::int32_t (*)(const std::byte* codes, const TileParameters&,
-                                         std::size_t size, const std::byte* addend, std::byte* to);
+                                         std::size_t size, const std::byte* addend, std::byte* to,
+                                         bool streams);
 
 /// Stores the codes, of at most 8 bits, of fp32 values.
 using QuantizeStage = void (*)(const std::byte* values, const TileParameters&, std::size_t size,
