@@ -9,9 +9,13 @@ from types import SimpleNamespace as Namespace
 from unittest.mock import patch
 
 import pytest
+import torch
+import torch.distributed as dist
 from ranks import gloo, on_ranks, relative_error, sample
 from test_ddp import backward, perceptron
 from torch.nn.parallel import DistributedDataParallel
+
+import qccl
 
 ROOT = Path(__file__).parents[2]
 
@@ -65,3 +69,52 @@ def test_a_callback_compresses_the_wrapper_and_follows_the_scaler(rank, size, st
 def test_the_callback_of_transformers_needs_its_trainer():
     with pytest.raises(TypeError, match="must be the Trainer, not 'int8'"):
         callback_class("transformers")("int8")
+
+
+class ZeroOptimizer:
+    """Has the parts of DeepSpeed's that qccl reads. Its bucket holds the last layer's gradients,
+    over which those of the first layer, from an earlier bucket, still lie."""
+
+    use_multi_rank_bucket_allreduce = True
+
+    def __init__(self, model, values):
+        first, _, weight, bias = self.parameters = list(model.parameters())
+        self.bit16_groups = [self.parameters]
+        self.ipg_buckets = {torch.float32: Namespace(params=[(0, 3, 3), (0, 2, 2)])}
+        first.grad = values[: first.numel()].view_as(first)
+        bias.grad, weight.grad = values[:64], values[64:].view_as(weight)
+
+    def get_gradient_for_reduction(self, parameter):
+        return parameter.grad
+
+    def allreduce_bucket(self, slices, process_group):
+        flat = torch.cat(slices)
+        dist.all_reduce(flat, group=process_group)
+        return flat
+
+
+class DeepSpeedEngine(torch.nn.Module):
+    communication_data_type = torch.float32
+
+    def __init__(self, stage, values):
+        super().__init__()
+        self.module, self.seq_data_parallel_group = perceptron(), gloo()
+        self.optimizer = ZeroOptimizer(self.module, values)
+        self.zero_optimization_stage = lambda: stage
+
+
+@on_ranks(2)
+def test_the_slices_of_a_zero_bucket_are_told_apart(rank, size):
+    terms = [sample(r, (64 + 64 * 256,)) for r in range(size)]
+    with patch.dict(sys.modules, deepspeed=Namespace(DeepSpeedEngine=DeepSpeedEngine)):
+        with pytest.raises(ValueError, match="not in stage 3"):
+            qccl.compress(DeepSpeedEngine(3, terms[rank]))
+        compression = qccl.compress(engine := DeepSpeedEngine(2, terms[rank]), "int8")
+    with compression.measure() as errors:
+        total = engine.optimizer.allreduce_bucket(terms[rank].split(9000), gloo())
+    assert errors.keys() == {"2.weight", "2.bias"}
+    assert torch.equal(total[:64], sum(terms)[:64])
+    assert 0.001 < relative_error(total[64:], sum(terms)[64:]) < 0.02
+
+    dist.all_reduce(other := terms[rank].clone(), group=gloo())
+    assert torch.equal(other, sum(terms))

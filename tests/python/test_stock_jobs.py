@@ -1,6 +1,7 @@
 """`compress` on a job that stays on Gloo, and qccl groups that PyTorch's tables do not know."""
 
 import copy
+import importlib
 import pickle
 import threading
 import time
@@ -14,6 +15,7 @@ from test_ddp import ERRORS, backward, perceptron
 from torch.distributed._composable import replicate
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
+from torch.distributed.fsdp._fully_shard import _fsdp_common
 from torch.distributed.tensor import DTensor, Partial, Shard, distribute_tensor
 from torch.nn.parallel import DistributedDataParallel
 
@@ -75,6 +77,31 @@ def test_fully_shard_on_gloo(rank, size, shape, reshard):
     assert LEAST < errors["0.weight"].relative_error < 2 * MOST
     for name in names:
         assert qccl.stats(mesh.get_group(name))["int8"]["calls"] == 2
+
+
+@pytest.mark.skipif(not hasattr(_fsdp_common, "ShardPlacementResult"), reason="PyTorch is too old")
+@on_ranks(2)
+def test_one_module_may_have_parameters_on_several_meshes(rank, size):
+    first, second = (init_device_mesh("cpu", (2,), backend_override={0: "gloo"}) for _ in range(2))
+    model = perceptron()
+    other = _fsdp_common.ShardPlacementResult(Shard(0), _fsdp_common.FSDPMeshInfo(second, 0))
+    apart = model[2].weight
+    fully_shard(model, mesh=first, shard_placement_fn=lambda p: other if p is apart else None)
+    qccl.compress(model)
+    model(sample(rank, (8, 64))).square().mean().backward()
+    whole = torch.cat([p.grad.full_tensor().flatten() for p in model.parameters()])
+    assert_compressed_mean(whole, range(size))
+    assert [qccl.stats(mesh.get_group())["int8"]["calls"] for mesh in (first, second)] == [1, 1]
+
+
+@on_ranks(2)
+def test_a_backend_that_it_cannot_stand_beside_is_named(rank, size):
+    importlib.import_module("torch.testing._internal.distributed.fake_pg")
+    model = DistributedDataParallel(
+        perceptron(), process_group=dist.new_group(backend="fake"), init_sync=False
+    )
+    with pytest.raises(ValueError, match="Gloo, NCCL or qccl, not of fake"):
+        qccl.compress(model)
 
 
 @on_ranks(2)

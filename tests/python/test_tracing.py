@@ -6,8 +6,9 @@ import time
 import pytest
 import torch
 import torch.distributed as dist
-from ranks import gloo, on_ranks, sample
+from ranks import Ranks, gloo, on_ranks, sample
 from test_ddp import backward, perceptron
+from test_gpu import train_save_and_exit
 from torch._C import _distributed_c10d as c10d
 from torch.nn.parallel import DistributedDataParallel
 
@@ -90,3 +91,13 @@ def test_the_flight_recorder_shows_a_call_that_waits_for_a_peer(rank, size):
         dist.barrier(gloo())
     work.wait()
     assert recorded()["entries"][-1]["state"] == "completed"
+
+
+@has_recorder
+def test_a_failed_gpu_call_leaves_its_trace(tmp_path):
+    with Ranks(2, TORCH_FR_DUMP_TEMP_FILE=str(tmp_path / "trace")) as ranks:
+        ranks.start(train_save_and_exit, route="stand-in", fault="format", directory=tmp_path)
+        ranks.processes[0].join(60)
+    entries = pickle.loads((tmp_path / "trace0").read_bytes())["entries"]
+    last = [entry for entry in entries if entry["profiling_name"] == "qccl:all_reduce"][-1]
+    assert last["state"] == "scheduled"

@@ -12,6 +12,7 @@ arguments = TrainingArguments(
     per_device_train_batch_size=task.LINES // task.RANKS,
     lr_scheduler_type="constant",
     max_grad_norm=0,
+    average_tokens_across_devices=False,  # This model already averages its loss.
     save_strategy="no",
 )
 
