@@ -28,18 +28,22 @@ class DeepSpeedCompression(FlatCompression):
 
     def __init__(self, engine: Any, format: str, formats: Mapping[int, str]) -> None:
         super().__init__(format, formats)
-        stage = int(engine.zero_optimization_stage())
-        self._is_zero = hasattr(engine.optimizer, "ipg_buckets")
-        if stage > 2:
+        self._is_zero = hasattr(engine.optimizer, "average_tensor")
+        owner = engine.optimizer if self._is_zero else engine
+        if (stage := int(engine.zero_optimization_stage())) > 2:
             raise ValueError(
                 f"qccl compresses DeepSpeed in ZeRO's stages 0 to 2, not in stage {stage}; to "
                 "shard the parameters too, use fully_shard"
             )
-        if self._is_zero and not engine.optimizer.use_multi_rank_bucket_allreduce:
+        for name in (*_REDUCERS, "ipg_buckets") if self._is_zero else _REDUCERS[:1]:
+            if not hasattr(owner, name):
+                raise ValueError(f"this DeepSpeed has no {name}; qccl is written for version 0.20")
+        if self._is_zero and not owner.use_multi_rank_bucket_allreduce:
             raise ValueError("qccl needs DeepSpeed's use_multi_rank_bucket_allreduce, the default")
+        if engine.is_deepcompile_enabled():
+            raise ValueError("DeepCompile reduces gradients inside its graph, out of qccl's reach")
         self._engine = engine
         self.process_groups = [carrier_of(engine.seq_data_parallel_group)]
-        owner = engine.optimizer if self._is_zero else engine
         for name in _REDUCERS:
             if method := getattr(type(owner), name, None):
                 setattr(owner, name, functools.partial(self._redirect, method, owner))

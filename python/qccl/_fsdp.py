@@ -13,10 +13,7 @@ from torch.distributed import ProcessGroup, ReduceOp, Work
 from torch.distributed.fsdp import FSDPModule
 from torch.distributed.fsdp._fully_shard import _fsdp_param_group
 from torch.distributed.fsdp._fully_shard._fsdp_api import AllGather, ReduceScatter
-from torch.distributed.fsdp._fully_shard._fsdp_collectives import (
-    DefaultAllGather,
-    DefaultAllocMixin,
-)
+from torch.distributed.fsdp._fully_shard._fsdp_collectives import DefaultAllocMixin
 from torch.distributed.fsdp._fully_shard._fsdp_param import FSDPParam
 
 from . import _native
@@ -80,6 +77,13 @@ class ShardedCompression(FlatCompression):
     ) -> None:
         super().__init__(format, formats)
         groups = [group for module in modules for group in _parameter_groups(module)]
+        for group in groups:
+            for comm in (group._reduce_scatter_comm, group._all_gather_comm):
+                if not type(comm).__module__.startswith(("torch.", "qccl.")):
+                    raise ValueError(
+                        "FSDP2 takes one communication hook of each kind, and this model has one "
+                        f"already: {type(comm).__name__}"
+                    )
         self.process_groups = [
             carrier_of(ranks)
             for group in groups
@@ -130,7 +134,8 @@ class ShardedCompression(FlatCompression):
         # A tensor subclass may send anything in place of its shard, scales included.
         if any(hasattr(p._sharded_local_tensor, "fsdp_pre_all_gather") for p in group.fsdp_params):
             format = "exact"
-        return _AllGather(format, _shards(group.mesh_info), bucket_of(pieces, exempt))
+        stock = getattr(group._all_gather_comm, "stock", group._all_gather_comm)
+        return _AllGather(format, _shards(group.mesh_info), bucket_of(pieces, exempt), stock)
 
     @_not_compiled
     def reduce_scatter(self, output: Tensor, input: Tensor, group: ProcessGroup, op: Op) -> None:
@@ -174,10 +179,15 @@ class _ReduceScatter(DefaultAllocMixin, ReduceScatter):
 
 
 @dataclass
-class _AllGather(DefaultAllocMixin, AllGather):
+class _AllGather(AllGather):
     format: str
     shards: ProcessGroup | None
     bucket: _native.Bucket
+    stock: AllGather
+    """The one of PyTorch's that it has replaced, which may use memory that NCCL has registered."""
+
+    def allocate(self, *args: Any, **kwargs: Any) -> Tensor:
+        return self.stock.allocate(*args, **kwargs)
 
     @_not_compiled
     def __call__(
@@ -192,7 +202,7 @@ class _AllGather(DefaultAllocMixin, AllGather):
         if self.format == "exact" or group is not self.shards or input_tensor.dtype == torch.uint8:
             # qccl would only hand GPU tensors to a second NCCL communicator.
             if input_tensor.is_cuda and find_backend(group) is None:
-                return DefaultAllGather()(output_tensor, input_tensor, group, async_op)
+                return self.stock(output_tensor, input_tensor, group, async_op)
             return all_gather_into_tensor(output_tensor, input_tensor, carrier_of(group), async_op)
         work = _native.all_gather(
             backend_of(carrier_of(group)),

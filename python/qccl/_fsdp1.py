@@ -45,17 +45,18 @@ class Fsdp1Compression(FlatCompression):
         super().__init__(format, formats)
         if any(module._comm_hook not in (None, _hook) for module in modules):
             raise ValueError("FSDP takes one communication hook, and this model has one already")
-        trained = [m for m in modules if m._handle and m._handle.flat_param.requires_grad]
-        self._units = [_Unit(module, self) for module in trained]
+        owners = [module for module in modules if module._handle]
+        self._units = [_Unit(module, self) for module in owners]
         self.process_groups = [group for unit in self._units for group in unit.groups()]
         # `register_comm_hook` would refuse a hybrid strategy, and gives all modules one state.
-        for module, unit in zip(trained, self._units, strict=True):
+        for module, unit in zip(owners, self._units, strict=True):
             module._comm_hook, module._comm_hook_state = _hook, unit
 
     def gradients(self) -> list[Gradient]:
         return [
             (unit.dtype, piece.shape, self.formats.get(piece.key))
             for unit in self._units
+            if unit.is_trained
             for _, piece in unit.placed
         ]
 
@@ -77,6 +78,7 @@ class _Unit:
         self._shards: ProcessGroup = module.process_group
         self._replicas: ProcessGroup | None = getattr(module, "_inter_node_pg", None)
         self._is_sharded: bool = module._handle.uses_sharded_strategy
+        self.is_trained: bool = module._handle.flat_param.requires_grad
         self.dtype: torch.dtype = module._handle._reduce_dtype
         self.placed = list(_placed_gradients(module._handle.flat_param))
 

@@ -17,9 +17,10 @@ from ._options import Options
 def process_group(
     store: dist.Store, rank: int, size: int, options: Options | None = None
 ) -> ProcessGroup:
-    """A qccl group of `size` ranks that meet at `store`, which may have served an earlier group.
-    All call this together. It needs no `init_process_group`, and so suits libraries such as torchft
-    that replace a group whenever its members change.
+    """A qccl group of `size` ranks that meet at `store`. All call this together. It needs no
+    `init_process_group`, and so suits libraries such as torchft that replace a group whenever its
+    members change. A store may serve one group after another, but groups that start at the same
+    time need a `PrefixStore` each.
 
     PyTorch's tables do not know the group. So name ranks by `group_src` and `group_dst`, and end it
     with its own `shutdown()` or `abort()`.

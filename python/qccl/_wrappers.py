@@ -17,7 +17,9 @@ class Wrappers:
     """Each kind of wrapper in a model, by its name there. Raises TypeError if there is none."""
 
     def __init__(self, model: nn.Module) -> None:
-        self._model = getattr(model, "_orig_mod", model)  # What torch.compile wraps.
+        # A wrapper around a compiled model has its `_orig_mod` too, but not its class.
+        is_compiled = type(model).__name__ == "OptimizedModule"
+        self._model = model.get_submodule("_orig_mod") if is_compiled else model
         self.ddp = self._instances("torch.nn.parallel", "DistributedDataParallel")
         self.fsdp2 = self._instances("torch.distributed.fsdp", "FSDPModule")
         self.fsdp1 = self._instances("torch.distributed.fsdp", "FullyShardedDataParallel")

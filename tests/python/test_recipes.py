@@ -76,6 +76,7 @@ class ZeroOptimizer:
     over which those of the first layer, from an earlier bucket, still lie."""
 
     use_multi_rank_bucket_allreduce = True
+    average_tensor = gradient_reduction_w_predivide = None
 
     def __init__(self, model, values):
         first, _, weight, bias = self.parameters = list(model.parameters())
@@ -101,6 +102,7 @@ class DeepSpeedEngine(torch.nn.Module):
         self.module, self.seq_data_parallel_group = perceptron(), gloo()
         self.optimizer = ZeroOptimizer(self.module, values)
         self.zero_optimization_stage = lambda: stage
+        self.is_deepcompile_enabled = lambda: False
 
 
 @on_ranks(2)
@@ -109,6 +111,9 @@ def test_the_slices_of_a_zero_bucket_are_told_apart(rank, size):
     with patch.dict(sys.modules, deepspeed=Namespace(DeepSpeedEngine=DeepSpeedEngine)):
         with pytest.raises(ValueError, match="not in stage 3"):
             qccl.compress(DeepSpeedEngine(3, terms[rank]))
+        del (older := DeepSpeedEngine(2, terms[rank])).optimizer.ipg_buckets
+        with pytest.raises(ValueError, match="has no ipg_buckets"):
+            qccl.compress(older)
         compression = qccl.compress(engine := DeepSpeedEngine(2, terms[rank]), "int8")
     with compression.measure() as errors:
         total = engine.optimizer.allreduce_bucket(terms[rank].split(9000), gloo())

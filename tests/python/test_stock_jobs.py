@@ -6,6 +6,7 @@ import pickle
 import threading
 import time
 from datetime import timedelta
+from functools import partial
 
 import pytest
 import torch
@@ -14,7 +15,7 @@ from ranks import Ranks, assert_same_everywhere, gloo, on_ranks, relative_error,
 from test_ddp import ERRORS, backward, perceptron
 from torch.distributed._composable import replicate
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import fully_shard
+from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.distributed.fsdp._fully_shard import _fsdp_common
 from torch.distributed.tensor import DTensor, Partial, Shard, distribute_tensor
 from torch.nn.parallel import DistributedDataParallel
@@ -92,6 +93,35 @@ def test_one_module_may_have_parameters_on_several_meshes(rank, size):
     whole = torch.cat([p.grad.full_tensor().flatten() for p in model.parameters()])
     assert_compressed_mean(whole, range(size))
     assert [qccl.stats(mesh.get_group())["int8"]["calls"] for mesh in (first, second)] == [1, 1]
+
+
+@pytest.mark.parametrize("wrapper", ["ddp", "replicate", "fsdp2", "fsdp1"])
+@on_ranks(2)
+def test_a_model_may_be_compiled_before_it_is_wrapped(rank, size, wrapper):
+    wrap = {
+        "ddp": DistributedDataParallel,
+        "replicate": replicate,
+        "fsdp2": partial(fully_shard, mesh=init_device_mesh("cpu", (size,))),
+        "fsdp1": partial(
+            FullyShardedDataParallel, device_id=torch.device("cpu"), use_orig_params=True
+        ),
+    }[wrapper]
+    model = wrap(torch.compile(perceptron(), backend="eager"))
+    with qccl.compress(model, formats={"2.bias": "exact"}).measure() as errors:
+        with torch.compiler.set_stance("force_eager"):  # Only the wrappers matter here.
+            model(sample(rank, (8, 64))).square().mean().backward()
+    assert errors["2.bias"].relative_error < 1e-6 < errors["0.weight"].relative_error < MOST
+
+
+@on_ranks(2)
+def test_a_custom_reduce_scatter_is_not_replaced(rank, size):
+    class Clipping:
+        pass
+
+    model = fully_shard(perceptron(), mesh=init_device_mesh("cpu", (size,)))
+    model.set_custom_reduce_scatter(Clipping())
+    with pytest.raises(ValueError, match="has one already: Clipping"):
+        qccl.compress(model)
 
 
 @on_ranks(2)

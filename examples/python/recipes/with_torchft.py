@@ -11,7 +11,7 @@ import qccl
 
 class CompressedGroup(ProcessGroupWrapper):
     def _create_pg(self, store: dist.Store, rank: int, size: int) -> dist.ProcessGroup:
-        return qccl.process_group(store, rank, size, qccl.Options("int8", timeout=self._timeout))
+        return qccl.process_group(store, rank, size, qccl.Options("fp8", timeout=self._timeout))
 
 
 # A real job has a lighthouse elsewhere, and a torchrun with its store for each replica.
