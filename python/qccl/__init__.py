@@ -14,9 +14,7 @@ from ._collectives import (
     all_gather_into_tensor,
     all_reduce,
     all_to_all,
-    all_to_all_single,
     broadcast,
-    dispatch,
     reduce,
     reduce_scatter,
     reduce_scatter_tensor,
@@ -29,6 +27,7 @@ from ._observers import sync_observers
 from ._options import Options
 from ._parts import Quantized
 from ._quantized import dequantize, pack, quantize, unpack
+from ._rows import all_to_all_single, dispatch
 from ._stats import reset_stats, stats
 from ._tally import Tally
 from ._transfers import irecv, isend, recv, send

@@ -23,7 +23,6 @@ from ._parts import Immovable, Quantized, _ready, check_movable, is_composite, p
 from ._torchao import as_quantized
 
 Op = ReduceOp | ReduceOp.RedOpType
-Rows = Tensor | Quantized | Sequence[Tensor | Quantized]
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -87,22 +86,12 @@ def _readable(value: object) -> Tensor | Quantized:
     return dataclasses.replace(codes, block=0) if whole else codes
 
 
-def _writable(value: object) -> Tensor | Quantized:
-    if not _is_plain(value) and not isinstance(value, Quantized):
-        raise Immovable(f"an output is a {type(value).__name__}, not a tensor or qccl.Quantized")
-    return value
-
-
 def _inputs(value: object, group: ProcessGroup | None) -> list[Tensor | Quantized]:
     return _each(_readable, _listed(value), group)
 
 
 def _listed(value: object) -> Sequence[object]:
     return value if isinstance(value, list | tuple) else [value]
-
-
-def _sizes(sizes: Sequence[int] | Tensor | None) -> Sequence[int]:
-    return () if sizes is None else sizes.tolist() if isinstance(sizes, Tensor) else sizes
 
 
 def _rank_in(group: ProcessGroup | None, global_rank: int | None, group_rank: int | None) -> int:
@@ -307,65 +296,3 @@ def all_to_all(
 ) -> Work | None:
     formatted = _group_for(group, format, *output_tensor_list, *input_tensor_list)
     return dist.all_to_all(output_tensor_list, input_tensor_list, formatted, async_op)
-
-
-@_not_compiled
-def all_to_all_single(
-    output: Rows,
-    input: Rows,
-    output_split_sizes: list[int] | None = None,
-    input_split_sizes: list[int] | None = None,
-    group: ProcessGroup | None = None,
-    async_op: bool = False,
-    *,
-    format: str = "exact",
-) -> Work | None:
-    """Also takes a `Quantized`, or a list of tensors of either kind with equally many rows. Rows
-    arrive with their scales, bit for bit, or dequantized if the output is one float tensor."""
-    if not is_member(group):
-        return None
-    formatted = _group_for(group, format, output, input)
-    dequantize = _has_codes(input) and _is_floats(output)
-    if not dequantize and _is_plain(output) and _is_plain(input) and not input.is_quantized:
-        return dist.all_to_all_single(
-            output, input, output_split_sizes, input_split_sizes, formatted, async_op
-        )
-    outputs = _parts(_each(_writable, _listed(output), group), group)
-    inputs = _parts(_inputs(input, group), group)
-    received, sent = _sizes(output_split_sizes), _sizes(input_split_sizes)
-    work = backend_of(formatted).all_to_all_codes(
-        outputs, inputs, received, sent, dequantize, async_op
-    )
-    return work if async_op else None
-
-
-@_not_compiled
-def dispatch(
-    input: Rows,
-    split_sizes: Sequence[int] | Tensor | None = None,
-    group: ProcessGroup | None = None,
-    *,
-    dtype: torch.dtype | None = None,
-) -> tuple[Any, list[int]]:
-    """An `all_to_all_single` for ranks that do not know how many rows they will get.
-
-    `split_sizes` has the number of rows for each rank. Returns the rows that have arrived, in new
-    tensors, and how many came from each rank. They are a list if `input` is one. With a `dtype`,
-    quantized inputs arrive as values of that dtype, and otherwise as a `Quantized`.
-    """
-    if not is_member(group):
-        return None, []
-    inputs = _inputs(input, group)
-    arrived, counts = backend_of(group).dispatch(_parts(inputs, group), _sizes(split_sizes), dtype)
-    outputs = list(map(_in_place_of, inputs, arrived))
-    return outputs if isinstance(input, list | tuple) else outputs[0], counts
-
-
-def _in_place_of(value: Tensor | Quantized, tensors: list[Tensor]) -> Tensor | Quantized:
-    """A value like this one, made of those tensors."""
-    if not isinstance(value, Quantized) or len(tensors) == 1:
-        return tensors[0]
-    names = ("data", "scale", "zero_point", "tensor_scale")
-    held = [name for name in names if getattr(value, name) is not None]
-    fields: dict[str, Any] = dict(zip(held, tensors, strict=True))
-    return dataclasses.replace(value, **fields)

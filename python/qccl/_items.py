@@ -1,6 +1,6 @@
 """Takes dicts and lists of tensors apart, into named items that move as one call."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import torch
@@ -12,6 +12,9 @@ from ._parts import Immovable, Quantized, _plain, _text, parts_of
 Tensors: TypeAlias = Tensor | Quantized | Mapping[Any, Any] | Sequence[Any]
 """A tensor of any kind, or dicts, lists and tuples of them, nested to any depth."""
 
+Item: TypeAlias = tuple[str, Tensor | list[_native.Codes]]
+
+_PLAIN = (Tensor, torch.nn.Parameter)
 # What state dicts hold beside tensors. It cannot be written in place, so ranks compare it.
 _CONSTANTS = (type(None), bool, int, float, str, torch.dtype, torch.qscheme)
 
@@ -28,15 +31,18 @@ def device_of(value: object) -> torch.device:
     return torch.device("cpu")
 
 
-def items_of(value: object) -> list[tuple[str, list[_native.Codes]]]:
+def items_of(value: object) -> list[Item]:
     """The parts of each tensor, under a name that says where it is. Raises Immovable."""
-    nothing = torch.empty(0, device=device_of(value))
-    items = []
+    items: list[Item] = []
+    nothing = None
     for name, leaf in _walk("tensor" if is_container(value) else "", value):
         try:
-            if isinstance(leaf, Tensor | Quantized):
+            if type(leaf) in _PLAIN:
+                items.append((name, leaf))
+            elif isinstance(leaf, Tensor | Quantized):
                 items.append((name, parts_of(leaf)))
             elif name and isinstance(leaf, _CONSTANTS):
+                nothing = torch.empty(0, device=device_of(value)) if nothing is None else nothing
                 items.append((name, [_plain(nothing, f"the value {_text(leaf)}\n")]))
             else:
                 raise Immovable(f"it is a {type(leaf).__name__}, not a tensor")
@@ -45,11 +51,12 @@ def items_of(value: object) -> list[tuple[str, list[_native.Codes]]]:
     return items
 
 
-def _walk(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+def _walk(name: str, value: Any) -> list[tuple[str, Any]]:
     """In an order that does not depend on that in which a dict was filled."""
-    if isinstance(value, Tensor) or not is_container(value):
-        yield name, value
-        return
-    keys = sorted(value, key=repr) if isinstance(value, Mapping) else range(len(value))
-    for key in keys:
-        yield from _walk(f"{name}[{key!r}]", value[key])
+    if not is_container(value):
+        return [(name, value)]
+    leaves = []
+    for key in sorted(value, key=repr) if isinstance(value, Mapping) else range(len(value)):
+        path, child = f"{name}[{key!r}]", value[key]
+        leaves += [(path, child)] if type(child) in _PLAIN else _walk(path, child)
+    return leaves

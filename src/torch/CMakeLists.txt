@@ -2,6 +2,7 @@ Python_add_library(qccl_python MODULE WITH_SOABI
   agreement.cpp
   arguments.cpp
   backend.cpp
+  backend_extensions.cpp
   bucket.cpp
   call.cpp
   channel.cpp
@@ -24,6 +25,7 @@ Python_add_library(qccl_python MODULE WITH_SOABI
   mesh.cpp
   tagged_transfers.cpp
   tagged_progress.cpp
+  tagged_sends.cpp
   module.cpp
   movements.cpp
   scoped_timeout.cpp

@@ -15,15 +15,6 @@ TensorList flatten(const Backend::Nested& lists) {
   return all;
 }
 
-TensorList tensors_in(const std::vector<Codes>& list) {
-  TensorList all;
-  for (const Codes& codes : list) {
-    const TensorList own = codes.tensors();
-    all.insert(all.end(), own.begin(), own.end());
-  }
-  return all;
-}
-
 /// Equal counts are left implicit, which lets the core use its plainest route and errors.
 std::vector<std::size_t> unless_equal(std::vector<std::size_t> counts) {
   if (std::ranges::min(counts) == std::ranges::max(counts)) counts.clear();
@@ -42,19 +33,6 @@ c10::intrusive_ptr<Backend> Backend::with_format(std::string format) const {
   auto twin = c10::make_intrusive<Backend>(group_, nullptr, format);
   twin->broadcast_format_ = std::move(format);
   return twin;
-}
-
-template <class CallOptions>
-WorkPtr Backend::submit(Task task, const CallOptions& options, Collective opening, Group::Body body,
-                        bool standard) {
-  Terms terms{.opening = opening, .standard = standard};
-  if constexpr (requires { options.rootRank; }) terms.root = static_cast<int>(options.rootRank);
-  if constexpr (requires { options.reduceOp; }) terms.op = options.reduceOp;
-  task.async = options.asyncOp;
-  task.timeout = options.timeout;
-  const bool may_copy_weights = task.type == OpType::BROADCAST || task.type == OpType::SCATTER;
-  const std::string& format = may_copy_weights ? broadcast_format_ : format_;
-  return group_->submit(std::move(task), std::move(terms), format, std::move(body));
 }
 
 WorkPtr Backend::allreduce(TensorList& tensors, const c10d::AllreduceOptions& options) {
@@ -202,105 +180,6 @@ WorkPtr Backend::all_to_all_single(at::Tensor& output, at::Tensor& input,
                   all_to_all(call, task.outputs, task.inputs, received,
                              split_counts(call, task.inputs[0], input_splits));
                 });
-}
-
-WorkPtr Backend::all_gather_codes(std::vector<Codes> outputs, std::vector<Codes> inputs,
-                                  bool dequantize, bool async) {
-  return submit(
-      {"qccl:all_gather", OpType::ALLGATHER, tensors_in(inputs), tensors_in(outputs)},
-      c10d::AllgatherOptions{.asyncOp = async}, Collective::all_gather,
-      [=](const Call& call, const Task& task) {
-        dequantize ? all_gather_dequantized(call, task.outputs, inputs.at(0))
-                   : all_gather(call, outputs, inputs);
-      },
-      false);
-}
-
-WorkPtr Backend::broadcast_codes(std::vector<Codes> tensors, int root, bool async) {
-  return submit(
-      {"qccl:broadcast", OpType::BROADCAST, {}, tensors_in(tensors)},
-      c10d::BroadcastOptions{.rootRank = root, .asyncOp = async}, Collective::broadcast,
-      [=](const Call& call, const Task&) { pytorch::broadcast(call, tensors); }, false);
-}
-
-WorkPtr Backend::reduce_scatter_codes(at::Tensor output, Codes input, c10d::ReduceOp op,
-                                      bool async) {
-  return submit(
-      {"qccl:reduce_scatter", OpType::_REDUCE_SCATTER_BASE, input.tensors(), {output}},
-      c10d::ReduceScatterOptions{.reduceOp = op, .asyncOp = async}, Collective::reduce_scatter,
-      [=](const Call& call, const Task& task) {
-        reduce_scatter_rows(call, task.outputs[0], input);
-      },
-      false);
-}
-
-WorkPtr Backend::all_to_all_codes(std::vector<Codes> outputs, std::vector<Codes> inputs,
-                                  Splits output_splits, Splits input_splits, bool dequantize,
-                                  bool async) {
-  return submit(
-      {"qccl:all_to_all", OpType::ALLTOALL_BASE, tensors_in(inputs), tensors_in(outputs)},
-      c10d::AllToAllOptions{.asyncOp = async}, Collective::all_to_all,
-      [=](const Call& call, const Task& task) {
-        dequantize
-            ? all_to_all_rows(call, task.outputs.at(0), inputs.at(0), output_splits, input_splits)
-            : all_to_all_rows(call, outputs, inputs, output_splits, input_splits);
-      },
-      false);
-}
-
-Arrived Backend::dispatch(std::vector<Codes> inputs, Splits splits,
-                          std::optional<at::ScalarType> dtype) {
-  // After an interrupt, a worker may still be using it when the caller has left.
-  const auto arrived = std::make_shared<Arrived>();
-  submit(
-      {"qccl:all_to_all", OpType::ALLTOALL_BASE, tensors_in(inputs)},
-      c10d::AllToAllOptions{.asyncOp = false}, Collective::all_to_all,
-      [=](const Call& call, const Task&) {
-        *arrived = pytorch::dispatch(call, inputs, splits, dtype);
-      },
-      false);
-  return std::move(*arrived);
-}
-
-WorkPtr Backend::broadcast_keeping_source(at::Tensor tensor, int root, bool async) {
-  return submit({"qccl:broadcast", OpType::BROADCAST, {tensor}, {tensor}},
-                c10d::BroadcastOptions{.rootRank = root, .asyncOp = async}, Collective::broadcast,
-                [](const Call& call, const Task& task) {
-                  if (call.stock || !call.is_root()) return broadcast_dense(call, task.inputs[0]);
-                  call.conclude(Collective::broadcast, view_of(task.inputs[0]), {}, call.options);
-                });
-}
-
-WorkPtr Backend::all_gather_items(const std::vector<Items>& outputs, const Items& input,
-                                  bool async) {
-  const Parcel mine = Parcel::of(input).pinned();
-  std::vector<Parcel> all;
-  Nested tensors;
-  for (const Items& items : outputs) {
-    tensors.push_back(all.emplace_back(Parcel::of(items).pinned()).tensors);
-  }
-  return submit(
-      {"qccl:all_gather", OpType::ALLGATHER, mine.tensors, flatten(tensors)},
-      c10d::AllgatherOptions{.asyncOp = async}, Collective::all_gather,
-      [=](const Call& call, const Task&) { all_gather(call, all, mine); }, false);
-}
-
-WorkPtr Backend::broadcast_items(const Items& items, int root, bool keeps_source, bool async) {
-  Parcel parcel = Parcel::of(items);
-  return submit(
-      {"qccl:broadcast", OpType::BROADCAST, {}, std::move(parcel.tensors)},
-      c10d::BroadcastOptions{.rootRank = root, .asyncOp = async}, Collective::broadcast,
-      [labels = std::move(parcel.labels), keeps_source](const Call& call, const Task& task) {
-        pytorch::broadcast(call, Parcel{task.outputs, labels}, keeps_source);
-      },
-      false);
-}
-
-void Backend::refuse(const std::string& reason, c10::Device device) {
-  const Task task{"qccl:collective", OpType::UNKNOWN, {at::empty({0}, device)}, {}, false};
-  group_->submit(task,
-                 {.opening = Collective::broadcast, .refusal = "the input is refused: " + reason},
-                 {}, {});
 }
 
 Task Backend::transfer(OpType type, TensorList tensors,

@@ -127,4 +127,18 @@ class Backend final : public TorchBackend {
   std::string last_split_name_;
 };
 
+template <class CallOptions>
+WorkPtr Backend::submit(Task task, const CallOptions& options, Collective opening, Group::Body body,
+                        bool standard) {
+  Terms terms{.opening = opening, .standard = standard};
+  if constexpr (requires { options.rootRank; }) terms.root = static_cast<int>(options.rootRank);
+  if constexpr (requires { options.reduceOp; }) terms.op = options.reduceOp;
+  task.async = options.asyncOp;
+  task.timeout = options.timeout;
+  const bool may_copy_weights =
+      task.type == c10d::OpType::BROADCAST || task.type == c10d::OpType::SCATTER;
+  const std::string& format = may_copy_weights ? broadcast_format_ : format_;
+  return group_->submit(std::move(task), std::move(terms), format, std::move(body));
+}
+
 }  // namespace qccl::pytorch

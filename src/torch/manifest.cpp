@@ -1,7 +1,6 @@
 #include "torch/manifest.hpp"
 
 #include <algorithm>
-#include <iomanip>
 #include <sstream>
 
 #include "support/messages.hpp"
@@ -10,19 +9,15 @@
 namespace qccl::pytorch {
 namespace {
 
-/// Reads what `text_of` has written of the entry that has this index.
-bool read_entry(std::istream& in, Entry& entry, std::size_t index) {
-  int dtype = 0;
-  std::size_t dims = 0;
-  in >> std::quoted(entry.label.name) >> std::quoted(entry.label.description) >> dtype >>
-      entry.first >> entry.lossy >> entry.header.axis >> entry.header.floats >>
-      entry.header.digest >> dims;
-  if (!in || dtype < 0 || dtype >= c10::NumScalarTypes || dims > max_dims) return false;
-  entry.dtype = static_cast<at::ScalarType>(dtype);
-  entry.shape.resize(dims);
-  for (std::int64_t& size : entry.shape) in >> size;
-  return in && entry.first <= index && entry.header.axis < std::ssize(entry.shape);
-}
+/// An entry as it travels. Its name, description and shape follow.
+struct Record {
+  std::uint64_t digest;
+  std::uint32_t first, name_bytes, description_bytes;
+  std::int8_t axis;
+  std::uint8_t dims, floats : 4, lossy : 4;
+  at::ScalarType dtype;
+};
+static_assert(std::has_unique_object_representations_v<Record>);
 
 void check_descriptions(int sender, const Label& sent, const Label& expected) {
   if (sent.description == expected.description) return;
@@ -44,26 +39,50 @@ void check_descriptions(int sender, const Label& sent, const Label& expected) {
 }  // namespace
 
 std::string text_of(const Manifest& manifest) {
-  std::ostringstream out;
-  out.imbue(std::locale::classic());
-  for (const Entry& entry : manifest) {
-    out << std::quoted(entry.label.name) << std::quoted(entry.label.description)
-        << static_cast<int>(entry.dtype) << ' ' << entry.first << ' ' << entry.lossy << ' '
-        << entry.header.axis << ' ' << entry.header.floats << ' ' << entry.header.digest << ' '
-        << entry.shape.size();
-    for (const std::int64_t size : entry.shape) out << ' ' << size;
+  std::string text;
+  for (const auto& [label, dtype, shape, first, lossy, header] : manifest) {
+    const Record record{.digest = header.digest,
+                        .first = static_cast<std::uint32_t>(first),
+                        .name_bytes = static_cast<std::uint32_t>(label.name.size()),
+                        .description_bytes = static_cast<std::uint32_t>(label.description.size()),
+                        .axis = static_cast<std::int8_t>(header.axis),
+                        .dims = static_cast<std::uint8_t>(shape.size()),
+                        .floats = header.floats,
+                        .lossy = lossy,
+                        .dtype = dtype};
+    text.append(reinterpret_cast<const char*>(&record), sizeof record);
+    text.append(label.name).append(label.description);
+    text.append(reinterpret_cast<const char*>(shape.data()), sizeof(std::int64_t) * shape.size());
   }
-  return std::move(out).str();
+  return text;
 }
 
-Manifest manifest_in(const std::string& text, int sender) {
-  std::istringstream in(text);
-  in.imbue(std::locale::classic());
+Manifest manifest_in(std::string_view text, int sender) {
+  const auto expect = [&](bool sound) {
+    if (!sound) detail::fail_transport("rank ", sender, " sent a malformed manifest");
+  };
+  const auto take = [&](std::size_t bytes) {
+    expect(bytes <= text.size());
+    return std::exchange(text, text.substr(bytes)).substr(0, bytes);
+  };
+  const auto read = [&](void* to, std::size_t bytes) {
+    take(bytes).copy(static_cast<char*>(to), bytes);
+  };
+
   Manifest manifest;
-  for (std::size_t index = 0; in.peek() != std::istream::traits_type::eof(); ++index) {
-    if (!read_entry(in, manifest.emplace_back(), index)) {
-      detail::fail_transport("rank ", sender, " sent a malformed manifest");
-    }
+  while (!text.empty()) {
+    Record record{};
+    read(&record, sizeof record);
+    expect(static_cast<std::uint8_t>(record.dtype) < c10::NumScalarTypes &&
+           record.first <= manifest.size() && record.axis < record.dims);
+    manifest.push_back(
+        {{std::string(take(record.name_bytes)), std::string(take(record.description_bytes))},
+         record.dtype,
+         c10::DimVector(record.dims),
+         record.first,
+         record.lossy != 0,
+         {record.axis, record.floats != 0, record.digest}});
+    read(manifest.back().shape.data(), sizeof(std::int64_t) * record.dims);
   }
   return manifest;
 }

@@ -11,7 +11,7 @@ namespace qccl::pytorch {
 struct Entry {
   Label label;
   at::ScalarType dtype{};
-  std::vector<std::int64_t> shape;
+  c10::DimVector shape;
   /// The first tensor with the very same elements, which may be this one. Only that one travels.
   std::size_t first = 0;
   /// Whether it travels in the call's format.
@@ -25,7 +25,7 @@ using Manifest = std::vector<Entry>;
 
 std::string text_of(const Manifest& manifest);
 /// Throws TransportError if `sender` has not sent a manifest.
-Manifest manifest_in(const std::string& text, int sender);
+Manifest manifest_in(std::string_view text, int sender);
 
 /// Throws ArgumentError with the first difference in names, descriptions, dtypes or shapes.
 void check_alike(int sender, const Manifest& sent, int receiver, const Manifest& expected);

@@ -24,7 +24,7 @@ Manifest describe(const Parcel& parcel, bool written) {
   for (const at::Tensor& tensor : parcel.tensors) {
     Label label = label_of(parcel, manifest.size());
     (written ? check_writable : check_readable)(view_of(tensor), name_for(label));
-    manifest.push_back({std::move(label), tensor.scalar_type(), tensor.sizes().vec()});
+    manifest.push_back({std::move(label), tensor.scalar_type(), c10::DimVector(tensor.sizes())});
   }
   return manifest;
 }
@@ -46,9 +46,14 @@ bool same_bits(const at::Tensor& a, const at::Tensor& b) {
 
 Parcel Parcel::of(const Items& items) {
   Parcel parcel;
-  for (const auto& [name, parts] : items) {
+  for (const auto& [name, value] : items) {
+    if (const auto* plain = std::get_if<at::Tensor>(&value)) {
+      parcel.tensors.push_back(*plain);
+      parcel.labels.push_back({.name = name, .compressible = true});
+      continue;
+    }
     std::size_t number = 0;
-    for (const Codes& part : parts) {
+    for (const Codes& part : std::get<std::vector<Codes>>(value)) {
       std::string description = part.description + part.grouping();
       const bool compressible = description.empty();
       for (const at::Tensor& tensor : part.tensors()) {

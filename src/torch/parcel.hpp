@@ -3,6 +3,7 @@
 #include <map>
 #include <string>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "torch/codes.hpp"
@@ -10,8 +11,9 @@
 
 namespace qccl::pytorch {
 
-/// The values of a dict or list by name, each as the parts that python/qccl/_parts.py gives.
-using Items = std::vector<std::pair<std::string, std::vector<Codes>>>;
+/// The values of a dict or list by name, each a plain tensor or the parts that
+/// python/qccl/_parts.py gives.
+using Items = std::vector<std::pair<std::string, std::variant<at::Tensor, std::vector<Codes>>>>;
 
 /// Tensors that move as one, and whose meaning is more than the core compares: those of a dict, a
 /// list or a subclass, or one of a quantized dtype.

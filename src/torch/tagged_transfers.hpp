@@ -27,8 +27,8 @@ namespace qccl::pytorch {
 ///
 /// A thread that waits for a transfer does that transfer's work, and only such a thread looks at
 /// the timeout. Within a millisecond, a monitor thread gives workers whatever nobody waits for.
-/// tagged_transfers.cpp has the protocol, and tagged_progress.cpp the threads, failures and
-/// closing.
+/// tagged_transfers.cpp has the receives, tagged_sends.cpp the sends, and tagged_progress.cpp the
+/// threads, failures and closing.
 class TaggedTransfers : public std::enable_shared_from_this<TaggedTransfers> {
  public:
   explicit TaggedTransfers(Communicators& communicators);
@@ -93,13 +93,11 @@ class TaggedTransfers : public std::enable_shared_from_this<TaggedTransfers> {
 
   // tagged_transfers.cpp
 
+  static void push_pieces(StepQueue& queue, const at::Tensor& tensor);
   Cargo cargo_of(const Task& task, std::optional<int> peer) const;
   Peer& peer_at(int rank);
   void check_open(const char* call) const;
   void admit(const TransferPtr& transfer);
-  void choose_route(Notice& notice, const Cargo& cargo, int rank, bool lossy);
-  void await_verdict(const TransferPtr& send, int serial, std::exception_ptr error);
-  void hear(const TransferPtr& send, const std::string& verdict);
   void answer(Incoming& incoming, std::string_view error);
   void listen_to(int rank);
   void sort(int rank, std::span<std::byte> envelope);
@@ -107,6 +105,12 @@ class TaggedTransfers : public std::enable_shared_from_this<TaggedTransfers> {
   void set_aside(const IncomingPtr& incoming);
   ScopedTimeout timeout_for(const StepQueue& queue) const;
   std::size_t& unmatched_from(int peer);
+
+  // tagged_sends.cpp
+
+  void choose_route(Notice& notice, const Cargo& cargo, int rank, bool lossy);
+  void await_verdict(const TransferPtr& send, int serial, std::exception_ptr error);
+  void hear(const TransferPtr& send, const std::string& verdict);
 
   // tagged_progress.cpp
 
