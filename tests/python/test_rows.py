@@ -1,4 +1,4 @@
-"""The calls that cut quantized tensors into rows: all_to_all_single, dispatch and reduce_scatter."""
+"""The calls that cut quantized tensors into rows."""
 
 import dataclasses
 
