@@ -20,9 +20,9 @@ from torch.distributed.fsdp import FullyShardedDataParallel
 
 from . import _native
 from ._collectives import _not_compiled, all_reduce, reduce_scatter_tensor
-from ._rows import all_to_all_single
 from ._flat import PADDING, FlatCompression, Gradient, Piece, cut
 from ._groups import carrier_of
+from ._rows import all_to_all_single
 
 
 def named_keys(name: str, module: Any) -> Iterator[tuple[str, int]]:

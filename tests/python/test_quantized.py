@@ -145,9 +145,11 @@ def test_plain_codes(rank, size):
 
     qccl.broadcast(mine, 2)
     assert_close(vars(mine), vars(codes(2)), rtol=0, atol=0)
-    mine.scale[0] = 0 if rank == 3 else 1
+    mine.scale[0] = torch.nan if rank == 3 else 1
     with pytest.raises(qccl.ArgumentError, match="on rank 3, .*scale"):
-        qccl.all_gather(outputs, mine)
+        qccl.all_gather(list(floats), mine)
+    qccl.all_gather(outputs, mine)
+    assert outputs[3].scale[0].isnan()
 
 
 @on_ranks(4)
