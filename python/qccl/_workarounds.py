@@ -24,7 +24,7 @@ def install() -> None:
         dist.Backend.backend_capability["qccl"] = ["cpu"]
     # PyTorch's own entries would double those of src/torch/flight_log.cpp, and have no format.
     if _native.feeds_flight_recorder:
-        getattr(dist.distributed_c10d, "_FR_SELF_RECORDING_BACKENDS", set()).add("qccl")
+        getattr(dist.distributed_c10d, "_FR_SELF_RECORDING_BACKENDS", set[str]()).add("qccl")
 
 
 @functools.cache
