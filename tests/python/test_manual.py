@@ -77,3 +77,19 @@ def test_the_reference_gives_each_functions_parameters():
         if not inspect.isbuiltin(getattr(qccl, name)):
             documented = re.findall(r"(?:^|,)\s*(\w+)", parameters)
             assert documented == list(inspect.signature(getattr(qccl, name)).parameters), name
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_every_link_between_pages_leads_somewhere():
+    broken = []
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/*.md")]:
+        prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
+        for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", prose):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert not broken
