@@ -4,7 +4,6 @@ Each takes the arguments of its namesake. Only SUM, AVG and data movement of flo
 bfloat16 are compressed; `qccl.stats()` counts the calls that travel exact all the same.
 """
 
-import dataclasses
 import functools
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -76,18 +75,26 @@ def _has_codes(value: object) -> bool:
     return is_composite(value) or (isinstance(value, Tensor) and value.is_quantized)
 
 
-def _readable(value: object) -> Tensor | Quantized:
+def _readable(value: Any, group: ProcessGroup | None) -> Tensor | Quantized:
     """An input in a form whose rows and values qccl can find."""
     if _is_plain(value) or isinstance(value, Quantized):
         return value
     codes = as_quantized(value)
-    # torchao calls one scale in all a block of the whole shape, inside which no row could be cut.
-    whole = codes.block == codes.shape and codes.shape[0] > 1
-    return dataclasses.replace(codes, block=0) if whole else codes
+    if codes.scale.untyped_storage().data_ptr() != value.scale.untyped_storage().data_ptr():
+        # Those scales are a copy, and an earlier call may have yet to write the real ones.
+        backend_of(group).await_earlier_calls()
+        codes = as_quantized(value)
+    return codes
+
+
+def _writable(value: object) -> Tensor | Quantized:
+    if not _is_plain(value) and not isinstance(value, Quantized):
+        raise Immovable(f"an output is a {type(value).__name__}, not a tensor or qccl.Quantized")
+    return value
 
 
 def _inputs(value: object, group: ProcessGroup | None) -> list[Tensor | Quantized]:
-    return _each(_readable, _listed(value), group)
+    return _each(functools.partial(_readable, group=group), _listed(value), group)
 
 
 def _listed(value: object) -> Sequence[object]:
@@ -128,23 +135,29 @@ def _extended(
 
 @_not_compiled
 def all_reduce(
-    tensor: Tensor,
+    tensor: Tensor | Quantized,
     op: Op = ReduceOp.SUM,
     group: ProcessGroup | None = None,
     async_op: bool = False,
     *,
     format: str = "exact",
     feedback: ErrorFeedback | None = None,
-    out: Tensor | None = None,
+    out: Tensor | Quantized | None = None,
 ) -> Work | None:
     """`out`, if given, takes a SUM or AVG in place of `tensor`. It may be float32 where `tensor` is
-    float16 or bfloat16."""
+    float16 or bfloat16. The sum of a quantized tensor's values is requantized, unless `out` is a
+    float tensor."""
+    input: Any = tensor
+    output: Any = tensor if out is None else out
+    has_codes = is_composite(input) or (out is not None and _has_codes(input))
+    if has_codes and feedback is None and is_member(group):
+        (codes,) = _parts(_inputs(input, group), group)
+        (result,) = _parts(_each(_writable, [output], group), group)
+        work = backend_of(with_format(group, format)).all_reduce_codes(result, codes, op, async_op)
+        return work if async_op else None
     if feedback is not None or out is not None:
-        output = tensor if out is None else out
-        return _extended(
-            _native.all_reduce, output, [tensor], op, group, async_op, format, feedback
-        )
-    return dist.all_reduce(tensor, op, _group_for(group, format, tensor), async_op)
+        return _extended(_native.all_reduce, output, [input], op, group, async_op, format, feedback)
+    return dist.all_reduce(input, op, _group_for(group, format, input), async_op)
 
 
 @_not_compiled
@@ -242,14 +255,19 @@ def all_gather(
 @_not_compiled
 def all_gather_into_tensor(
     output_tensor: Tensor,
-    input_tensor: Tensor,
+    input_tensor: Tensor | Quantized,
     group: ProcessGroup | None = None,
     async_op: bool = False,
     *,
     format: str = "exact",
 ) -> Work | None:
-    formatted = _group_for(group, format, output_tensor, input_tensor)
-    return _all_gather_single(output_tensor, input_tensor, formatted, async_op)
+    """A quantized input is dequantized on arrival if the output is a float tensor."""
+    if _has_codes(input_tensor) and _is_floats(output_tensor) and is_member(group):
+        parts = torch.atleast_1d(output_tensor).tensor_split(dist.get_world_size(group))
+        return all_gather(parts, input_tensor, group, async_op, format=format)
+    dense: Any = input_tensor
+    formatted = _group_for(group, format, output_tensor, dense)
+    return _all_gather_single(output_tensor, dense, formatted, async_op)
 
 
 @_not_compiled
@@ -262,13 +280,19 @@ def broadcast(
     *,
     format: str = "exact",
     keep_source: bool = False,
+    out: Tensor | None = None,
 ) -> Work | None:
     """Also takes `Quantized`, tensor subclasses, and dicts and lists of tensors. With a lossy
-    format the source's tensors change too, to what the others receive, unless `keep_source`."""
+    format the source's tensors change too, to what the others receive, unless `keep_source`.
+    If all ranks give `out`, it takes the values of the source's quantized `tensor`."""
     if not is_member(group):
         return None
     formatted, root = _group_for(group, format, tensor), _rank_in(group, src, group_src)
-    if isinstance(tensor, Quantized):
+    if out is not None:
+        (out,) = _each(_ready, [out], group)
+        codes = _parts(_inputs(tensor if root == formatted.rank() else out, group), group)[0]
+        work = backend_of(formatted).broadcast_dequantized(out, codes, root, async_op)
+    elif isinstance(tensor, Quantized):
         work = backend_of(formatted).broadcast_codes(_parts([tensor], group), root, async_op)
     elif not _is_plain(tensor):
         (items,) = _each(items_of, [tensor], group)

@@ -96,6 +96,18 @@ class Backend(c10d.Backend):
     def broadcast_codes(
         self, tensors: Sequence[Codes], root: int, async_: bool, /
     ) -> dist.Work: ...
+    def all_reduce_codes(
+        self,
+        output: Codes,
+        input: Codes,
+        op: dist.ReduceOp | dist.ReduceOp.RedOpType,
+        async_: bool,
+        /,
+    ) -> dist.Work: ...
+    def broadcast_dequantized(
+        self, output: torch.Tensor, input: Codes, root: int, async_: bool, /
+    ) -> dist.Work: ...
+    def await_earlier_calls(self) -> None: ...
     def reduce_scatter_codes(
         self,
         output: torch.Tensor,

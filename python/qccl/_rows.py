@@ -20,8 +20,9 @@ from ._collectives import (
     _listed,
     _not_compiled,
     _parts,
+    _writable,
 )
-from ._parts import Immovable, Quantized
+from ._parts import Quantized
 
 Rows = Tensor | Quantized | Sequence[Tensor | Quantized]
 
@@ -86,12 +87,6 @@ def _in_place_of(value: Tensor | Quantized, tensors: list[Tensor]) -> Tensor | Q
     held = [name for name in names if getattr(value, name) is not None]
     fields: dict[str, Any] = dict(zip(held, tensors, strict=True))
     return dataclasses.replace(value, **fields)
-
-
-def _writable(value: object) -> Tensor | Quantized:
-    if not _is_plain(value) and not isinstance(value, Quantized):
-        raise Immovable(f"an output is a {type(value).__name__}, not a tensor or qccl.Quantized")
-    return value
 
 
 def _sizes(sizes: Sequence[int] | Tensor | None) -> Sequence[int]:

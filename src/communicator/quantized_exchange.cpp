@@ -31,6 +31,12 @@ std::size_t rows_in(const Table& table, std::string_view list) {
   return static_cast<std::size_t>(entries[0].layout.sizes[0]);
 }
 
+/// The layout with more rows than any rank has.
+Layout endless(const Layout& layout) {
+  const std::size_t length = std::max<std::size_t>(with_rows(layout, 1).count(), 1);
+  return with_rows(layout, (std::size_t{1} << 48) / length + 1);
+}
+
 /// Whether all rows of a layout share this member of its views.
 bool is_shared(const Layout& layout, TensorView QuantizedView::* member) {
   return member == &QuantizedView::tensor_scale ||
@@ -73,7 +79,10 @@ class Exchange {
     terms_.emplace(context, agreement, table_, sent_, received_, shared_in(inputs_), on);
     const std::size_t most_rows = std::ranges::max(sent_, {}, &Range::count).count;
     for (std::size_t i = 0; i < inputs_.size(); ++i) {
-      check_cuts(layout(i), name_in_list("input", i, inputs_.size()), sent_, !dequantizes(i));
+      const Name name = name_in_list("input", i, inputs_.size());
+      // With one row, blocks may divide fewer axes than they will where the rows arrive.
+      check_layout(endless(layout(i)), name);
+      check_cuts(layout(i), name, sent_, !dequantizes(i));
       if (!dequantizes(i)) continue;
       check_input(agreement, *workspace_, on.stream, inputs_[i], layout(i));
       descriptor.longest = std::max(descriptor.longest, with_rows(layout(i), most_rows).count());
@@ -253,14 +262,13 @@ class Exchange {
   /// Each part counts as a tensor of its own, which its sender and its receiver lay out alike.
   Task dequantize(std::size_t index, const Buffer& floats) {
     const Layout& whole = layout(index);
-    const std::size_t length = with_rows(whole, 1).count();
-    if (length == 0) co_return;
+    if (with_rows(whole, 1).count() == 0) co_return;
     const Stream stream = call_.options.stream;
     const std::vector<Range> sent = elements_of(sent_, whole),
                              received = elements_of(received_, whole);
 
     // No part needs larger slots than one of this many rows, so with it all ranks cut chunks alike.
-    const QuantizedPayload::Source longest(with_rows(whole, (std::size_t{1} << 48) / length + 1));
+    const QuantizedPayload::Source longest(endless(whole));
     std::vector ahead(sent.size(), longest);
     if (rows_share_parameters(whole)) {
       std::function gather = [this](std::span<const Range> parts) {

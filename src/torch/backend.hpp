@@ -57,6 +57,10 @@ class Backend final : public TorchBackend {
   WorkPtr all_gather_codes(std::vector<Codes> outputs, std::vector<Codes> inputs, bool dequantize,
                            bool async);
   WorkPtr broadcast_codes(std::vector<Codes> tensors, int root, bool async);
+  WorkPtr all_reduce_codes(Codes output, Codes input, c10d::ReduceOp op, bool async);
+  WorkPtr broadcast_dequantized(at::Tensor output, Codes input, int root, bool async);
+  /// Returns once this rank's earlier collectives have run. It involves no other rank.
+  void await_earlier_calls();
   /// For the calls on rows. Those that `dequantize` have one input and one output.
   WorkPtr reduce_scatter_codes(at::Tensor output, Codes input, c10d::ReduceOp op, bool async);
   WorkPtr all_to_all_codes(std::vector<Codes> outputs, std::vector<Codes> inputs,

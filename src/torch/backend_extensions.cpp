@@ -39,6 +39,32 @@ WorkPtr Backend::broadcast_codes(std::vector<Codes> tensors, int root, bool asyn
       [=](const Call& call, const Task&) { pytorch::broadcast(call, tensors); }, false);
 }
 
+WorkPtr Backend::all_reduce_codes(Codes output, Codes input, c10d::ReduceOp op, bool async) {
+  c10d::AllreduceOptions options;
+  options.reduceOp = std::move(op);
+  options.asyncOp = async;
+  return submit(
+      {"qccl:all_reduce", OpType::ALLREDUCE, input.tensors(), output.tensors()}, options,
+      Collective::all_reduce,
+      [=](const Call& call, const Task&) { pytorch::all_reduce_codes(call, output, input); },
+      false);
+}
+
+WorkPtr Backend::broadcast_dequantized(at::Tensor output, Codes input, int root, bool async) {
+  return submit(
+      {"qccl:broadcast", OpType::BROADCAST, input.tensors(), {output}},
+      c10d::BroadcastOptions{.rootRank = root, .asyncOp = async}, Collective::broadcast,
+      [=](const Call& call, const Task& task) {
+        pytorch::broadcast_dequantized(call, task.outputs[0], input);
+      },
+      false);
+}
+
+void Backend::await_earlier_calls() {
+  group_->submit({"qccl:wait", OpType::UNKNOWN, {}, {}, false}, {.opening = Collective::broadcast},
+                 {}, [](const Call&, const Task&) {});
+}
+
 WorkPtr Backend::reduce_scatter_codes(at::Tensor output, Codes input, c10d::ReduceOp op,
                                       bool async) {
   return submit(

@@ -155,6 +155,24 @@ Shipment::Shipment(const Parcel& parcel, Manifest manifest, int sender, int rece
     parameters_[i] = Parameters::for_receiving(output, entry.header);
   }
   lay_out();
+  check_apart();
+}
+
+void Shipment::check_apart() const {
+  if (lossy_.empty()) return;
+  const TensorList& tensors = parcel_.tensors;
+  const std::vector<std::size_t> ties = ties_of(tensors);
+  std::unordered_map<const void*, std::vector<std::size_t>> by_storage;
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    if (ties[i] != i) continue;
+    std::vector<std::size_t>& neighbours = by_storage[tensors[i].storage().data()];
+    for (const std::size_t other : neighbours) {
+      if (!overlap(view_of(tensors[i]), view_of(tensors[other]))) continue;
+      detail::reject(name_for(label_of(parcel_, i)), " overlaps ",
+                     name_for(label_of(parcel_, other)), ", and a lossy format would write both");
+    }
+    neighbours.push_back(i);
+  }
 }
 
 void Shipment::lay_out() {

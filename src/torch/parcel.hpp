@@ -53,6 +53,10 @@ class Shipment {
   /// The rest, as a list for each dtype. It is padded so that no block holds values of two tensors.
   const std::map<at::ScalarType, std::vector<TensorView>>& lossy() const { return lossy_; }
 
+  /// For an end whose tensors are written. The core checks each list for overlaps, but sees only
+  /// one at a time, so this throws ArgumentError for any if there are several lists.
+  void check_apart() const;
+
   /// At the receiver, once all that has arrived. Throws as `assign` does.
   void finish() const;
 

@@ -63,6 +63,7 @@ void broadcast(const Call& call, const Parcel& parcel, bool keeps_source) {
   if (call.is_root()) {
     call.checked([&] {
       shipment.emplace(parcel, call.options.format, call.comm.config().exact_below_bytes);
+      if (!keeps_source) shipment->check_apart();
     });
   }
   const std::string text =

@@ -97,6 +97,19 @@ void all_gather_dequantized(const Call& call, const TensorList& outputs, const C
   call.comm.all_gather(codes.view(), Tensors(views_of(outputs)), call.with_counts({}, counts));
 }
 
+void all_reduce_codes(const Call& call, const Codes& output, const Codes& input) {
+  call.require(call.terms.op.op_ <= c10d::ReduceOp::AVG, "quantized tensors reduce by SUM or AVG");
+  call.require(!output.data.is_quantized(), "out must be a float tensor or a qccl.Quantized");
+  const Codes codes = codes_to_compute(call, input);
+  output.scale ? call.comm.all_reduce(codes.view(), output.view(), call.options)
+               : call.comm.all_reduce(codes.view(), Tensors(view_of(output.data)), call.options);
+}
+
+void broadcast_dequantized(const Call& call, const at::Tensor& output, const Codes& input) {
+  const Codes codes = call.is_root() ? codes_to_compute(call, input) : Codes{output};
+  call.comm.broadcast(codes.view(), Tensors(view_of(output)), call.terms.root, call.options);
+}
+
 void reduce_scatter_rows(const Call& call, const at::Tensor& output, const Codes& input) {
   call.require(call.terms.op.op_ <= c10d::ReduceOp::AVG, "quantized tensors reduce by SUM or AVG");
   call.comm.reduce_scatter(codes_to_compute(call, input).view(), Tensors(view_of(output)),
@@ -140,7 +153,8 @@ Arrived dispatch(const Call& call, const std::vector<Codes>& inputs, const Split
     const bool dequantized = dtype && sent[i].scale;
     std::vector<std::int64_t> shape = sent[i].data.sizes().vec();
     if (dequantized) shape.assign(view.data.shape().begin(), view.data.shape().end());
-    shape[0] = view.data.shape()[0];
+    const bool rows_pair_up = !dequantized && sent[i].packed && shape.size() == 1;
+    shape[0] = view.data.shape()[0] / (rows_pair_up ? 2 : 1);
     outputs[i] = {
         tensor_in(storage, view.data, dequantized ? *dtype : sent[i].data.scalar_type(), shape)};
     if (dequantized) continue;

@@ -13,6 +13,11 @@ void broadcast(const Call& call, const std::vector<Codes>& tensors);
 /// `input` is codes, or a tensor of a quantized dtype. The outputs are floats.
 void all_gather_dequantized(const Call& call, const TensorList& outputs, const Codes& input);
 
+/// `output` is floats, or codes that get fresh parameters.
+void all_reduce_codes(const Call& call, const Codes& output, const Codes& input);
+/// Only the root's input counts.
+void broadcast_dequantized(const Call& call, const at::Tensor& output, const Codes& input);
+
 // The splits of these count rows, and none means equal parts. Where the output is one tensor, it
 // takes dequantized values as above.
 

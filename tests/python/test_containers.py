@@ -170,3 +170,15 @@ def test_a_format_treats_each_plain_tensor_as_if_it_went_alone(rank, size, call)
         ):
             assert_arrived(got, sent, "int8")
     assert contents(mine) == contents(truth)
+
+
+@pytest.mark.parametrize("culprit", [0, 1])
+@on_ranks(2)
+def test_a_lossy_broadcast_refuses_overlaps_before_it_writes(rank, size, culprit):
+    matrix = sample(rank, (200, 200))
+    row = matrix[3] if rank == culprit else matrix[3].clone()
+    mine = {"bias": sample(rank, (4,)), "matrix": matrix, "row": row}
+    before = contents(mine)
+    with pytest.raises(qccl.ArgumentError, match=r"\['row'\] overlaps tensor\['matrix'\]"):
+        qccl.broadcast(mine, 0, format="int8")
+    assert contents(mine) == before

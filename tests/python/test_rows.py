@@ -1,6 +1,7 @@
 """The calls that cut quantized tensors into rows."""
 
 import dataclasses
+import time
 
 import pytest
 import torch
@@ -99,6 +100,27 @@ def test_reduce_scatter_sums_the_values(rank, size):
 
 
 @on_ranks(2)
+def test_the_other_collectives_dequantize_too(rank, size):
+    mine, truths = fp8(rank, 4), [values_of(fp8(r, 4)) for r in range(size)]
+    one, whole = torch.empty(4, HIDDEN), torch.empty(4 * size, HIDDEN)
+    qccl.all_gather_into_tensor(whole, mine)
+    assert whole.equal(torch.cat(truths))
+    qccl.broadcast(mine if rank else None, 1, out=one)
+    assert one.equal(truths[1])
+    qccl.all_reduce(mine, out=one)
+    assert one.equal(sum(truths))
+    qccl.all_reduce(mine)
+    assert_close(values_of(mine), one, rtol=0.07, atol=1e-4)
+
+
+@on_ranks(2)
+def test_the_rows_of_a_packed_vector_are_its_codes(rank, size):
+    pairs = torch.arange(8, dtype=torch.uint8) + 16 * rank
+    mine, _ = qccl.dispatch(qccl.Quantized(pairs, torch.tensor(1.0), packed=torch.uint4), [8, 8])
+    assert mine.data.tolist() == [16 * r + 4 * rank + i for r in range(size) for i in range(4)]
+
+
+@on_ranks(2)
 def test_torchaos_tensors_are_dequantized_on_arrival(rank, size):
     from torchao.prototype.mx_formats.mx_tensor import MXTensor  # noqa: PLC0415
     from torchao.quantization import Float8Tensor, PerTensor  # noqa: PLC0415
@@ -113,6 +135,17 @@ def test_torchaos_tensors_are_dequantized_on_arrival(rank, size):
     mine, _ = qccl.dispatch(all[rank])
     assert qccl.dequantize(mine).equal(truth.chunk(size, 1)[rank].flatten(0, 1))
 
+    # Swizzled scales are read into a copy, which must wait for the calls that write them.
+    mine, first = (
+        MXTensor.to_mx(sample(r, (128, 128)) * 9**r, torch.float8_e4m3fn, is_swizzled_scales=True)
+        for r in (rank, 0)
+    )
+    gathered = torch.empty(size, 128, 128)
+    time.sleep(0.1 * (rank == 0))
+    qccl.broadcast(mine, 0, async_op=True)
+    qccl.all_gather(list(gathered), mine)
+    assert gathered[1].equal(first.dequantize(torch.float32))
+
     all = [Float8Tensor.from_hp(sample(r, (4, 64)), granularity=PerTensor()) for r in range(size)]
     qccl.reduce_scatter_tensor(part, all[rank])
     assert part.equal(sum(each.dequantize() for each in all).chunk(size)[rank])
@@ -123,7 +156,9 @@ def test_faults_are_named_on_all_ranks(rank, size):
     tokens, output = fp8(rank, 16), fp8(9, 16)
     qint8 = torch.quantize_per_tensor(torch.ones(4, 4), 0.1, 0, torch.qint8)
     wider = dataclasses.replace(tokens, scale=tokens.scale.double())
+    deep = qccl.quantize(torch.ones(1, 3, 3, 3, 3), "fp8", block=(1, 2, 2, 2, 2))
     for call, message in [
+        (lambda: qccl.dispatch(deep, [1, 0], dtype=torch.float32), "more than 4 axes"),
         (lambda: qccl.dispatch(fp8(0, 16, (8, 128)), [5, 11] if rank else None), "inside a block"),
         (lambda: qccl.dispatch(tokens, [8, 8 + rank]), "on rank 1, send_counts adds up"),
         (lambda: qccl.dispatch(tokens, [17, -1] if rank else None), "negative"),
