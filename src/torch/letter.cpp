@@ -66,7 +66,8 @@ Envelope::Envelope(Notice notice, std::span<const std::byte> enclosed, bool comp
     saved_ =
         enclosed.size() - std::min(enclosed.size(), lossless::compress(enclosed, content, payload));
   }
-  if (saved_ == 0) std::ranges::copy(enclosed, payload);
+  // GCC 12's ranges::copy takes const bytes one at a time.
+  if (saved_ == 0) std::copy(enclosed.begin(), enclosed.end(), payload);
   size_ += enclosed.size() - saved_;
   notice.framed = saved_ > 0 ? 1 : 0;
   std::memcpy(memory_.get(), &notice, sizeof notice);

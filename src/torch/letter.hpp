@@ -60,8 +60,6 @@ struct Notice {
   /// Unless 0, the sender waits for a verdict with this tag.
   std::int32_t serial = 0;
   std::int64_t count = 0;
-  /// What is enclosed is copied twice as fast from a multiple of 16 bytes.
-  std::int64_t unused = 0;
 };
 
 /// What a send has, or a receive wants.
