@@ -89,6 +89,8 @@ struct Scheme {
   DType scales = DType::float32;
   /// Only with float8_e4m3fn scales, whose range it fits to the tensor.
   bool tensor_scale = false;
+  /// If not 0, the tensor scale to use, as when ranks must share one.
+  float given_tensor_scale = 0;
 };
 
 /// The formats of the OCP Microscaling specification, and NVIDIA's.

@@ -42,6 +42,7 @@ def quantize(
     block: int,
     block_shape: Sequence[int],
     symmetric: bool,
+    tensor_scale: float,
     /,
 ) -> Codes: ...
 def dequantize(input: Codes, values: torch.Tensor, /) -> None: ...

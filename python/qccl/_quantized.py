@@ -28,15 +28,18 @@ def quantize(
     axis: int | None = None,
     block: int | Sequence[int] = 0,
     symmetric: bool = False,
+    tensor_scale: float | Tensor = 0,
 ) -> Quantized:
     """Quantizes float32, float16 or bfloat16 values, with scales that cover them.
 
     `scheme` is "mxfp8", "mxfp4" or "nvfp4", which have blocks of their own, or names the codes:
     "fp8", "int8", "uint8", "int4" or "uint4". Those have one float32 scale, unless `axis` or `block`
     groups them as in `Quantized`. Integer codes have zero points, unless they are `symmetric`.
+    "nvfp4" chooses its `tensor_scale` unless you give one.
     """
     with _refusing("quantize"):
-        codes = _native.quantize(_inner(tensor), scheme, axis, *split_block(block), symmetric)
+        options = axis, *split_block(block), symmetric, float(tensor_scale)
+        codes = _native.quantize(_inner(tensor), scheme, *options)
     return Quantized(*codes.fields())
 
 

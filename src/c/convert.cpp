@@ -90,7 +90,9 @@ Format format_of(const char* name) { return name != nullptr ? parse_format(name)
 
 Scheme scheme_of(const qccl_scheme* scheme) {
   if (scheme == nullptr) return {};
-  Scheme result{.symmetric = scheme->symmetric, .tensor_scale = scheme->tensor_scale};
+  Scheme result{.symmetric = scheme->symmetric,
+                .tensor_scale = scheme->tensor_scale,
+                .given_tensor_scale = scheme->given_tensor_scale};
   if (scheme->codes != 0) result.codes = to_enum<DType>(scheme->codes);
   if (scheme->scales != 0) result.scales = to_enum<DType>(scheme->scales);
   if (const char* defect = set_blocks(result, scheme->blocks)) reject("the scheme ", defect);

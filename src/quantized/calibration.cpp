@@ -51,4 +51,10 @@ void Calibration::choose_tensor_scale(const Reach* reach, std::size_t groups, st
                       on_.launch());
 }
 
+void Calibration::give_tensor_scale(float scale, std::byte* memory) const {
+  on_.codec.copy(reinterpret_cast<const std::byte*>(&scale), memory + reach_bytes(), sizeof scale,
+                 on_.launch());
+  on_.codec.synchronize(on_.stream);
+}
+
 }  // namespace qccl::detail

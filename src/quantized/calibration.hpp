@@ -43,6 +43,8 @@ class Calibration {
   /// that hold all the elements.
   void choose_tensor_scale(const Reach* reach, std::size_t groups, std::byte* memory,
                            std::uint32_t* faults) const;
+  /// Or gives them this one.
+  void give_tensor_scale(float scale, std::byte* memory) const;
 
  private:
   std::size_t reach_bytes() const;

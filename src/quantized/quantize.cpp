@@ -1,6 +1,7 @@
 #include "quantized/quantize.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <memory>
 #include <utility>
 
@@ -62,19 +63,22 @@ Tally<Reach> reach_of(const DeviceStream& on, const TensorView& values) {
            " codes cannot cover without zero points");
   }
   reject("values needs a scale that is too large for ",
-         to_string(layout.scale.value_or(DType::float32)));
+         to_string(layout.scale.value_or(DType::float32)),
+         layout.tensor_scale ? ", with the given tensor scale" : "");
 }
 
 /// Gives `output` parameters that cover the values, or throws and says why none do. If it has data,
 /// writes the codes of each stretch too, while its values are in cache.
 void cover(const DeviceStream& on, const TensorView& values, const Layout& layout,
-           const QuantizedView& output) {
+           const QuantizedView& output, float given_tensor_scale = 0) {
   const Walk walk(on, values, output.data, layout);
   const Calibration calibration(on, layout, walk.grouping(),
                                 walk.stretch() / walk.grouping().band_elements());
   const auto memory = on.codec.borrow(calibration.bytes(), on.stream);
   const Tally<std::uint32_t> faults(on);
-  if (layout.tensor_scale) {
+  if (given_tensor_scale != 0) {
+    calibration.give_tensor_scale(given_tensor_scale, memory.get());
+  } else if (layout.tensor_scale) {
     const Tally<Reach> reach = reach_of(on, values);
     calibration.choose_tensor_scale(reach.get(), 1, memory.get(), faults.get());
   }
@@ -150,9 +154,15 @@ QuantizedTensor quantize(const DeviceStream& on, const TensorView& values, const
   if (!scheme.symmetric && !is_float_code(scheme.codes)) layout.zero_point = DType::int32;
   check_layout(layout, "the scheme");
   check_recipe(layout, "the scheme");
+  const float given = scheme.given_tensor_scale;
+  if (given != 0 && !layout.tensor_scale)
+    reject("a tensor scale is given, but the scheme has none");
+  if (given != 0 && !(given >= least_tensor_scale && std::isfinite(given))) {
+    reject("the given tensor scale is ", given, ": expected a finite number of at least 2^-120");
+  }
 
   QuantizedTensor output = allocate(on, layout, /*with_data=*/true);
-  cover(on, values, layout, output);
+  cover(on, values, layout, output, given);
   return output;
 }
 

@@ -104,7 +104,7 @@ void add_quantized(py::module_& module) {
   module.def(
       "quantize",
       [](const at::Tensor& values, std::string_view name, std::optional<int> axis,
-         std::int64_t block, const Sizes& block_shape, bool symmetric) {
+         std::int64_t block, const Sizes& block_shape, bool symmetric, float tensor_scale) {
         Scheme scheme = scheme_named(name);
         if (axis || block != 0 || !block_shape.empty()) {
           scheme.axis = axis;
@@ -112,6 +112,7 @@ void add_quantized(py::module_& module) {
           scheme.block_shape = std::span(block_shape);
         }
         scheme.symmetric = symmetric;
+        scheme.given_tensor_scale = tensor_scale;
         return quantize_tensor(values, scheme);
       },
       Unlocked());

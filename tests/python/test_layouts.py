@@ -117,6 +117,20 @@ def test_a_layout_that_cannot_be_read_is_refused_by_name():
             qccl.dequantize(tensor)
 
 
+def test_a_given_tensor_scale_is_used():
+    x, scale = values(8, 64, spread=3), torch.tensor(0.37)
+    ours, theirs = qccl.quantize(x, "nvfp4", tensor_scale=scale), NVFP4Tensor.to_nvfp4(x, 16, scale)
+    assert ours.tensor_scale == scale
+    assert (bits(ours.scale), bits(ours.data)) == (bits(theirs.scale), bits(theirs.qdata))
+    for scheme, given, why in (
+        ("nvfp4", 1e-6, "too large for float8_e4m3fn, with the given"),
+        ("nvfp4", -1, "given tensor scale is -1"),
+        ("mxfp4", 1, "the scheme has none"),
+    ):
+        with pytest.raises(qccl.ArgumentError, match=why):
+            qccl.quantize(x, scheme, tensor_scale=given)
+
+
 def test_a_tile_of_zeros_stays_zero():
     x = values(256, 128)
     x[:128] = 0

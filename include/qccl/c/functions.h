@@ -21,6 +21,8 @@ typedef struct qccl_scheme {
   /// 0 means QCCL_FLOAT32.
   qccl_dtype scales;
   bool tensor_scale;
+  /// If not 0, the tensor scale to use.
+  float given_tensor_scale;
 } qccl_scheme;
 
 /// The formats of the OCP Microscaling specification, and NVIDIA's.

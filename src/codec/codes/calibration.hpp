@@ -72,10 +72,8 @@ class Calibrator {
   QCCL_INLINE float symmetric(float furthest) const {
     const auto top = static_cast<float>(highest());
     if (recipe_ == Recipe::nvfp4_tensor) {
-      // Below this, the reciprocal over the least scale of a block would overflow.
-      constexpr float least = 0x1p-120F;
       const auto largest_scale = static_cast<float>(code_range(DType::float8_e4m3fn).highest);
-      return furthest == 0 ? 1 : std::fmax(furthest / (largest_scale * top), least);
+      return furthest == 0 ? 1 : std::fmax(furthest / (largest_scale * top), least_tensor_scale);
     }
     if (recipe_ == Recipe::float8) {
       float scale = furthest / top;

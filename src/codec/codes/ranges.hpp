@@ -15,6 +15,8 @@ constexpr bool is_float_code(DType dtype) { return is_fp8(dtype) || dtype == DTy
 
 inline constexpr float e2m1_over_e5m2 = 0x1p14F;
 inline constexpr float least_normal_e4m3 = 0x1p-6F;
+/// Below this, the reciprocal of its product with the least scale of a block would overflow.
+inline constexpr float least_tensor_scale = 0x1p-120F;
 
 /// The integers from `lowest` to `highest`, both included.
 struct IntegerRange {
