@@ -350,3 +350,14 @@ def test_ranks_may_exit_at_different_times_with_a_graph_alive(route):
         for process in ranks.processes:
             process.join(30)
         assert [process.exitcode for process in ranks.processes] == [0, 0]
+
+
+@needs_gpu
+@pytest.mark.parametrize("scheme", ["mxfp8", "mxfp4", "nvfp4", "fp8", "int4"])
+def test_quantized_tensors_have_the_same_bits_on_a_gpu(scheme):
+    values = sample(1, (300, 200)).bfloat16()
+    block = (128, 128) if scheme in ("fp8", "int4") else 0
+    host, gpu = (qccl.quantize(x, scheme, block=block) for x in (values, values.cuda()))
+    buffer = qccl.pack([gpu])
+    assert torch.equal(buffer.cpu(), qccl.pack([host]))
+    assert torch.equal(qccl.dequantize(qccl.unpack(buffer)[0]).cpu(), qccl.dequantize(host))
