@@ -21,7 +21,9 @@ for step in range(101):
     if step % 50 == 0 and dist.get_rank() == 0:
         print(f"step {step}: loss {loss.item():.2f}")
 
-if dist.get_rank() == 0:
+ranks = dist.get_world_size()
+if dist.get_rank() == 0 and ranks > 1:
     int8 = qccl.stats()["int8"]
-    print(f"sent {int8['logical_bytes'] / int8['wire_bytes']:.1f} times fewer bytes")
+    plain = int8["logical_bytes"] * 2 * (ranks - 1) / ranks  # What a plain all_reduce sends.
+    print(f"sent {plain / int8['wire_bytes']:.1f} times fewer bytes")
 dist.destroy_process_group()

@@ -144,9 +144,11 @@ def all_reduce(
     feedback: ErrorFeedback | None = None,
     out: Tensor | Quantized | None = None,
 ) -> Work | None:
-    """`out`, if given, takes a SUM or AVG in place of `tensor`. It may be float32 where `tensor` is
+    """`out`, if given, takes a SUM or AVG instead of `tensor`. It may be float32 where `tensor` is
     float16 or bfloat16. The sum of a quantized tensor's values is requantized, unless `out` is a
     float tensor."""
+    if isinstance(op, str):
+        raise TypeError(f"op is {op!r}, but must be a ReduceOp; for a format, pass format={op!r}")
     input: Any = tensor
     output: Any = tensor if out is None else out
     has_codes = is_composite(input) or (out is not None and _has_codes(input))

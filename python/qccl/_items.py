@@ -45,7 +45,8 @@ def items_of(value: object) -> list[Item]:
                 nothing = torch.empty(0, device=device_of(value)) if nothing is None else nothing
                 items.append((name, [_plain(nothing, f"the value {_text(leaf)}\n")]))
             else:
-                raise Immovable(f"it is a {type(leaf).__name__}, not a tensor")
+                hint = "; pass its state_dict()" if isinstance(leaf, torch.nn.Module) else ""
+                raise Immovable(f"it is a {type(leaf).__name__}, not a tensor{hint}")
         except Immovable as reason:
             raise Immovable(f"{name}: {reason}" if name else str(reason)) from None
     return items

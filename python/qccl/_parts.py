@@ -62,6 +62,9 @@ class Quantized:
         return torch.Size((*sizes[:-1], 2 * sizes[-1])) if self.packed and sizes else sizes
 
 
+torch.serialization.add_safe_globals([Quantized])
+
+
 def split_block(block: int | Sequence[int]) -> tuple[int, tuple[int, ...]]:
     """A number of consecutive values and a size for each axis, of which `block` is one."""
     if isinstance(block, Iterable):

@@ -37,6 +37,8 @@ def quantize(
     groups them as in `Quantized`. Integer codes have zero points, unless they are `symmetric`.
     "nvfp4" chooses its `tensor_scale` unless you give one.
     """
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"quantize takes a tensor, not a {type(tensor).__name__}")
     with _refusing("quantize"):
         options = axis, *split_block(block), symmetric, float(tensor_scale)
         codes = _native.quantize(_inner(tensor), scheme, *options)

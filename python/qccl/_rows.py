@@ -22,7 +22,7 @@ from ._collectives import (
     _parts,
     _writable,
 )
-from ._parts import Quantized
+from ._parts import Immovable, Quantized
 
 Rows = Tensor | Quantized | Sequence[Tensor | Quantized]
 
@@ -73,10 +73,19 @@ def dispatch(
     """
     if not is_member(group):
         return None, []
-    inputs = _inputs(input, group)
+    inputs = _each(_untracked, _inputs(input, group), group)
     arrived, counts = backend_of(group).dispatch(_parts(inputs, group), _sizes(split_sizes), dtype)
     outputs = list(map(_in_place_of, inputs, arrived))
     return outputs if isinstance(input, list | tuple) else outputs[0], counts
+
+
+def _untracked(value: Tensor | Quantized) -> Tensor | Quantized:
+    if isinstance(value, Tensor) and value.requires_grad and torch.is_grad_enabled():
+        raise Immovable(
+            "it requires grad, but gradients do not flow through dispatch; call that in an "
+            "autograd.Function, or detach the tensor"
+        )
+    return value
 
 
 def _in_place_of(value: Tensor | Quantized, tensors: list[Tensor]) -> Tensor | Quantized:

@@ -169,6 +169,12 @@ def test_a_packed_buffer_gives_back_what_it_was_given():
             assert (a.dtype, bits(a)) == (b.dtype, bits(b)) if torch.is_tensor(a) else a == b
 
 
+def test_a_saved_tensor_loads_with_the_defaults(tmp_path):
+    tensor = qccl.quantize(values(5, 48), "nvfp4")
+    torch.save(tensor, tmp_path / "tensor.pt")
+    assert torch.equal(qccl.pack([torch.load(tmp_path / "tensor.pt")]), qccl.pack([tensor]))
+
+
 def test_bad_arguments_are_refused_with_their_cause():
     x = values(4, 64)
     mx = qccl.quantize(x, "mxfp8")

@@ -168,6 +168,7 @@ def test_faults_are_named_on_all_ranks(rank, size):
         (lambda: qccl.dispatch(nvfp4(0, 4, 1.0 + rank)), "all rows share"),
         (lambda: qccl.dispatch(Wrapped(c=qint8) if rank else tokens), "layout of a Wrapped"),
         (lambda: qccl.dispatch(qint8), "pass a qccl.Quantized"),
+        (lambda: qccl.dispatch(torch.ones(4, 2, requires_grad=True)), "gradients do not flow"),
         (lambda: qccl.all_to_all_single(output, tokens, [8, 8], [8 - rank, 8 + rank]), "rows"),
     ]:
         with pytest.raises(qccl.ArgumentError, match=message):
