@@ -74,7 +74,10 @@ class World {
 
   Communicator connect(int rank) {
     pause(rank, [&] { store_ = std::make_shared<gloo::rendezvous::HashStore>(); });
-    return Communicator(gloo_transport(store_, rank, size_), {.timeout = std::chrono::minutes(2)});
+    // Left to choose, a thread would take the lossless codec's scratch whenever the machine first
+    // looked slow, which may be after the soak's first measurement.
+    return Communicator(gloo_transport(store_, rank, size_),
+                        {.timeout = std::chrono::minutes(2), .lossless = true});
   }
 
   /// Takes `count` steps, and compares the usage after the last with that after a fifth of them.

@@ -42,7 +42,7 @@ CASE("GPU: a bad scale in one replay among good ones fails all ranks", .min_rank
   const Sample sample = sample_of({DType::int8, {100}}, ctx.rank);
   const Held mine(ctx, sample);
   const Tensor good(ctx, DType::float32, sample.scales);
-  const Tensor bad(ctx, DType::float32, Values{ctx.rank == 1 ? -1.0 : 1.0});
+  const Tensor bad(ctx, DType::float32, Values{ctx.rank == 1 ? inf : 1.0});
   const Tensor sum(ctx, DType::float32, 100);
   const auto call = [&] { ctx.comm().all_reduce(mine.view(), sum, ctx.with()); };
   call();
