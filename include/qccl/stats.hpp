@@ -60,8 +60,8 @@ class Counters {
 
   /// `format` is what the call named, and `why_exact` why it travelled exact all the same.
   void record(Collective collective, Format format, std::size_t logical_bytes,
-              std::size_t wire_bytes, ExactReason why_exact = nullptr,
-              std::int64_t saved_bytes = 0, std::chrono::nanoseconds time = {});
+              std::size_t wire_bytes, ExactReason why_exact = nullptr, std::int64_t saved_bytes = 0,
+              std::chrono::nanoseconds time = {});
   void record_failure(const std::string& message) const;
 
   std::vector<Counter> read() const;

@@ -26,8 +26,8 @@ from . import _native
 class Quantized:
     """Codes with their parameters: value = (data - zero_point) * (scale * tensor_scale).
 
-    One scale serves the whole tensor, each index of `axis`, or each block. A `block` that is a tuple
-    has a size for each of the last axes, and one that is an int is so many consecutive values.
+    One scale serves the whole tensor, each index of `axis`, or each block. A `block` that is a
+    tuple has a size for each of the last axes, and an int means so many consecutive values.
     A collective writes into the tensors of an output.
 
     4-bit codes lie in pairs along the last axis, low nibble first. Their `data` has the dtype

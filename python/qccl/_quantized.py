@@ -33,9 +33,9 @@ def quantize(
     """Quantizes float32, float16 or bfloat16 values, with scales that cover them.
 
     `scheme` is "mxfp8", "mxfp4" or "nvfp4", which have blocks of their own, or names the codes:
-    "fp8", "int8", "uint8", "int4" or "uint4". Those have one float32 scale, unless `axis` or `block`
-    groups them as in `Quantized`. Integer codes have zero points, unless they are `symmetric`.
-    "nvfp4" chooses its `tensor_scale` unless you give one.
+    "fp8", "int8", "uint8", "int4" or "uint4". Those have one float32 scale, unless `axis` or
+    `block` groups them as in `Quantized`. Integer codes have zero points, unless they are
+    `symmetric`. "nvfp4" chooses its `tensor_scale` unless you give one.
     """
     if not isinstance(tensor, Tensor):
         raise TypeError(f"quantize takes a tensor, not a {type(tensor).__name__}")

@@ -64,7 +64,8 @@ static void encoding(void) {
   OK(qccl_decode(encoded, bytes, "bf16", FLOATS(back, 2), NULL));
   HOLDS(float, back, 1, 1);
   size_t formats = 0;
-  for (; qccl_format_name(formats) != NULL; ++formats) OK(qccl_error_bound(qccl_format_name(formats), &bound));
+  for (; qccl_format_name(formats) != NULL; ++formats)
+    OK(qccl_error_bound(qccl_format_name(formats), &bound));
   EXPECT(formats > 2 && strcmp(qccl_format_name(2), "int8") == 0);
   OK(qccl_error_bound("int8", &bound));
   EXPECT(bound >= 1.0 / 254 && bound < 1.0 / 200);
